@@ -1,0 +1,1 @@
+"""What answers a turn: Python agents, model servers and the simulator."""

@@ -1,0 +1,1 @@
+"""The words that every protocol and backend share. No I/O."""

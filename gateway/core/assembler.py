@@ -1,0 +1,195 @@
+"""Folds a backend's events into items, and tells a listener as they take shape."""
+
+from msgspec.structs import replace
+
+from gateway.core.encoder import Listener
+from gateway.core.events import Arguments, Break, Event, Finish, Usage
+from gateway.core.ids import IdMaker, new_id
+from gateway.core.items import (
+    BaseItem,
+    Citation,
+    Item,
+    ItemStatus,
+    Message,
+    Native,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolRun,
+    id_prefix,
+)
+from gateway.core.outcome import Answer
+
+# Each event counts for this much besides its text, so that an endless run of empty ones meets the limit.
+EVENT_WEIGHT = 8
+
+_SILENT = Listener()
+
+
+class Assembler:
+    def __init__(self, make_id: IdMaker = new_id, listener: Listener = _SILENT) -> None:
+        self.answer = Answer()
+        self.listener = listener
+        self.size = 0  # about the characters held
+        self._make_id = make_id
+        self._item: Item | None = None
+        self._part: Text | Refusal | None = None
+        self._pieces: list[str] = []
+        self._cited_up_to = 0
+
+    def feed(self, event: Event) -> None:
+        self.size += EVENT_WEIGHT
+        if isinstance(event, str):
+            if event:
+                if type(self._part) is not Text:
+                    self._open_part(Text(""))
+                self.listener.text(event, None)
+                self._pieces.append(event)
+                self.size += len(event)
+        elif isinstance(event, Usage):
+            self.answer.usage += event
+        elif isinstance(event, Reasoning):
+            self._add_reasoning(event)
+        elif isinstance(event, Arguments):
+            self._add_arguments(event.text)
+        elif isinstance(event, Finish):
+            self.close("completed" if event.reason == "stop" else "incomplete")
+            self.answer.finish = event
+        elif isinstance(event, Break):
+            self.close()
+        elif isinstance(event, Text):
+            self._add_text(event)
+        elif isinstance(event, Refusal):
+            if type(self._part) is not Refusal:
+                self._open_part(Refusal(""))
+            self.listener.refusal(event.text)
+            self._keep(event.text)
+        elif isinstance(event, Citation):
+            self._add_citation(event)
+        elif isinstance(event, BaseItem):
+            self._add_item(event)
+        else:
+            raise TypeError(f"cannot yield {type(event).__name__}: yield text, or one of gateway's parts")
+
+    def close(self, status: ItemStatus = "completed") -> None:
+        """Close the open item, if there is one."""
+        item = self._item
+        if item is None:
+            return
+        self._close_part()
+        if isinstance(item, Reasoning):
+            item.text = self._take()
+        elif isinstance(item, ToolCall):
+            if not self._pieces and item.kind != "custom" and status == "completed":
+                self._add_arguments("{}")
+            item.arguments = self._take()
+        item.status = status
+        self._item = None
+        self.answer.items.append(item)
+        self.listener.item_closed(item)
+
+    def _open(self, item: Item) -> None:
+        self.close()
+        # More output overrules an earlier finish, such as that of a model which an agent relayed.
+        self.answer.finish = Finish()
+        item.id = item.id or self._make_id(id_prefix(item))
+        item.status = "in_progress"
+        self.listener.item_opened(item)
+        self._item = item
+
+    def _open_part(self, part: Text | Refusal) -> None:
+        self._close_part()
+        if type(self._item) is not Message:
+            self._open(Message("assistant"))
+        self._part = part
+        self._cited_up_to = 0
+        self.listener.part_opened(part)
+
+    def _close_part(self) -> None:
+        part, self._part = self._part, None
+        if part is not None:
+            assert isinstance(self._item, Message)
+            part.text = self._take()
+            self._item.content.append(part)
+            self.listener.part_closed(part)
+
+    def _open_text(self) -> Text:
+        if type(self._part) is not Text:
+            self._open_part(Text(""))
+        assert isinstance(self._part, Text)
+        return self._part
+
+    def _keep(self, piece: str) -> None:
+        self._pieces.append(piece)
+        self.size += len(piece)
+
+    def _take(self) -> str:
+        text = "".join(self._pieces)
+        self._pieces.clear()
+        return text
+
+    def _add_text(self, event: Text) -> None:
+        part = self._open_text()
+        part.native = _merged(part.native, event.native)
+        if event.logprobs:
+            part.logprobs = part.logprobs or []
+            part.logprobs += event.logprobs
+        if event.text or event.logprobs:
+            self.listener.text(event.text, event.logprobs)
+            self._keep(event.text)
+        for citation in event.citations or ():
+            self._add_citation(citation)
+
+    def _add_citation(self, citation: Citation) -> None:
+        part = self._open_text()
+        if citation.url is not None and (citation.start is None or citation.end is None):
+            self._pieces[:] = ["".join(self._pieces)]
+            citation = replace(citation, start=self._cited_up_to, end=len(self._pieces[0]))
+        self._cited_up_to = citation.end or self._cited_up_to
+        part.citations = part.citations or []
+        part.citations.append(citation)
+        self.listener.citation(citation)
+
+    def _add_reasoning(self, event: Reasoning) -> None:
+        item = self._item
+        if isinstance(item, Reasoning):
+            item.signature = event.signature or item.signature
+            item.native = _merged(item.native, event.native)
+        else:
+            self._open(replace(event, text=""))
+        if event.text:
+            self.listener.reasoning(event.text)
+            self._keep(event.text)
+
+    def _add_arguments(self, text: str) -> None:
+        if not isinstance(self._item, ToolCall):
+            raise TypeError("arguments came with no tool call open")
+        if text:
+            self.listener.arguments(text)
+            self._keep(text)
+
+    def _add_item(self, item: Item) -> None:
+        if isinstance(item, Message):
+            self._open(replace(item, content=[]))
+            for part in item.content:
+                if not isinstance(part, (Text, Refusal)):
+                    raise TypeError(f"an answer's message cannot hold {type(part).__name__}")
+                self._close_part()
+                self.feed(part)
+        elif isinstance(item, ToolCall):
+            self._open(replace(item, arguments="", call_id=item.call_id or new_id("call")))
+            self._add_arguments(item.arguments)
+        else:
+            item = replace(item)
+            if isinstance(item, ToolRun):
+                item.call_id = item.call_id or new_id("call")
+            self.size += len(repr(item))
+            self._open(item)
+            self.close()
+
+
+def _merged(old: Native | None, new: Native | None) -> Native | None:
+    if not (old and new):
+        return old or new
+    return old | {protocol: old.get(protocol, {}) | fields for protocol, fields in new.items()}

@@ -1,0 +1,47 @@
+"""The one error type whose words may reach a client."""
+
+from typing import Any
+
+CONTEXT_LENGTH = "context_length_exceeded"
+OVERLOADED = "overloaded"
+RATE_LIMITED = "rate_limit_exceeded"
+SERVER_ERROR = "server_error"
+
+
+class GatewayError(Exception):
+    """A refusal or failure that each protocol puts into its own envelope.
+
+    Agents raise it to fail a turn with a public message. Any other exception is logged and masked.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int = 400,
+        code: str | None = None,
+        param: str | None = None,
+        retry_after: float | None = None,
+        details: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.code = code
+        self.param = param
+        self.retry_after = retry_after
+        # Anthropic's `error.details`; for CONTEXT_LENGTH, "tokens" and "limit" where known.
+        self.details = details
+
+
+def not_found(what: str, id: str, param: str | None = None) -> GatewayError:
+    return GatewayError(f"{what} with id '{id[:256]}' not found.", status=404, param=param)
+
+
+def unavailable(message: str) -> GatewayError:
+    return GatewayError(message, status=503, code="service_unavailable", retry_after=1)
+
+
+def masked(request_id: str) -> GatewayError:
+    message = f"The server failed while answering. Its log has the cause, under {request_id}."
+    return GatewayError(message, status=500, code=SERVER_ERROR)

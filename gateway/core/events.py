@@ -1,0 +1,66 @@
+"""The few things that a backend yields. One item is open at a time.
+
+| event | effect |
+|---|---|
+| `str`, `Text`, `Refusal`, `Citation` | adds to the open message, or opens one |
+| `Reasoning` | adds to the open reasoning, or opens one; a signature or `native` is set on it |
+| `ToolCall`, `Message` | opens that item, with what it holds so far |
+| `Arguments` | adds to the open call |
+| any other item | is added whole |
+| `Break` | closes the open item. So does the start of another, and the end |
+| `Usage` | is added to the total |
+| `Finish` | closes the open item and says why the answer ends. Without it: `stop` |
+
+A backend fails by raising `GatewayError`.
+"""
+
+from collections.abc import AsyncGenerator
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core.items import Carrier, Citation, Item, Refusal, Text
+
+# A backend never says "tool_calls": the items show it.
+FinishReason = Literal["stop", "length", "content_filter", "steered"]
+
+
+class Arguments(Struct):
+    text: str
+
+
+class Break(Struct):
+    pass
+
+
+class Usage(Carrier):
+    input_tokens: int = 0  # cached ones included
+    output_tokens: int = 0  # reasoning included
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            native=other.native or self.native,
+        )
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Finish(Carrier):
+    reason: FinishReason = "stop"
+    stop_sequence: str | None = None
+
+
+BREAK = Break()
+
+Event = str | Text | Refusal | Citation | Arguments | Item | Break | Usage | Finish
+Events = AsyncGenerator[Event, None]

@@ -1,0 +1,33 @@
+"""Ids. An item's id holds its response's key, so the store finds most items without an index."""
+
+import os
+import time
+from collections.abc import Callable
+from itertools import count
+
+KEY_LENGTH = 32
+
+IdMaker = Callable[[str], str]
+
+
+def new_key() -> str:
+    """Time first, so that an index of keys grows at its end; then 80 random bits."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{new_key()}"
+
+
+def item_ids(response_id: str) -> IdMaker:
+    """A maker of ids for the items of one response. Call it with the id's prefix."""
+    key = response_id.removeprefix("resp_")
+    if len(key) != KEY_LENGTH or not key.isalnum():
+        key = new_key()
+    numbers = count()
+    return lambda prefix: f"{prefix}_{key}{next(numbers):04x}"
+
+
+def response_of(item_id: str) -> str:
+    """The response that would have made this item id."""
+    return "resp_" + item_id.rpartition("_")[2][:KEY_LENGTH]

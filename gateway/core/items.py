@@ -1,0 +1,215 @@
+"""What a conversation is made of. The store keeps these as JSON: a changed name needs a migration."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, json
+
+# What the core has no word for, by protocol: {"messages": {"cache_control": {...}}}. Whoever writes
+# that protocol puts the fields back, so nothing is lost between a client and an upstream that share it.
+Native = dict[str, dict[str, Any]]
+
+Role = Literal["system", "developer", "user", "assistant"]
+ItemStatus = Literal["in_progress", "completed", "incomplete"]
+
+# custom: free text instead of JSON arguments. search: the client's own search for more tools.
+CallKind = Literal["function", "custom", "search"]
+
+
+class Carrier(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+    native: Native | None = None
+
+    def native_to(self, protocol: str) -> dict[str, Any]:
+        return self.native.get(protocol, {}) if self.native else {}
+
+
+class Tool(Carrier):
+    """A tool on offer. One of kind `server` is run by a vendor, and `native` is its whole definition."""
+
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+    kind: CallKind | Literal["server"] = "function"
+    namespace: str | None = None
+    namespace_description: str | None = None
+    deferred: bool = False
+    grammar: dict[str, Any] | None = None  # a custom tool's {"syntax", "definition"}
+
+
+class Logprob(Struct, omit_defaults=True):
+    token: str
+    logprob: float | None  # None only for the first echoed token of a prompt
+    bytes: list[int] | None = None
+    top: list["Logprob"] = []
+
+
+class Citation(Carrier):
+    """A source for a span of text; by default, for all the text since the last citation."""
+
+    url: str | None = None  # None: a vendor's own kind of citation, whole in `native`
+    title: str = ""
+    start: int | None = None
+    end: int | None = None
+
+
+class Text(Carrier, tag="text"):
+    text: str
+    logprobs: list[Logprob] | None = None
+    citations: list[Citation] | None = None
+
+
+class Refusal(Carrier, tag="refusal"):
+    text: str
+
+
+class Image(Carrier, tag="image"):
+    url: str | None = None  # inline bytes are a data: URL
+    file_id: str | None = None
+    detail: str | None = None
+
+
+class File(Carrier, tag="file"):
+    url: str | None = None  # inline bytes are a data: URL
+    file_id: str | None = None
+    name: str | None = None
+
+
+class Audio(Carrier, tag="audio"):
+    data: str
+    format: str
+
+
+class OpaquePart(Carrier, tag="opaque"):
+    """Content that only one protocol knows: `native` holds all of it. `text` is a reading for others."""
+
+    text: str | None = None
+
+
+Part = Text | Refusal | Image | File | Audio | OpaquePart
+
+
+def text_of(parts: list[Part]) -> str:
+    return "\n".join([p.text for p in parts if isinstance(p, (Text, Refusal, OpaquePart)) and p.text])
+
+
+class BaseItem(Carrier, kw_only=True):
+    id: str | None = None
+    status: ItemStatus = "completed"
+
+
+class Message(BaseItem, tag="message"):
+    role: Role
+    content: list[Part] = []
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+# Marks a signature that stands for Anthropic's `redacted_thinking`, so that it survives any protocol.
+REDACTED = "redacted:"
+
+
+class Reasoning(BaseItem, tag="reasoning"):
+    text: str = ""
+    signature: str | None = None  # Anthropic's signature, OpenAI's encrypted_content, or our own seal
+
+
+class Invocation(BaseItem):
+    name: str
+    arguments: Any = ""  # always text once built: anything else is encoded as JSON
+    call_id: str = ""  # made on the way out, if empty
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.arguments, str):
+            self.arguments = json.encode(self.arguments).decode()
+
+
+class ToolCall(Invocation, tag="tool_call"):
+    """A call for the client to run."""
+
+    kind: CallKind = "function"
+    namespace: str | None = None
+
+
+class ToolRun(Invocation, tag="tool_run", kw_only=True):
+    """A call that an agent or the gateway has run itself, with its result."""
+
+    output: str = ""
+    is_error: bool = False
+    server: str = "agent"
+
+
+class ToolResult(BaseItem, tag="tool_result"):
+    call_id: str
+    content: list[Part] = []
+    is_error: bool = False
+    kind: CallKind = "function"
+    tools: list[Tool] = []  # what a search found
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class ToolOffer(BaseItem, tag="tool_offer"):
+    """Tools that arrive in the conversation instead of in the request's settings."""
+
+    tools: list[Tool] = []
+
+
+class Picture(BaseItem, tag="picture"):
+    """A generated image. Give it bytes; it holds them as base64."""
+
+    data: Any
+    format: str = "png"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, str):
+            self.data = json.encode(self.data)[1:-1].decode()
+
+
+class Compaction(BaseItem, tag="compaction"):
+    """A sealed summary of earlier turns. A backend gets our own ones opened, as a message."""
+
+    sealed: str
+
+
+class Opaque(BaseItem, tag="opaque"):
+    """An item that only one protocol knows, such as a vendor's own tool call: `native` holds all of it."""
+
+
+class ItemReference(BaseItem, tag="reference"):
+    """Stands for the stored item with this id. No backend sees one."""
+
+
+Item = (
+    Message
+    | Reasoning
+    | ToolCall
+    | ToolRun
+    | ToolResult
+    | ToolOffer
+    | Picture
+    | Compaction
+    | Opaque
+    | ItemReference
+)
+
+_PREFIXES: dict[type, str] = {
+    Message: "msg",
+    Reasoning: "rs",
+    ToolCall: "fc",
+    ToolRun: "mcp",
+    ToolResult: "fco",
+    Picture: "ig",
+    Compaction: "cmp",
+}
+
+
+def id_prefix(item: Item) -> str:
+    return _PREFIXES.get(type(item), "item")
+
+
+def user_message(text: str) -> Message:
+    return Message("user", [Text(text)])

@@ -1,0 +1,86 @@
+"""What a client asks for, whatever protocol it spoke."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from gateway.core.items import Item, Tool
+
+
+class ToolChoice(Struct, omit_defaults=True):
+    mode: Literal["auto", "none", "required"]
+    names: list[str] | None = None  # only these tools may be called
+    named: bool = False  # the client named one tool, rather than listing the allowed ones
+
+
+class Format(Struct, omit_defaults=True):
+    """The answer's text must be JSON: an object, or with `schema` a value that fits it."""
+
+    schema: dict[str, Any] | None = None
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+
+
+class Work(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+    protocol: str = "python"  # responses, chat, completions, messages, embeddings, images
+    model: str = ""
+    stream: bool = False
+    # The protocol's own fields that the core has no word for, as plain JSON by dotted wire name
+    # ("service_tier", "text.verbosity"). Each needs a verdict, like the fields that have a word.
+    other: dict[str, Any] = {}
+    extra: dict[str, Any] = {}  # fields that the protocol does not have ("min_tokens"), by path
+    wire: Any = None  # the decoded request, for a field's spelling. Never stored
+
+
+class Turn(Work, kw_only=True):
+    """One request for one answer. None means that the client did not say.
+
+    A model gets the whole conversation in `input`. An agent reads it through its context.
+    """
+
+    input: list[Item] = []
+    instructions: str | None = None
+    prefill: bool = False  # the last item is an assistant message to continue; it is not repeated
+
+    tools: list[Tool] = []
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    format: Format | None = None
+
+    n: int = 1  # the runtime asks once for each choice, so a backend always sees 1
+    choice: int = 0  # which of them this is
+    max_output_tokens: int | None = None
+    stop: list[str] = []
+    logprobs: int | None = None  # wanted, with this many alternatives
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    logit_bias: dict[str, float] | None = None
+
+    reasoning_effort: str | None = None
+    thinking: str | None = None  # Anthropic's mode: enabled, adaptive, between_tools, disabled
+    thinking_budget: int | None = None
+    hide_reasoning: bool = False
+
+    # Completions: raw text or token ids to continue. As text it is also `input`'s one user message.
+    prompt: str | list[int] | None = None
+    suffix: str | None = None
+    echo: bool = False
+
+
+class EmbeddingTask(Work, kw_only=True):
+    inputs: list[str | list[int]]
+    dimensions: int | None = None
+
+
+class ImageTask(Work, kw_only=True):
+    prompt: str
+    n: int = 1
+    size: str | None = None
+    output_format: str | None = None
+    partial_images: int = 0

@@ -1,0 +1,1 @@
+"""Routes, SSE, WebSocket, authentication and limits."""

@@ -1,0 +1,60 @@
+"""What all protocols' translations share: reading a request, and framing an answer."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import msgspec
+
+from gateway.core.errors import GatewayError
+from gateway.core.items import Native
+from gateway.models.decode import InvalidRequest, decode
+
+T = TypeVar("T")
+
+encode = msgspec.json.Encoder().encode
+
+
+def parse(body: bytes, type: type[T]) -> tuple[T, dict[str, Any]]:
+    """A request's struct, and its unknown fields by path."""
+    try:
+        return decode(body, type)
+    except InvalidRequest as error:
+        raise GatewayError(error.message, param=error.param) from None
+
+
+def leftovers(struct: msgspec.Struct, translated: Collection[str], prefix: str = "") -> dict[str, Any]:
+    """The fields that are set and were not translated, so that a field new to a schema gets a verdict."""
+    return {
+        prefix + wire_name: msgspec.to_builtins(value)
+        for wire_name, value in zip(
+            struct.__struct_encode_fields__, msgspec.structs.astuple(struct), strict=True
+        )
+        if value is not None and wire_name not in translated
+    }
+
+
+def carried(protocol: str, struct: msgspec.Struct, translated: Collection[str]) -> Native | None:
+    """An item's, part's or tool's leftovers, to ride along on it."""
+    fields = leftovers(struct, translated)
+    return {protocol: fields} if fields else None
+
+
+def one_line(data: bytes) -> bytes:
+    """Escape the Unicode line separators, at which some clients' SSE readers would split a frame."""
+    if data.isascii():
+        return data
+    return (
+        data.replace(b"\xe2\x80\xa8", b"\\u2028")
+        .replace(b"\xe2\x80\xa9", b"\\u2029")
+        .replace(b"\xc2\x85", b"\\u0085")
+    )
+
+
+def data_frame(value: Any) -> bytes:
+    return b"data: %b\n\n" % one_line(encode(value))
+
+
+def event_frame(event: msgspec.Struct) -> bytes:
+    """A frame named after the struct's tag."""
+    name = str(event.__struct_config__.tag).encode()
+    return b"event: %b\ndata: %b\n\n" % (name, one_line(encode(event)))

@@ -1,0 +1,1 @@
+"""A request's context and a run's life: start, follow, cancel, checkpoint, recover."""
