@@ -1,0 +1,1 @@
+"""Generates `gateway.models` from the TypeSpec in `schemas/`. See docs/codegen.md."""

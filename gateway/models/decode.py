@@ -1,0 +1,86 @@
+"""JSON to wire structs: the struct, plus every field that the schema does not know."""
+
+import codecs
+import gc
+from functools import cache
+from types import NoneType
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from gateway.models.errors import InvalidRequest, explain
+from gateway.models.repair import repairer
+
+__all__ = ["MAX_DEPTH", "InvalidRequest", "convert", "decode", "warm"]
+
+T = TypeVar("T")
+
+MAX_DEPTH = 128
+"""How deep arrays and objects may nest. Later code can recurse through any decoded value."""
+
+_TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
+_LEAVES = frozenset({str, int, float, bool, NoneType, type(msgspec.Struct)})
+
+
+@overload
+def decode(body: bytes, type: type[T]) -> tuple[T, dict[str, Any]]: ...
+@overload
+def decode(body: bytes, type: Any) -> tuple[Any, dict[str, Any]]: ...
+def decode(body: bytes, type: Any) -> tuple[Any, dict[str, Any]]:
+    """The value, and its unknown fields by path, such as `input[2].bar`. Raises InvalidRequest."""
+    try:
+        try:
+            value = _decoder(type).decode(body)
+        except msgspec.DecodeError:
+            return convert(msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8)), type)
+    except msgspec.ValidationError as error:  # a number too large for a float
+        raise explain(error) from None
+    except msgspec.DecodeError as error:
+        cause = str(error).removeprefix("JSON is malformed: ") if body.strip() else "it is empty"
+        raise InvalidRequest(f"The request body is not valid JSON: {cause}.") from None
+    except UnicodeDecodeError:
+        raise InvalidRequest("The request body is not valid UTF-8.") from None
+    except RecursionError:
+        raise InvalidRequest(_TOO_DEEP) from None
+    if len(body) > 2 * MAX_DEPTH:
+        _check_depth(value)
+    return value, {}
+
+
+@overload
+def convert(value: Any, type: type[T]) -> tuple[T, dict[str, Any]]: ...
+@overload
+def convert(value: Any, type: Any) -> tuple[Any, dict[str, Any]]: ...
+def convert(value: Any, type: Any) -> tuple[Any, dict[str, Any]]:
+    """As `decode`, for JSON that is already parsed. `value` is not changed."""
+    _check_depth(value)
+    unknown: dict[str, Any] = {}
+    if repair := repairer(type):
+        value = repair(value, None, unknown)
+    try:
+        return msgspec.convert(value, type), unknown
+    except msgspec.ValidationError as error:
+        raise explain(error) from None
+
+
+def warm(*types: Any) -> None:
+    """Does ahead of time the work that each type's first request would pay for."""
+    for each in types:
+        _decoder(each)
+        repairer(each)
+
+
+@cache
+def _decoder(type: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(type)
+
+
+def _check_depth(value: Any) -> None:
+    # get_referents lists the members of dicts, lists and structs (and a struct's class) in one C call
+    # per level, so the cost follows the number of values and not the length of their text.
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [each for each in gc.get_referents(*level) if type(each) not in _LEAVES]
+        if not level:
+            return
+    raise InvalidRequest(_TOO_DEEP)
