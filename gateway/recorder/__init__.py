@@ -1,0 +1,1 @@
+"""Request records, and the report of their distributions."""
