@@ -2,38 +2,51 @@
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gateway.tokens.builtin import BUILTIN
 from gateway.tokens.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    import tokenizers
+
+# How much text a tokenizer may have dropped between two tokens, such as spaces or an unknown word.
+_DROPPED = 64
+
 
 class HuggingFace(Tokenizer):
-    def __init__(self, name: str, tokenizer: Any) -> None:
+    def __init__(self, name: str, tokenizer: "tokenizers.Tokenizer") -> None:
         # A tokenizer.json may be saved with its model's window, which would cut or pad every count.
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
+        tokenizer.truncation = None
+        tokenizer.padding = None
+        self._compiled = tokenizer.compile()
         self.name = name
-        self.vocab_size = tokenizer.get_vocab_size()
-        self._tokenizer = tokenizer
+        self.vocab_size = self._compiled.get_vocab_size()
 
     def encode(self, text: str) -> list[int]:
-        # Only the batch calls let other threads run meanwhile.
-        ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
-        return ids
+        return self._compiled.encode(text, add_special_tokens=False).ids
+
+    def count(self, text: str) -> int:
+        return len(self._compiled.encode(text, add_special_tokens=False))
 
     def decode(self, ids: Sequence[int]) -> str:
         known = [token_id for token_id in ids if 0 <= token_id < self.vocab_size]
-        text: str = self._tokenizer.decode(known, skip_special_tokens=False)
-        return text
+        return self._compiled.decode(known, skip_special_tokens=False)
 
     def split(self, text: str) -> list[str]:
-        spans = self._tokenizer.encode_batch([text], add_special_tokens=False)[0].offsets
-        # The tokens of one character share its span, and only the last of them completes it.
-        cuts = (min(end, next_start) for (_, end), (next_start, _) in pairwise(spans))
-        return [text[start:end] for start, end in pairwise([0, *accumulate(cuts, max), len(text)]) if text]
+        # The library gives no offsets, and some tokenizers change case or spacing: so find each token.
+        stream = self._compiled.decode_stream()
+        lowered = text.lower()
+        cuts = [0]
+        for token_id in self.encode(text):
+            piece, start = (stream.step(token_id) or "").lower(), cuts[-1]
+            if not lowered.startswith(piece, start):
+                piece = piece.strip()
+            found = lowered.find(piece, start, start + len(piece) + _DROPPED)
+            cuts.append(start if found < 0 else found + len(piece))
+        return [text[start:end] for start, end in pairwise([*cuts[:-1], len(text)])]
 
 
 @cache

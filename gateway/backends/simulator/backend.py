@@ -1,0 +1,200 @@
+"""The simulator as a backend: it plans an answer, then lets it out on time."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from functools import partial
+from itertools import islice
+from random import Random
+from time import monotonic
+from typing import TypeVar
+
+from gateway.backends.simulator import media
+from gateway.backends.simulator.answers import Author, Passage, Plan
+from gateway.backends.simulator.options import SimulatorOptions
+from gateway.backends.simulator.pacing import Engine, sleep_until
+from gateway.backends.simulator.script import Delay, Script, Step
+from gateway.backends.simulator.words import logprob_of
+from gateway.core.backend import Abilities, Backend, Caller, Drawing, Embeddings, TokenCount
+from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.events import Events, Finish, Usage
+from gateway.core.items import Reasoning, Text
+from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
+from gateway.tokens import BUILTIN, count_prompt, load_tokenizer
+from gateway.tokens.prompt import prompts_of
+
+T = TypeVar("T")
+
+_ALWAYS = frozenset(
+    {
+        "max_output_tokens",
+        "logprobs",
+        "prefill",
+        "prompt",
+        "prompt_tokens",
+        "prompt_token_ids",
+        "suffix",
+        "echo",
+    }
+    | {"images", "files", "audio", "file_ids", "dimensions", "size", "output_format", "partial_images"}
+)
+# A script says what it says, so the gateway holds it to these as it would any model.
+_UNSCRIPTED = frozenset(
+    {"tool_choice.none", "tool_choice.required", "tool_choice.named", "tool_choice.allowed"}
+    | {"parallel_tool_calls", "strict", "json_schema", "json_object", "grammar", "seed"}
+    | {"reasoning_effort", "thinking", "thinking_budget", "min_tokens", "ignore_eos"}
+)
+# Work on more characters or numbers than this would make other streams' tokens late.
+_SMALL = 32_768
+
+
+class Simulator(Backend):
+    def __init__(self, options: SimulatorOptions | None = None, script: Iterable[Step] | None = None) -> None:
+        self.options = options = options or SimulatorOptions()
+        self.abilities = Abilities("simulator", _ALWAYS | _UNSCRIPTED)
+        self.script = Script()
+        self.asked: list[Turn] = []  # kept only with a script
+        self._scripted = False
+        # Apart, so that which requests fail does not depend on how the streams' tokens interleave.
+        self._failures = Random(options.random_seed)
+        self._engine = Engine(options, Random(self._failures.random()))
+        self._author: Author | None = None
+        if script is not None:
+            self.say()
+            self.script.extend(script)
+
+    def say(self, *steps: Step) -> None:
+        """Add answers, one for each request. From now on the simulator says nothing else."""
+        self.script.extend(steps)
+        self.abilities = Abilities("simulator", _ALWAYS)
+        self._scripted = True
+
+    async def generate(self, turn: Turn, caller: Caller) -> Events:
+        arrived = monotonic()
+        plan = await self._plan(turn)
+        counts = not any(isinstance(step, Usage) for step in plan.steps)
+        opening = [Usage(plan.input_tokens)] if counts else []
+        previous = plan.echoed[-1] if plan.echoed else plan.last_prompt_token
+        finish = Finish()
+        reasoning_tokens = 0
+        with self._engine.admit(arrived, plan.input_tokens, plan.output_tokens) as pace:
+            for step in plan.steps:
+                if isinstance(step, Delay):
+                    await pace.pause(step.ms)
+                    continue
+                if isinstance(step, GatewayError):
+                    if pace.tokens and counts:
+                        yield Usage(0, pace.tokens, reasoning_tokens=reasoning_tokens)
+                    raise step.with_traceback(None)
+                if opening:
+                    yield opening.pop()
+                if plan.echoed:
+                    yield _echo(plan.echoed, turn.logprobs)
+                    plan.echoed = ()
+                if isinstance(step, Finish):
+                    finish = step
+                elif not isinstance(step, Passage):
+                    yield step
+                else:
+                    length = min(step.length, plan.output_tokens - pace.tokens)
+                    scored = step.event_of is str and turn.logprobs is not None
+                    for token in islice(step.tokens, length):
+                        await pace.token()
+                        if step.opening:
+                            yield step.opening
+                            step.opening = None
+                        if scored:
+                            yield Text(token, [logprob_of(token, previous, turn.logprobs or 0)])
+                            previous = token
+                        else:
+                            yield step.event_of(token)
+                    if step.event_of is Reasoning:
+                        reasoning_tokens += length
+                    if length < step.length:
+                        finish = Finish("length")
+                        break
+        if counts:
+            yield sum(opening, Usage(0, pace.tokens, reasoning_tokens=reasoning_tokens))
+        yield finish
+
+    async def count(self, turn: Turn, caller: Caller) -> TokenCount:
+        return TokenCount(await self._count(turn), estimated=False)
+
+    async def embed(self, task: EmbeddingTask, caller: Caller) -> Embeddings:
+        arrived = monotonic()
+        dimensions = media.DIMENSIONS if task.dimensions is None else task.dimensions
+        if not 1 <= dimensions <= media.MAX_DIMENSIONS:
+            raise GatewayError(f"'dimensions' must be from 1 to {media.MAX_DIMENSIONS}.", param="dimensions")
+        self._fail_by_chance()
+        usage = Usage(await self._count(task))
+        vectors = await _compute(
+            lambda: [media.embedding_of(content, dimensions) for content in task.inputs],
+            heavy=dimensions * len(task.inputs) > _SMALL,
+        )
+        if not self.options.fast:
+            ms = self.options.embedding_base_latency + self.options.embedding_per_input_latency * len(vectors)
+            await sleep_until(arrived + ms / 1000)
+        return Embeddings(vectors, usage)
+
+    async def draw(self, task: ImageTask, caller: Caller) -> AsyncGenerator[Drawing | Usage, None]:
+        """Each picture, a preview too, takes the time of one token."""
+        arrived = monotonic()
+        if task.output_format not in (None, "png"):
+            raise GatewayError("The simulator draws only 'png'.", param="output_format")
+        width, height = media.sides_of(task.size)
+        self._fail_by_chance()
+        input_tokens = await self._count(task)
+        previews = task.partial_images if task.stream else 0
+        with self._engine.admit(arrived, input_tokens, task.n * (previews + 1)) as pace:
+            for number in range(task.n):
+                for stage in range(previews + 1):
+                    done = (stage + 1) / (previews + 1)
+                    data = await asyncio.to_thread(
+                        media.png_of, f"{number} {task.prompt}", width, height, done
+                    )
+                    await pace.token()
+                    yield Drawing(data, "png", f"{width}x{height}", stage if stage < previews else None)
+        yield Usage(input_tokens, pace.tokens)
+
+    async def model_names(self) -> list[str]:
+        return [self.options.default_model]
+
+    async def _plan(self, turn: Turn) -> Plan:
+        # Before the first wait, so that concurrent requests get their answers in order of arrival.
+        self._fail_by_chance()
+        scripted = None
+        if self._scripted:
+            self.asked.append(turn)
+            scripted = self.script.take()
+        author = self._author or await self._load()
+        (prompt,) = prompts_of(turn)
+        heavy = len(prompt) > _SMALL or bool(turn.tools or turn.format)
+        return await _compute(partial(author.plan, turn, prompt, scripted), heavy)
+
+    async def _count(self, work: Work) -> int:
+        author = self._author or await self._load()
+        heavy = sum(map(len, prompts_of(work))) > _SMALL
+        return await _compute(partial(count_prompt, work, author.tokenizer), heavy)
+
+    async def _load(self) -> Author:
+        name = BUILTIN.name if self.options.no_tokenizer else self.options.tokenizer
+        try:
+            tokenizer = await _compute(partial(load_tokenizer, name), heavy=name != BUILTIN.name)
+        except ValueError as error:
+            raise GatewayError(str(error), status=500, code=SERVER_ERROR) from error
+        self._author = Author(tokenizer, self.options.tool_rounds)
+        return self._author
+
+    def _fail_by_chance(self) -> None:
+        if self.options.error_rate and self._failures.random() * 100 < self.options.error_rate:
+            raise GatewayError("The simulator failed on purpose (error_rate).", status=500, code=SERVER_ERROR)
+
+
+async def _compute(work: Callable[[], T], heavy: bool) -> T:
+    return await asyncio.to_thread(work) if heavy else work()
+
+
+def _echo(tokens: Sequence[str], alternatives: int | None) -> Text:
+    if alternatives is None:
+        return Text("".join(tokens))
+    pairs = zip(tokens, [None, *tokens], strict=False)
+    return Text("".join(tokens), [logprob_of(token, previous, alternatives) for token, previous in pairs])

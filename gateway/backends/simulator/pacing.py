@@ -1,0 +1,131 @@
+"""When each token is due. Deadlines count from the one before, so lateness does not add up."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from random import Random
+from time import monotonic
+
+from gateway.backends.simulator.options import SimulatorOptions
+
+# A stream that never has to wait still lets the others run after this many tokens.
+_TOKENS_PER_TURN = 256
+_STEPS_REMEMBERED = 1024
+
+
+class Lane:
+    """The scheduler's bookings for one kind of work, by step. Nothing ticks: a request books and sleeps."""
+
+    def __init__(self, step_seconds: float) -> None:
+        self._step_seconds = step_seconds
+        self._booked: Counter[int] = Counter()
+        self._next_sweep = 0
+
+    def book(self, after: float, units: int, capacity: int) -> float:
+        """The end of the step that finishes this work, if it may start at `after`."""
+        step = int(after / self._step_seconds + 0.001)  # `after` is often a step's end, less rounding
+        if step >= self._next_sweep:
+            self._booked = Counter({s: n for s, n in self._booked.items() if s > step - _STEPS_REMEMBERED})
+            self._next_sweep = step + _STEPS_REMEMBERED
+        while units:
+            step += 1
+            served = min(units, max(capacity - self._booked[step], 0))
+            self._booked[step] += served
+            units -= served
+        return step * self._step_seconds
+
+
+class Engine:
+    """The capacity that one simulator's requests share."""
+
+    def __init__(self, options: SimulatorOptions, random: Random) -> None:
+        self.options = options
+        self.in_flight = 0
+        self.decoding = 0
+        self._random = random
+        self._prefill = Lane(options.scheduler_step_ms / 1000)
+        self._decode = Lane(options.scheduler_step_ms / 1000)
+
+    @contextmanager
+    def admit(self, arrived: float, input_tokens: int, output_tokens: int) -> Iterator["Pace"]:
+        pace = Pace(self, arrived, input_tokens, output_tokens)
+        self.in_flight += 1
+        try:
+            yield pace
+        finally:
+            self.in_flight -= 1
+            self.decoding -= pace.tokens > 0
+
+    def first_token_due(self, arrived: float, input_tokens: int) -> float:
+        o = self.options
+        jitter = self._jitter(o.ttft_jitter_cv)
+        if o.scheduler_enabled:
+            chunks = max(math.ceil(input_tokens / o.scheduler_prefill_chunk_tokens), 1)
+            due = self._prefill.book(arrived, chunks, o.scheduler_max_prefill_chunks_per_step)
+            return due + max(jitter - 1, 0) * o.ttft / 1000
+        load = o.ttft_per_isl_token_ms * input_tokens + o.ttft_concurrency_quad_ms * self.in_flight**2
+        return arrived + (o.ttft + load) * jitter / 1000
+
+    def next_token_due(self, last: float, output_tokens: int) -> float:
+        o = self.options
+        jitter = self._jitter(o.itl_jitter_cv)
+        if o.scheduler_enabled:
+            return self._decode.book(last, 1, self._batch_size()) + max(jitter - 1, 0) * o.itl / 1000
+        load = o.itl_per_osl_token_ms * output_tokens + o.itl_concurrency_lin_ms * self.in_flight
+        return last + (o.itl + load) * jitter / 1000
+
+    def _batch_size(self) -> int:
+        o = self.options
+        if not o.scheduler_goodput_collapse_enabled:
+            return o.scheduler_max_batch_size
+        overload = max(self.decoding / o.scheduler_max_batch_size - o.scheduler_goodput_collapse_threshold, 0)
+        share = max(1 - overload * o.scheduler_goodput_collapse_slope, o.scheduler_goodput_collapse_floor)
+        return max(int(o.scheduler_max_batch_size * share), 1)
+
+    def _jitter(self, cv: float) -> float:
+        """A lognormal factor with mean 1."""
+        if not cv:
+            return 1.0
+        variance = math.log1p(cv * cv)
+        return self._random.lognormvariate(-variance / 2, math.sqrt(variance))
+
+
+class Pace:
+    """One answer's clock."""
+
+    def __init__(self, engine: Engine, arrived: float, input_tokens: int, output_tokens: int) -> None:
+        self.tokens = 0
+        self._engine = engine
+        self._due = arrived
+        self._input_tokens = input_tokens
+        self._output_tokens = output_tokens
+
+    async def token(self) -> None:
+        """Wait until the next token is due."""
+        engine = self._engine
+        if engine.options.fast:
+            pass
+        elif self.tokens:
+            self._due = engine.next_token_due(self._due, self._output_tokens)
+            await sleep_until(self._due)
+        else:
+            self._due = engine.first_token_due(self._due, self._input_tokens)
+            await sleep_until(self._due)
+            # Catching up on a late first token would shorten the gaps that a client measures.
+            self._due = max(self._due, monotonic())
+        engine.decoding += not self.tokens
+        self.tokens += 1
+        if not self.tokens % _TOKENS_PER_TURN:
+            await asyncio.sleep(0)
+
+    async def pause(self, ms: float) -> None:
+        self._due = max(self._due, monotonic()) + ms / 1000
+        await sleep_until(self._due)
+
+
+async def sleep_until(due: float) -> None:
+    # Not the loop's clock: uvloop's counts whole milliseconds.
+    if (wait := due - monotonic()) > 0:
+        await asyncio.sleep(wait)
