@@ -1,0 +1,134 @@
+"""The checks on an answer's text: its JSON format, and its logprobs."""
+
+import re
+from collections.abc import Iterable
+
+from gateway.core.events import Break, Event, Finish
+from gateway.core.items import Citation, Message, Refusal, Text, ToolCall
+from gateway.fields.output import Breach, Check, text_in
+from gateway.fields.ruling import FormatRules
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+# A server may send a token's text a little before its logprob.
+LOGPROB_PATIENCE = 8
+
+
+class Json(Check):
+    """Text that starts like JSON streams on and is validated at its end. Any other is held.
+
+    Held text is unwrapped if it is JSON in a code fence, and left out if it only leads up to a tool call.
+    """
+
+    def __init__(self, rules: FormatRules) -> None:
+        self._rules = rules
+        self._pieces = [rules.prefill]
+        self._held: list[Event] = []
+        self._flowing: bool | None = True if rules.prefill.strip() else None  # None: too early to say
+        self._checked = False  # the text so far has passed
+        self._excused = False  # a call or a refusal stands in for the answer
+        self._cut = False
+
+    def feed(self, event: Event) -> Iterable[Event]:
+        text = text_in(event)
+        if text is not None:
+            return self._text(event, text)
+        if isinstance(event, Finish):
+            self._cut = event.reason != "stop"
+        elif isinstance(event, (ToolCall, Refusal)):
+            self._cut, self._excused = False, True
+            if self._flowing and isinstance(event, ToolCall):
+                self._validate()
+            elif not self._flowing:
+                return [*self._settle(optional=True), event]
+        # The message must not close, as if it were good, before it has passed.
+        unchecked = self._flowing and not self._checked and isinstance(event, (Break, Finish))
+        if self._held or unchecked or (isinstance(event, Message) and not self._flowing):
+            self._held.append(event)
+            if not (self._flowing and not unchecked):
+                return ()
+            return self._take()
+        return (event,)
+
+    def end(self) -> Iterable[Event]:
+        if self._cut:
+            return self._take()
+        if not self._flowing:
+            return self._settle(optional=self._excused)
+        if not self._excused or not self._checked:
+            self._validate(optional=self._excused)
+        return self._take()
+
+    def _text(self, event: Event, text: str) -> Iterable[Event]:
+        self._pieces.append(text)
+        if start := text.lstrip()[:1]:
+            self._cut = self._checked = False
+            if self._flowing is None:
+                self._flowing = start in "{["
+        if self._flowing and not self._held:
+            return (event,)
+        self._held.append(event)
+        return self._take() if self._flowing else ()
+
+    def _take(self) -> list[Event]:
+        held, self._held = self._held, []
+        return held
+
+    def _validate(self, optional: bool = False) -> None:
+        if not self._checked and (fault := self._rules.validate("".join(self._pieces))) and not optional:
+            raise self._breach(fault)
+        self._checked = True
+
+    def _settle(self, optional: bool) -> list[Event]:
+        """Decide on text that is still held."""
+        text = "".join(self._pieces).strip()
+        fenced = _FENCED.fullmatch(text)
+        body = fenced[1].strip() if fenced else text
+        fault = self._rules.validate(body)
+        if fault and not optional:
+            raise self._breach(fault)
+        held = self._take()
+        self._pieces, self._flowing = [], None
+        if not fault and not fenced:
+            return held
+        rest = [event for event in held if not isinstance(event, (str, Text, Citation, Message))]
+        if fault:
+            return rest
+        logprobs = [logprob for event in held if isinstance(event, Text) for logprob in event.logprobs or ()]
+        return [Text(body, logprobs or None), *rest]
+
+    def _breach(self, fault: str) -> Breach:
+        param = self._rules.param
+        return Breach(f"gave an answer that does not fit '{param}': {fault}", "invalid_output_format", param)
+
+
+class Logprobs(Check):
+    """Text waits for the first logprob, so that a backend which sends none fails before anything is sent."""
+
+    def __init__(self, param: str) -> None:
+        self._param = param
+        self._held: list[Event] | None = []  # None once one has come
+
+    def feed(self, event: Event) -> Iterable[Event]:
+        held = self._held
+        if held is None:
+            return (event,)
+        if isinstance(event, Text) and event.logprobs:
+            self._held = None
+            return [*held, event]
+        text = text_in(event)
+        if not held and not text:
+            return (event,)
+        held.append(event)
+        if text is None or len(held) > LOGPROB_PATIENCE:
+            return self.end()
+        return ()
+
+    def end(self) -> Iterable[Event]:
+        held = self._held or []
+        if any((text_in(event) or "").strip() for event in held):
+            message = f"returned no logprobs. Remove '{self._param}', or use a model that has them"
+            raise Breach(message, "unsupported_parameter", self._param)
+        if held:
+            self._held = []
+        return held

@@ -1,0 +1,183 @@
+"""Verdicts on what a conversation holds: media, a vendor's own items, and markers."""
+
+from base64 import b64decode
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from msgspec.structs import replace
+
+from gateway.core.items import (
+    Audio,
+    Carrier,
+    Compaction,
+    File,
+    Image,
+    Item,
+    Message,
+    Opaque,
+    OpaquePart,
+    Part,
+    Picture,
+    Text,
+    Tool,
+    ToolOffer,
+    ToolResult,
+)
+from gateway.core.turn import Turn
+from gateway.fields.ruling import Hearing, invalid
+from gateway.fields.table import ECHOES
+from gateway.fields.table import TURN_ROWS as ROWS
+
+_MEDIA = {Image: "images", File: "files", Audio: "audio"}
+
+# Keys under which a vendor's own tools and blocks name something in the upstream's account.
+_RESOURCES = frozenset(
+    "file_id file_ids vector_store_ids container container_id skill_id "  # noqa: SIM905
+    "server_url connector_id tunnel_id mcp_server_name".split()
+)
+
+
+def judge_content(hearing: Hearing[Turn]) -> list[Tool]:
+    """One pass over the input. Returns the tools that arrive in it."""
+    items = hearing.work.input
+    offers: list[Tool] = []
+    changed: dict[int, Item | None] = {}
+    for index, item in enumerate(items):
+        if type(item) is Message or type(item) is ToolResult:
+            for part in item.content:
+                if type(part) is not Text or part.native:
+                    parts = [new for old in item.content if (new := _part(hearing, old, item)) is not None]
+                    if parts != item.content:
+                        changed[index] = replace(item, content=parts)
+                    break
+            if type(item) is ToolResult:
+                offers += item.tools
+        elif type(item) is ToolOffer:
+            offers += item.tools
+        elif isinstance(item, (Opaque, Compaction, Picture)):
+            if not (hearing.agent or _takes(hearing, item)):
+                changed[index] = None
+            continue
+        if item.native:
+            judge_markers(hearing, item)
+    if changed:
+        hearing.changes["input"] = [
+            new for index, old in enumerate(items) if (new := changed.get(index, old)) is not None
+        ]
+    return offers
+
+
+def judge_markers(hearing: Hearing[Turn], carrier: Carrier) -> None:
+    """The fields that ride along in the client's protocol."""
+    for name, value in carrier.native_to(hearing.work.protocol).items():
+        if name in ECHOES or not value or (name == "citations" and isinstance(value, list)):
+            continue
+        honoured = hearing.native or (name in hearing.honours and hearing.abilities.kind != "upstream")
+        hearing.verdicts.setdefault(name, "honoured" if honoured else "ignored")
+
+
+def vendor_type(carrier: Carrier) -> str:
+    """The `type` of something that only one protocol knows."""
+    fields = next(iter((carrier.native or {}).values()), {})
+    return str(fields.get("type", "unknown"))[:64]
+
+
+def is_native(hearing: Hearing[Turn], carrier: Carrier) -> bool:
+    return hearing.abilities.protocol in (carrier.native or ())
+
+
+def named_resource(hearing: Hearing[Turn], carrier: Carrier) -> str | None:
+    """The key under which it names an upstream's resource, unless clients may."""
+    if hearing.abilities.named_resources:
+        return None
+    pending: list[Any] = [carrier.native]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            for key in _RESOURCES.intersection(value):
+                if value[key] and not isinstance(value[key], dict):
+                    return key
+            pending += value.values()
+    return None
+
+
+def _field(hearing: Hearing[Turn]) -> str:
+    return "messages" if hearing.work.protocol in ("chat", "messages") else "input"
+
+
+def _ignore(hearing: Hearing[Turn], kind: str) -> None:
+    hearing.verdicts[f"{_field(hearing)}.{kind}"] = "ignored"
+
+
+def _takes(hearing: Hearing[Turn], item: Opaque | Compaction | Picture) -> bool:
+    """Whether a model is given this item."""
+    if isinstance(item, Picture):
+        if "images" in hearing.honours:
+            return True
+        _ignore(hearing, "image_generation_call")
+    elif isinstance(item, Compaction):
+        if is_native(hearing, item) or (not item.native and hearing.abilities.protocol == "responses"):
+            return True
+        if hearing.abilities.kind != "simulator":
+            way_out = "Its compaction item was made by another server. Send the turns that it stands for."
+            raise hearing.unsupported(_field(hearing), way_out)
+        _ignore(hearing, "compaction")
+    else:
+        # Responses would reopen a container or file that a replayed call names. Messages does not.
+        replayable = hearing.abilities.protocol == "messages" or not named_resource(hearing, item)
+        if is_native(hearing, item) and replayable:
+            return True
+        _ignore(hearing, vendor_type(item))
+    return False
+
+
+def _part(hearing: Hearing[Turn], part: Part, item: Item) -> Part | None:
+    """The part as the backend is given it, if at all."""
+    if isinstance(part, OpaquePart):
+        return part if hearing.agent else _vendor_part(hearing, part, item)
+    if part.native:
+        judge_markers(hearing, part)
+    if hearing.agent or not isinstance(part, (Image, File, Audio)):
+        return part
+    if not isinstance(part, Audio) and part.file_id:
+        if "file_ids" in hearing.honours and hearing.abilities.named_resources:
+            return part
+        return _lacking(hearing, "file_ids")
+    kind = _MEDIA[type(part)]
+    if kind in hearing.honours:
+        return part
+    if isinstance(part, File) and part.url and part.url[:10].lower() == "data:text/":
+        return _inlined(hearing, part.url, part.name)
+    return _lacking(hearing, kind)
+
+
+def _lacking(hearing: Hearing[Turn], kind: str) -> Part | None:
+    if kind not in hearing.ignore and hearing.abilities.kind != "simulator":
+        raise hearing.unsupported(_field(hearing), ROWS[kind].note)
+    _ignore(hearing, kind)
+    return None
+
+
+def _inlined(hearing: Hearing[Turn], url: str, name: str | None) -> Text:
+    header, _, data = url.partition(",")
+    try:
+        raw = b64decode(data) if header.endswith(";base64") else unquote_to_bytes(data)
+        text = raw.decode("utf-8-sig")
+    except ValueError:
+        raise invalid(_field(hearing), "a text file must be UTF-8, in valid base64.") from None
+    return Text(f"{name}:\n{text}" if name else text)
+
+
+def _vendor_part(hearing: Hearing[Turn], part: OpaquePart, item: Item) -> Part | None:
+    kind = vendor_type(part)
+    replayed = isinstance(item, Message) and item.role == "assistant"
+    if is_native(hearing, part):
+        if not replayed and (key := named_resource(hearing, part)):
+            raise hearing.unsupported(_field(hearing), f"Send the content inline instead of '{key}'.")
+        return part
+    if part.text is None and not replayed and hearing.abilities.kind != "simulator":
+        raise hearing.unsupported(_field(hearing), f"Send the '{kind}' block's content as text.")
+    _ignore(hearing, kind)
+    return None if part.text is None else Text(part.text)

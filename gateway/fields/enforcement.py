@@ -1,0 +1,249 @@
+"""Puts the checks that a ruling needs around a backend's events, and retries a bad answer."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing, suppress
+
+from msgspec.structs import replace
+
+from gateway.core.backend import Caller, TokenCount
+from gateway.core.errors import GatewayError
+from gateway.core.events import Break, Event, Events, Finish, Usage
+from gateway.core.items import Item, Message, Reasoning
+from gateway.core.turn import Turn
+from gateway.fields.answers import Json, Logprobs
+from gateway.fields.calls import Calls
+from gateway.fields.cuts import Cap, Cut, Stop, written
+from gateway.fields.output import Breach, Check, unpacked
+from gateway.fields.ruling import Duties, Ruling
+from gateway.tokens import BUILTIN, count_prompt
+
+ATTEMPTS = 3
+MAX_HELD = 32 << 20  # about characters
+_EVENT_WEIGHT = 32
+_SEED_STEP = 1009  # past the seeds of the other choices
+
+Generate = Callable[[Turn], Events]
+Count = Callable[[Turn], Awaitable[TokenCount]]
+
+
+def enforce(
+    ruling: Ruling[Turn],
+    generate: Generate,
+    caller: Caller,
+    turn: Turn,
+    *,
+    count: Count | None = None,
+    earlier: Sequence[Item] = (),
+) -> Events:
+    """One choice's events, true to the ruling.
+
+    `count` gives the input tokens when a cut loses the backend's own usage; the default is an estimate.
+    `earlier` is the output that a resumed run already has.
+    """
+    duties = ruling.duties
+    if duties is None:
+        return generate(turn)
+    if not duties.agent and (duties.calls or duties.format or duties.logprobs):
+        events = _retried(duties, generate, turn, count)
+    elif duties.stop or duties.cap is not None or duties.calls or duties.format or duties.logprobs:
+        events = _checked(duties, generate(turn), turn, count, earlier)
+    else:
+        events = generate(turn)
+    if duties.hide_reasoning or duties.drop_reasoning:
+        events = _without_reasoning(events, None if duties.drop_reasoning else caller)
+    return _echoed(events, duties.echo) if duties.echo else events
+
+
+class _Rejected(GatewayError):
+    """A breach, as the client hears it."""
+
+    def __init__(self, breach: Breach, agent: bool) -> None:
+        lacking = breach.code == "unsupported_parameter"
+        status = 500 if agent else 400 if lacking else 502
+        who = "agent" if agent else "model"
+        super().__init__(f"The {who} {breach}.", status=status, code=breach.code, param=breach.param)
+
+
+def _checks(duties: Duties) -> list[Check]:
+    checks: list[Check] = []
+    if duties.stop:
+        checks.append(Stop(duties.stop, duties.echoed))
+    if duties.cap is not None:
+        checks.append(Cap(duties.cap))
+    if duties.logprobs:
+        checks.append(Logprobs(duties.logprobs))
+    if duties.calls:
+        checks.append(Calls(duties.calls, patient=not duties.agent))
+    if duties.format:
+        checks.append(Json(duties.format))
+    return checks
+
+
+def _through(checks: list[Check], events: Iterable[Event], ending: bool = False) -> Iterable[Event]:
+    for check in checks:
+        passed: list[Event] = []
+        for event in events:
+            if isinstance(check, Cut) and check.done:
+                break
+            passed += check.feed(event)
+        if ending:
+            passed += check.end()
+        events = passed
+    return events
+
+
+async def _checked(
+    duties: Duties, events: Events, turn: Turn, count: Count | None, earlier: Sequence[Item] = ()
+) -> Events:
+    """One attempt."""
+    checks = _checks(duties)
+    cuts = [check for check in checks if isinstance(check, Cut)]
+    feed = checks[0].feed if len(checks) == 1 else lambda event: _through(checks, (event,))
+    reported = Usage()
+    output: list[str] = []
+    held = 0
+    cut = False
+    breach: Breach | None = None
+    try:
+        async with aclosing(events):
+            for item in earlier:
+                _through(checks, unpacked(item) if isinstance(item, Message) else (item,))
+            async for event in events:
+                if type(event) is str:
+                    text = event
+                    passed = feed(event)
+                elif isinstance(event, Usage):
+                    reported += event
+                    yield event
+                    continue
+                elif isinstance(event, Message):
+                    text = event.text
+                    passed = _through(checks, unpacked(event))
+                else:
+                    text = written(event)
+                    passed = feed(event)
+                output.append(text)
+                held = 0 if passed else held + len(text) + _EVENT_WEIGHT
+                if held > MAX_HELD:
+                    raise _too_long()
+                for event in passed:
+                    yield event
+                for check in cuts:
+                    cut = cut or check.done
+                if cut:
+                    break
+            else:
+                output.clear()  # the backend came to its end, so its own usage stands
+        for event in _through(checks, (), ending=True):
+            yield event
+    except Breach as error:
+        breach = error
+    if output:
+        yield await _unreported(reported, "".join(output), duties, turn, count)
+    if breach:
+        raise _Rejected(breach, duties.agent)
+
+
+async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, count: Count | None) -> Usage:
+    """The usage that a backend had no chance to report, because it was stopped."""
+    tokens = BUILTIN.count(output[duties.echoed :])
+    if duties.cap is not None:
+        tokens = min(tokens, duties.cap)
+    usage = Usage(output_tokens=max(0, tokens - reported.output_tokens))
+    if not reported.input_tokens:
+        if count is not None:
+            with suppress(GatewayError):
+                usage.input_tokens = (await count(turn)).tokens
+        usage.input_tokens = usage.input_tokens or count_prompt(turn, BUILTIN)
+    return usage
+
+
+async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count | None) -> Events:
+    """A model's attempts. A plain request holds all of each; a stream retries until something is sent."""
+    spent: list[Event] = []  # usage waits too, since any event would start the answer
+    for attempt in range(1, ATTEMPTS + 1):
+        held: list[Event] = []
+        size = 0
+        sent = False
+        try:
+            async with aclosing(_checked(duties, generate(turn), turn, count)) as events:
+                async for event in events:
+                    if sent:
+                        yield event
+                    elif isinstance(event, Usage):
+                        spent.append(event)
+                    else:
+                        held.append(event)
+                        size += len(written(event)) + _EVENT_WEIGHT
+                        if size > MAX_HELD or (turn.stream and _shows(event)):
+                            sent = True
+                            for event in _drained(spent, held):
+                                yield event
+        except GatewayError as error:
+            if isinstance(error, _Rejected) and error.status != 400 and not sent and attempt < ATTEMPTS:
+                if turn.seed is not None:
+                    turn = replace(turn, seed=turn.seed + _SEED_STEP)
+                continue
+            if error.status == 502:
+                for event in spent:
+                    yield event
+            raise
+        for event in _drained(spent, held):
+            yield event
+        return
+
+
+def _shows(event: Event) -> bool:
+    return bool(written(event)) or not isinstance(event, (str, Break, Finish, Message))
+
+
+def _drained(*queues: list[Event]) -> list[Event]:
+    events = [event for queue in queues for event in queue]
+    for queue in queues:
+        queue.clear()
+    return events
+
+
+def _too_long() -> GatewayError:
+    return GatewayError("The answer is too long to check.", status=502, code="output_too_large")
+
+
+async def _without_reasoning(events: Events, sealer: Caller | None) -> Events:
+    """Drops reasoning, or with a sealer moves its text into its signature."""
+    pieces: list[str] | None = None  # of the open reasoning
+    signed = False
+    size = 0
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Reasoning):
+                if sealer is None:
+                    continue
+                if pieces is None or event.signature or event.native:
+                    yield replace(event, text="")
+                if pieces is None:
+                    pieces, signed = [], False
+                pieces.append(event.text)
+                # A vendor's signature holds the reasoning already, and only it is good for a replay.
+                signed = signed or bool(event.signature)
+                if (size := size + len(event.text) + 1) > MAX_HELD:
+                    raise _too_long()
+                continue
+            if pieces is not None and event != "" and not isinstance(event, Usage):
+                if sealer and not signed and any(pieces):
+                    yield Reasoning(signature=await sealer.seal("".join(pieces)))
+                pieces = None
+            yield event
+    if sealer and pieces and not signed and any(pieces):
+        yield Reasoning(signature=await sealer.seal("".join(pieces)))
+
+
+async def _echoed(events: Events, prompt: str) -> Events:
+    """The prompt waits for the backend's first event, so that a refusal is still an HTTP error."""
+    async with aclosing(events):
+        async for event in events:
+            if prompt:
+                yield prompt
+                prompt = ""
+            yield event
+    if prompt:
+        yield prompt
