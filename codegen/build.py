@@ -46,7 +46,8 @@ def merge(documents: dict[str, Schema]) -> Schema:
         schemas |= {f"{protocol}.{name}": each for name, each in document["components"]["schemas"].items()}
         for path, operations in document["paths"].items():
             paths[path] = {
-                method: each | {"operationId": f"{protocol}.{each['operationId']}", "tags": [document["info"]["title"]]}
+                method: each
+                | {"operationId": f"{protocol}.{each['operationId']}", "tags": [document["info"]["title"]]}
                 for method, each in operations.items()
             }
     info = {"title": "gateway", "version": "1"}

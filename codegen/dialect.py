@@ -1,5 +1,6 @@
 """Reads the many spellings of OpenAPI and JSON Schema as one."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Schema = dict[str, Any]
@@ -25,7 +26,18 @@ def name_of(reference: Schema) -> str:
     return str(reference["$ref"]).removeprefix(PREFIX)
 
 
-def rewrite_refs(value: Any, rename: Any) -> Any:
+def references(value: Any) -> Iterator[str]:
+    """The names that `value` refers to."""
+    if isinstance(value, dict):
+        if isinstance(value.get("$ref"), str):
+            yield name_of(value)
+        value = list(value.values())
+    if isinstance(value, list):
+        for each in value:
+            yield from references(each)
+
+
+def rewrite_refs(value: Any, rename: Callable[[str], str]) -> Any:
     """A copy of `value` in which `rename` has mapped the name in every reference."""
     if isinstance(value, list):
         return [rewrite_refs(each, rename) for each in value]
@@ -53,7 +65,9 @@ class Document:
     def __init__(self, openapi: Schema) -> None:
         self.paths: Schema = openapi.get("paths", {})
         named = openapi.get("components", {}).get("schemas", {})
-        self.schemas: dict[str, Schema] = {name: _resolve_recursion(named[name], name) for name in sorted(named)}
+        self.schemas: dict[str, Schema] = {
+            name: _resolve_recursion(named[name], name) for name in sorted(named)
+        }
 
     def alternatives(self, schema: Schema, name: str | None = None) -> list[Schema]:
         """What `schema` may be, with no reference, `allOf` or union left at the top.
@@ -72,6 +86,17 @@ class Document:
             found = _plain(schema, name)
         found = [each | _bounds(schema, each) for each in found]
         return [*found, NULL] if schema.get("nullable") else found
+
+    def words(self, source: Schema, field: str) -> list[str]:
+        """The strings that a field of the object `source` may hold, if they can be listed."""
+        found = [each for each in self.alternatives(source["properties"].get(field, {})) if each != NULL]
+        if not all("enum" in each for each in found):
+            return []
+        return list(dict.fromkeys(word for each in found for word in each["enum"]))
+
+    def tag_field(self, source: Schema) -> str | None:
+        """The field that says what kind of object `source` is."""
+        return next((field for field in ("type", "role", "object") if self.words(source, field)), None)
 
     def _intersection(self, schema: Schema, name: str | None) -> list[Schema]:
         own = {key: value for key, value in schema.items() if key != "allOf"}
@@ -96,7 +121,9 @@ def _plain(schema: Schema, name: str | None) -> list[Schema]:
         words = [value for value in values if isinstance(value, str)]
         others = [{"type": _JSON_TYPES[type(value)]} for value in values if not isinstance(value, str)]
         return [{"type": "string", "enum": words}, *others] if words else others
-    kinds = schema.get("type") or ("object" if "properties" in schema else "array" if "items" in schema else [])
+    kinds = schema.get("type") or (
+        "object" if "properties" in schema else "array" if "items" in schema else []
+    )
     return [_of_type(kind, schema, name) for kind in ([kinds] if isinstance(kinds, str) else kinds)] or [{}]
 
 

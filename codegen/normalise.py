@@ -10,9 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from codegen.dialect import NULL, Document, Schema, name_of, ref, rewrite_refs
-
-TAG_FIELDS = ("type", "role", "object")
+from codegen.dialect import NULL, Document, Schema, name_of, ref, references
 
 
 @dataclass
@@ -97,7 +95,7 @@ class _Normaliser:
                 return {}
             if each not in by_type[each["type"]]:
                 by_type[each["type"]].append(each)
-        members = []
+        members: list[Schema] = []
         for kind, group in by_type.items():
             bounds = group[0] if len(group) == 1 else {"type": kind}
             if kind == "string" and all("enum" in each for each in group):
@@ -117,13 +115,13 @@ class _Normaliser:
 
     def objects(self, group: list[Schema], hint: str) -> list[Schema]:
         """One struct per tag value, or a single struct if no field tells the objects apart."""
-        tags = [self.tag_field(each) for each in group]
+        tags = [self.document.tag_field(each) for each in group]
         tag = tags[0]
         if tag is None or len(set(tags)) > 1 or (len(group) == 1 and tag != "type"):
             return [self.register(_merge(group), hint)]
         by_value = defaultdict(list)
         for each in group:
-            values = self.words(each, tag)
+            values = self.document.words(each, tag)
             for value in values:
                 by_value[value].append(each if len(values) == 1 else _narrow(each, tag, value, hint))
         found = [
@@ -133,16 +131,6 @@ class _Normaliser:
         if len(found) > 1:
             self.in_union.update(map(name_of, found))
         return found
-
-    def words(self, source: Schema, name: str) -> list[str]:
-        """The strings that a field may hold, if they can be listed."""
-        found = [each for each in self.document.alternatives(source["properties"].get(name, {})) if each != NULL]
-        if not all("enum" in each for each in found):
-            return []
-        return list(dict.fromkeys(word for each in found for word in each["enum"]))
-
-    def tag_field(self, source: Schema) -> str | None:
-        return next((name for name in TAG_FIELDS if self.words(source, name)), None)
 
     def register(self, source: Schema, hint: str) -> Schema:
         key = source["name"] or _key([source["properties"], source["required"], source.get("hint")])
@@ -171,8 +159,8 @@ class _Normaliser:
         return struct
 
     def choose_tag(self, struct: Struct, source: Schema, in_union: bool) -> None:
-        name = self.tag_field(source)
-        if name is None or len(words := self.words(source, name)) > 1:
+        name = self.document.tag_field(source)
+        if name is None or len(words := self.document.words(source, name)) > 1:
             return
         # A tag is always written, so an optional field becomes one only where a union needs it.
         if in_union or name not in struct.optional:
@@ -204,18 +192,19 @@ def _merge(group: list[Schema]) -> Schema:
 
 
 def _mark_strict(structs: dict[str, Struct], requests: list[Schema]) -> None:
-    reached: list[str] = []
-    rewrite_refs(requests, lambda name: reached.append(name) or name)
+    reached = list(references(requests))
     for name in reached:  # grows
         if not structs[name].strict:
             structs[name].strict = True
-            rewrite_refs(list(structs[name].fields.values()), lambda name: reached.append(name) or name)
+            reached += references(list(structs[name].fields.values()))
 
 
 def _use_aliases(structs: dict[str, Struct], aliases: dict[str, Schema]) -> None:
     """Refers to a named union by its name wherever all of it is spelled out."""
     # The generator keeps a map's bounds only when the map has a name.
-    worth_naming = {name: each for name, each in aliases.items() if each.keys() & {"anyOf", "enum", "maxProperties"}}
+    worth_naming = {
+        name: each for name, each in aliases.items() if each.keys() & {"anyOf", "enum", "maxProperties"}
+    }
     named = {_key(_members(schema)): name for name, schema in worth_naming.items()}
 
     def shorten(schema: Schema) -> Schema:

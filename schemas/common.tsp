@@ -128,9 +128,10 @@ model CompletionTokensDetails {
   rejected_prediction_tokens?: integer;
 }
 
+/** The defaults admit a model server that leaves these out. */
 alias ChoiceAnswer = {
-  id: string;
-  created: integer;
-  `model`: string;
+  id: string = "";
+  created: integer = 0;
+  `model`: string = "";
   system_fingerprint?: string;
 };

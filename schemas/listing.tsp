@@ -5,10 +5,17 @@ using Http;
 @service(#{ title: "Models" })
 namespace listing;
 
+/** Anthropic's list only. */
+alias Page = {
+  @query @minValue(1) @maxValue(1000) limit?: integer = 20;
+  @query after_id?: string;
+  @query before_id?: string;
+};
+
 /** Anthropic's shapes answer a request that has its version header, OpenAI's any other. */
 @route("/models")
 interface Models {
-  @get list(@header("anthropic-version") version?: string): ModelList | AnthropicModelList | ErrorResponse;
+  @get list(@header("anthropic-version") version?: string, ...Page): ModelList | AnthropicModelList | ErrorResponse;
   @get get(@path model_id: string, @header("anthropic-version") version?: string): Model | AnthropicModel | ErrorResponse;
 }
 

@@ -129,6 +129,10 @@ alias BlockOf<Type> = {
   ...Cached;
 };
 
+alias Caller = {
+  caller: Json = #{ type: "direct" };
+};
+
 alias Use = {
   id: string;
   name: string;
@@ -143,10 +147,10 @@ model DocumentBlock { ...BlockOf<"document">; source: Source; title?: string; co
 model SearchResultBlock { ...BlockOf<"search_result">; source: string; title: string; content: TextBlock[]; citations?: Json }
 model ThinkingBlock { ...BlockOf<"thinking">; thinking: string; signature: string = "" }
 model RedactedThinkingBlock { ...BlockOf<"redacted_thinking">; data: string }
-model ToolUseBlock { ...BlockOf<"tool_use">; ...Use; caller?: Json }
+model ToolUseBlock { ...BlockOf<"tool_use">; ...Use; ...Caller }
 model ToolResultBlock { ...BlockOf<"tool_result">; tool_use_id: string; content?: string | ResultBlock[]; is_error?: boolean }
 model ToolReferenceBlock { ...BlockOf<"tool_reference">; tool_name: string }
-model ServerToolUseBlock { ...BlockOf<"server_tool_use">; ...Use; caller?: Json }
+model ServerToolUseBlock { ...BlockOf<"server_tool_use">; ...Use; ...Caller }
 model McpToolUseBlock { ...BlockOf<"mcp_tool_use">; ...Use; server_name: string }
 model McpToolResultBlock { ...BlockOf<"mcp_tool_result">; tool_use_id: string; content?: unknown; is_error?: boolean }
 model ContainerUploadBlock { ...BlockOf<"container_upload">; file_id: string }

@@ -8,17 +8,27 @@ namespace responses;
 
 // Routes
 
+alias Include = {
+  @query(#{ explode: true }) include?: string[];
+};
+
+alias Replay = {
+  @query stream?: boolean;
+  @query starting_after?: integer;
+  @query include_obfuscation?: boolean;
+};
+
 alias Page = {
   @query @minValue(1) @maxValue(100) limit?: integer = 20;
   @query order?: "asc" | "desc" = "desc";
   @query after?: string;
-  @query(#{ explode: true }) include?: string[];
+  ...Include;
 };
 
 @route("/responses")
 interface Responses {
   @post create(@body body: CreateResponse): Response | Stream<StreamEvent> | ErrorResponse;
-  @get get(@path response_id: string, @query stream?: boolean, @query starting_after?: integer): Response | Stream<StreamEvent> | ErrorResponse;
+  @get get(@path response_id: string, ...Replay, ...Include): Response | Stream<StreamEvent> | ErrorResponse;
   @delete delete(@path response_id: string): DeletedResponse | ErrorResponse;
   @post @route("{response_id}/cancel") cancel(@path response_id: string): Response | ErrorResponse;
   @get @route("{response_id}/input_items") inputItems(@path response_id: string, ...Page): ItemList | ErrorResponse;
@@ -36,9 +46,9 @@ interface Conversations {
 
 @route("/conversations/{conversation_id}/items")
 interface ConversationItems {
-  @post create(@path conversation_id: string, @body body: CreateConversationItems): ItemList | ErrorResponse;
+  @post create(@path conversation_id: string, ...Include, @body body: CreateConversationItems): ItemList | ErrorResponse;
   @get list(@path conversation_id: string, ...Page): ItemList | ErrorResponse;
-  @get get(@path conversation_id: string, @path item_id: string): Item | ErrorResponse;
+  @get get(@path conversation_id: string, @path item_id: string, ...Include): Item | ErrorResponse;
   @delete delete(@path conversation_id: string, @path item_id: string): Conversation | ErrorResponse;
 }
 
@@ -330,7 +340,7 @@ model BuiltinChoice {
 // Content
 
 union Content {
-  InputText, InputImage, InputFile, OutputText, Refusal, SummaryText, ReasoningText,
+  InputText, InputImage, InputFile, InputVideo, OutputText, Refusal, SummaryText, ReasoningText,
 }
 
 model InputText {
@@ -355,6 +365,11 @@ model InputFile {
   filename?: string;
   detail?: "auto" | "low" | "high";
   ...CacheBreakpoint;
+}
+
+model InputVideo {
+  type: "input_video";
+  video_url: string;
 }
 
 @extension("x-echoed", #["parsed"])
@@ -446,7 +461,7 @@ alias Call = {
   caller?: Json;
 };
 
-alias ToolOutput = string | (InputText | InputImage | InputFile)[];
+alias ToolOutput = string | (InputText | InputImage | InputFile | InputVideo)[];
 
 model Message {
   type?: "message";

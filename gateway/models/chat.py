@@ -69,9 +69,9 @@ class AudioPart(
 class ChatCompletion(
     Struct, kw_only=True, omit_defaults=True, tag_field='object', tag='chat.completion'
 ):
-    id: str
-    created: int
-    model: str
+    id: str = field(default_factory=lambda: '')
+    created: int = field(default_factory=lambda: 0)
+    model: str = field(default_factory=lambda: '')
     system_fingerprint: str | None = None
     choices: list[Choice]
     usage: Usage | None = None
@@ -87,9 +87,9 @@ class ChatCompletionChunk(
     tag_field='object',
     tag='chat.completion.chunk',
 ):
-    id: str
-    created: int
-    model: str
+    id: str = field(default_factory=lambda: '')
+    created: int = field(default_factory=lambda: 0)
+    model: str = field(default_factory=lambda: '')
     system_fingerprint: str | None = None
     choices: list[ChunkChoice]
     usage: Usage | None = None
@@ -424,8 +424,11 @@ MaxTokens: TypeAlias = Annotated[int, Meta(ge=1)]
 MetadataAdditionalProperty: TypeAlias = Annotated[str, Meta(max_length=512)]
 
 
+MetadataKey: TypeAlias = Annotated[str, Meta(max_length=64)]
+
+
 Metadata: TypeAlias = Annotated[
-    dict[str, MetadataAdditionalProperty], Meta(max_length=16)
+    dict[MetadataKey, MetadataAdditionalProperty], Meta(max_length=16)
 ]
 
 

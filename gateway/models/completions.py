@@ -21,9 +21,9 @@ class Choice(Struct, kw_only=True, omit_defaults=True):
 class Completion(
     Struct, kw_only=True, omit_defaults=True, tag_field='object', tag='text_completion'
 ):
-    id: str
-    created: int
-    model: str
+    id: str = field(default_factory=lambda: '')
+    created: int = field(default_factory=lambda: 0)
+    model: str = field(default_factory=lambda: '')
     system_fingerprint: str | None = None
     choices: list[Choice]
     usage: Usage | None = None

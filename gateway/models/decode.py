@@ -33,8 +33,8 @@ def decode(body: bytes, type: Any) -> tuple[Any, dict[str, Any]]:
             value = _decoder(type).decode(body)
         except msgspec.DecodeError:
             return convert(msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8)), type)
-    except msgspec.ValidationError as error:  # a number too large for a float
-        raise explain(error) from None
+    except msgspec.ValidationError:  # all that parsing without a type can refuse
+        raise InvalidRequest("The request body has a number that is out of range.") from None
     except msgspec.DecodeError as error:
         cause = str(error).removeprefix("JSON is malformed: ") if body.strip() else "it is empty"
         raise InvalidRequest(f"The request body is not valid JSON: {cause}.") from None
@@ -58,9 +58,9 @@ def convert(value: Any, type: Any) -> tuple[Any, dict[str, Any]]:
     if repair := repairer(type):
         value = repair(value, None, unknown)
     try:
-        return msgspec.convert(value, type), unknown
+        return msgspec.convert({"root": value}, _box(type)).root, unknown
     except msgspec.ValidationError as error:
-        raise explain(error) from None
+        raise explain(error, under="root") from None
 
 
 def warm(*types: Any) -> None:
@@ -68,11 +68,18 @@ def warm(*types: Any) -> None:
     for each in types:
         _decoder(each)
         repairer(each)
+        msgspec.json.Decoder(_box(each))
 
 
 @cache
 def _decoder(type: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(type)
+
+
+@cache
+def _box(type: Any) -> Any:
+    """msgspec.convert analyses a union or list type on every call, but a struct's fields only once."""
+    return msgspec.defstruct("Box", [("root", type)])
 
 
 def _check_depth(value: Any) -> None:

@@ -32,10 +32,12 @@ def invalid(param: str, cause: str) -> InvalidRequest:
     return InvalidRequest(f"Invalid {subject}: {cause}.", param or None)
 
 
-def explain(error: msgspec.ValidationError) -> InvalidRequest:
+def explain(error: msgspec.ValidationError, under: str) -> InvalidRequest:
+    """Rewords msgspec's complaint about a value that it was given in the field `under`."""
     located = _LOCATED.fullmatch(str(error))
     assert located
-    cause, in_key, param = located[1], located[2], (located[3] or "").replace("[...]", "")
+    cause, in_key, path = located.groups(default="")
+    param = path.removeprefix(under).removeprefix(".").replace("[...]", "")
     if absent := _MISSING.fullmatch(cause):
         return missing(f"{param}.{absent[1]}".lstrip("."))
     cause = re.sub(r"`([^`]*)`", _in_json_terms, cause[:_LONGEST_QUOTE])

@@ -521,7 +521,7 @@ class ServerToolUseBlock(
     id: str
     name: str
     input: dict[str, Any]
-    caller: dict[str, Any] | None = None
+    caller: dict[str, Any] = field(default_factory=lambda: {'type': 'direct'})
 
 
 class SignatureDelta(
@@ -752,7 +752,7 @@ class ToolUseBlock(
     id: str
     name: str
     input: dict[str, Any]
-    caller: dict[str, Any] | None = None
+    caller: dict[str, Any] = field(default_factory=lambda: {'type': 'direct'})
 
 
 Block: TypeAlias = (

@@ -98,7 +98,9 @@ def _each_item(step: Step) -> Step:
 
 
 def _each_value(step: Step) -> Step:
-    return lambda values, path, unknown: {key: step(each, (path, key), unknown) for key, each in values.items()}
+    return lambda values, path, unknown: {
+        key: step(each, (path, key), unknown) for key, each in values.items()
+    }
 
 
 def _one_of(choices: tuple[Any, ...]) -> Step:

@@ -698,7 +698,7 @@ class CustomToolCallOutput(
     call_id: str
     caller: dict[str, Any] | None = None
     name: str | None = None
-    output: str | list[InputText | InputImage | InputFile]
+    output: str | list[InputText | InputImage | InputFile | InputVideo]
 
 
 class DeletedConversation(
@@ -878,7 +878,7 @@ class FunctionCallOutput(
     caller: dict[str, Any] | None = None
     name: str | None = None
     namespace: str | None = None
-    output: str | list[InputText | InputImage | InputFile]
+    output: str | list[InputText | InputImage | InputFile | InputVideo]
 
 
 class FunctionChoice(
@@ -1041,6 +1041,17 @@ class InputTokens(
 class InputTokensDetails(Struct, kw_only=True, omit_defaults=True):
     cached_tokens: int = field(default_factory=lambda: 0)
     cache_write_tokens: int = field(default_factory=lambda: 0)
+
+
+class InputVideo(
+    Struct,
+    kw_only=True,
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+    tag_field='type',
+    tag='input_video',
+):
+    video_url: str
 
 
 class ItemList(
@@ -1273,8 +1284,11 @@ class Message(
 MetadataAdditionalProperty: TypeAlias = Annotated[str, Meta(max_length=512)]
 
 
+MetadataKey: TypeAlias = Annotated[str, Meta(max_length=64)]
+
+
 Metadata: TypeAlias = Annotated[
-    dict[str, MetadataAdditionalProperty], Meta(max_length=16)
+    dict[MetadataKey, MetadataAdditionalProperty], Meta(max_length=16)
 ]
 
 
@@ -1878,6 +1892,7 @@ Content: TypeAlias = (
     InputText
     | InputImage
     | InputFile
+    | InputVideo
     | OutputText
     | Refusal
     | SummaryText
