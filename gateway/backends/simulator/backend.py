@@ -24,24 +24,17 @@ from gateway.tokens.prompt import prompts_of
 
 T = TypeVar("T")
 
-_ALWAYS = frozenset(
-    {
-        "max_output_tokens",
-        "logprobs",
-        "prefill",
-        "prompt",
-        "prompt_tokens",
-        "prompt_token_ids",
-        "suffix",
-        "echo",
-    }
-    | {"images", "files", "audio", "file_ids", "dimensions", "size", "output_format", "partial_images"}
+_HONOURS = frozenset(
+    {"max_output_tokens", "logprobs", "seed", "prefill", "suffix", "echo", "json_schema", "json_object"}
+    | {"prompt", "prompt_tokens", "prompt_token_ids", "images", "files", "audio", "file_ids"}
+    | {"tool_choice.none", "tool_choice.required", "tool_choice.named", "tool_choice.allowed"}
+    | {"parallel_tool_calls", "strict", "defer_loading", "reasoning_effort", "thinking", "thinking_budget"}
+    | {"dimensions", "n", "size", "output_format", "partial_images"}
 )
-# A script says what it says, so the gateway holds it to these as it would any model.
-_UNSCRIPTED = frozenset(
-    {"tool_choice.none", "tool_choice.required", "tool_choice.named", "tool_choice.allowed"}
-    | {"parallel_tool_calls", "strict", "json_schema", "json_object", "grammar", "seed"}
-    | {"reasoning_effort", "thinking", "thinking_budget", "min_tokens", "ignore_eos"}
+_INVENTING = Abilities("simulator", _HONOURS | {"min_tokens", "ignore_eos", "grammar"})
+# A script's author plays the model, and reads the settings in `asked`. Its answers are still checked.
+_SCRIPTED = Abilities(
+    "simulator", _HONOURS | {"temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty"}
 )
 # Work on more characters or numbers than this would make other streams' tokens late.
 _SMALL = 32_768
@@ -50,10 +43,9 @@ _SMALL = 32_768
 class Simulator(Backend):
     def __init__(self, options: SimulatorOptions | None = None, script: Iterable[Step] | None = None) -> None:
         self.options = options = options or SimulatorOptions()
-        self.abilities = Abilities("simulator", _ALWAYS | _UNSCRIPTED)
+        self.abilities = _INVENTING
         self.script = Script()
         self.asked: list[Turn] = []  # kept only with a script
-        self._scripted = False
         # Apart, so that which requests fail does not depend on how the streams' tokens interleave.
         self._failures = Random(options.random_seed)
         self._engine = Engine(options, Random(self._failures.random()))
@@ -65,8 +57,7 @@ class Simulator(Backend):
     def say(self, *steps: Step) -> None:
         """Add answers, one for each request. From now on the simulator says nothing else."""
         self.script.extend(steps)
-        self.abilities = Abilities("simulator", _ALWAYS)
-        self._scripted = True
+        self.abilities = _SCRIPTED
 
     async def generate(self, turn: Turn, caller: Caller) -> Events:
         arrived = monotonic()
@@ -162,7 +153,7 @@ class Simulator(Backend):
         # Before the first wait, so that concurrent requests get their answers in order of arrival.
         self._fail_by_chance()
         scripted = None
-        if self._scripted:
+        if self.abilities is _SCRIPTED:
             self.asked.append(turn)
             scripted = self.script.take()
         author = self._author or await self._load()

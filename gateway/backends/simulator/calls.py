@@ -1,7 +1,6 @@
 """Which tool the simulator calls, with what, and its answers in JSON."""
 
 import re
-from collections.abc import Iterator
 from random import Random
 from typing import Any
 
@@ -22,7 +21,7 @@ def candidates(turn: Turn, question: str, seed: int, rounds: int) -> list[Tool]:
     choice = turn.tool_choice
     if not _is_required(turn) and ((choice and choice.mode == "none") or turn.prefill):
         return []
-    tools = [tool for tool in _offered(turn) if not (choice and choice.names) or tool.name in choice.names]
+    tools = _callable(turn)
     if not tools:
         if _is_required(turn):
             raise GatewayError("'tool_choice' requires a call, but no tool fits it.", param="tool_choice")
@@ -62,12 +61,16 @@ def _is_required(turn: Turn) -> bool:
     return turn.tool_choice is not None and turn.tool_choice.mode == "required"
 
 
-def _offered(turn: Turn) -> Iterator[Tool]:
-    """A deferred tool may be called once a search has found it, or when the client insists."""
+def _callable(turn: Turn) -> list[Tool]:
+    """A deferred tool may be called once a search has found it, or when the client names it."""
     found = [tool for item in turn.input if isinstance(item, (ToolOffer, ToolResult)) for tool in item.tools]
-    defined = {(tool.namespace, tool.name): tool for tool in [*found, *turn.tools]}
-    loaded = {tool.name for tool in found}.union((turn.tool_choice and turn.tool_choice.names) or ())
-    return (t for t in defined.values() if t.kind != "server" and (not t.deferred or t.name in loaded))
+    defined = {(tool.namespace, tool.name): tool for tool in [*found, *turn.tools] if tool.kind != "server"}
+    if turn.tool_choice and turn.tool_choice.names is not None:
+        names = set(turn.tool_choice.names)
+        return [t for t in defined.values() if names & {t.name, t.namespace, f"{t.namespace}.{t.name}"}]
+    loaded = {tool.name for tool in found}
+    ready = [tool for tool in defined.values() if not tool.deferred or tool.name in loaded]
+    return ready or (list(defined.values()) if _is_required(turn) else [])
 
 
 def _calls_since_last_answer(turn: Turn) -> int:

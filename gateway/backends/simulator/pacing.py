@@ -25,7 +25,7 @@ class Lane:
 
     def book(self, after: float, units: int, capacity: int) -> float:
         """The end of the step that finishes this work, if it may start at `after`."""
-        step = int(after / self._step_seconds + 0.001)  # `after` is often a step's end, less rounding
+        step = int(after / self._step_seconds + 0.001)  # `after` is often a step's end
         if step >= self._next_sweep:
             self._booked = Counter({s: n for s, n in self._booked.items() if s > step - _STEPS_REMEMBERED})
             self._next_sweep = step + _STEPS_REMEMBERED
@@ -34,7 +34,8 @@ class Lane:
             served = min(units, max(capacity - self._booked[step], 0))
             self._booked[step] += served
             units -= served
-        return step * self._step_seconds
+        # Those that booked first wake first and so book first again: under overload, all take turns.
+        return (step + self._booked[step] / capacity / 2000) * self._step_seconds
 
 
 class Engine:

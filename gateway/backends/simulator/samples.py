@@ -14,6 +14,7 @@ import jsonschema_rs
 from gateway.backends.simulator.budget import Budget, NoFit, TooLarge
 from gateway.backends.simulator.patterns import text_matching
 from gateway.backends.simulator.words import WORDS
+from gateway.fields.schemas import MAX_PATTERN_BYTES
 
 Schema = dict[str, Any]
 
@@ -65,11 +66,12 @@ def sample(schema: Schema, random: Random, as_object: bool = False) -> Any:
 
 
 def _validator(schema: Schema) -> Any:
-    def refuse(uri: str) -> Any:
-        raise ValueError("a remote $ref is never fetched")
-
+    # Unlike the gateway's own check this takes lookarounds, which tools that are not strict often have.
+    patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=10_000, size_limit=MAX_PATTERN_BYTES)
     try:
-        return jsonschema_rs.validator_for(schema, retriever=refuse, validate_formats=True)
+        return jsonschema_rs.validator_for(
+            schema, offline=True, pattern_options=patterns, validate_formats=True
+        )
     except ValueError as error:
         raise NoFit(str(error).partition("\n")[0][:200]) from None
 
@@ -142,7 +144,7 @@ class _Guesser:
         return reduce(lambda node, key: node[int(key) if isinstance(node, list) else key], keys, found)
 
     def _find(self, keyword: str, name: str) -> Any:
-        nodes = [self._root]
+        nodes: list[Any] = [self._root]
         for node in nodes:
             self._budget.spend()
             if isinstance(node, dict) and node.get(keyword) == name:
@@ -186,10 +188,12 @@ class _Guesser:
             if name in required:
                 value[name] = self._property(schemas, name, path)
             elif len(required) < wanted and (len(required) < least or self._random.random() < 0.5):
-                for value[name] in self._maybe(self._property_schemas(schemas, name), path):
+                found = self._maybe(self._property_schemas(schemas, name), path)
+                if found:
+                    value[name] = found[0]
                     required[name] = None
         for needs in _all(schemas, "dependentRequired"):
-            for name in [name for present in value for name in needs.get(present, ()) if name not in value]:
+            for name in [more for present in value for more in needs.get(present, ()) if more not in value]:
                 value[name] = self._property(schemas, name, path)
         while len(value) < least:
             patterns = [pattern for by in _all(schemas, "patternProperties") for pattern in by]
