@@ -1,0 +1,32 @@
+"""Python agents, model servers and a simulator behind the OpenAI and Anthropic protocols."""
+
+from gateway.app import Gateway
+from gateway.backends.simulator import Delay
+from gateway.core.errors import GatewayError
+from gateway.core.events import Finish, Usage
+from gateway.core.items import (
+    Audio,
+    Citation,
+    File,
+    Image,
+    Item,
+    Logprob,
+    Message,
+    Picture,
+    Reasoning,
+    Refusal,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    ToolRun,
+)
+from gateway.core.turn import Format, ToolChoice, Turn
+from gateway.runtime.context import Context
+from gateway.version import __version__
+
+__all__ = [
+    "Audio", "Citation", "Context", "Delay", "File", "Finish", "Format", "Gateway", "GatewayError", "Image",
+    "Item", "Logprob", "Message", "Picture", "Reasoning", "Refusal", "Text", "Tool", "ToolCall", "ToolChoice",
+    "ToolResult", "ToolRun", "Turn", "Usage", "__version__",
+]  # fmt: skip

@@ -1,5 +1,6 @@
 """Folds a backend's events into items, and tells a listener as they take shape."""
 
+from msgspec import json
 from msgspec.structs import replace
 
 from gateway.core.encoder import Listener
@@ -44,9 +45,8 @@ class Assembler:
             if event:
                 if type(self._part) is not Text:
                     self._open_part(Text(""))
+                self._keep(event)
                 self.listener.text(event, None)
-                self._pieces.append(event)
-                self.size += len(event)
         elif isinstance(event, Usage):
             self.answer.usage += event
         elif isinstance(event, Reasoning):
@@ -63,8 +63,8 @@ class Assembler:
         elif isinstance(event, Refusal):
             if type(self._part) is not Refusal:
                 self._open_part(Refusal(""))
-            self.listener.refusal(event.text)
             self._keep(event.text)
+            self.listener.refusal(event.text)
         elif isinstance(event, Citation):
             self._add_citation(event)
         elif isinstance(event, BaseItem):
@@ -121,6 +121,8 @@ class Assembler:
         return self._part
 
     def _keep(self, piece: str) -> None:
+        if not piece.isascii():
+            piece.encode()  # a lone surrogate fails here, as the backend's fault, and not in the commit
         self._pieces.append(piece)
         self.size += len(piece)
 
@@ -136,8 +138,8 @@ class Assembler:
             part.logprobs = part.logprobs or []
             part.logprobs += event.logprobs
         if event.text or event.logprobs:
-            self.listener.text(event.text, event.logprobs)
             self._keep(event.text)
+            self.listener.text(event.text, event.logprobs)
         for citation in event.citations or ():
             self._add_citation(citation)
 
@@ -159,15 +161,15 @@ class Assembler:
         else:
             self._open(replace(event, text=""))
         if event.text:
-            self.listener.reasoning(event.text)
             self._keep(event.text)
+            self.listener.reasoning(event.text)
 
     def _add_arguments(self, text: str) -> None:
         if not isinstance(self._item, ToolCall):
             raise TypeError("arguments came with no tool call open")
         if text:
-            self.listener.arguments(text)
             self._keep(text)
+            self.listener.arguments(text)
 
     def _add_item(self, item: Item) -> None:
         if isinstance(item, Message):
@@ -184,7 +186,7 @@ class Assembler:
             item = replace(item)
             if isinstance(item, ToolRun):
                 item.call_id = item.call_id or new_id("call")
-            self.size += len(repr(item))
+            self.size += len(json.encode(item))
             self._open(item)
             self.close()
 

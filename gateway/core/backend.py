@@ -88,5 +88,8 @@ class Backend(ABC):
         """What `/models` lists for a backend that answers under any name."""
         return []
 
+    async def start(self) -> None:  # noqa: B027
+        """Called as the gateway starts. Raise ValueError for a mistake that the operator must mend."""
+
     async def close(self) -> None:  # noqa: B027
         """Release connections."""

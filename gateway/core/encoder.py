@@ -47,8 +47,16 @@ class Encoder(ABC):
 
     @abstractmethod
     def end(self, outcome: Outcome) -> bytes:
-        """The last frames, for success or failure. Changes nothing: if the commit fails, it is asked again."""
+        """The last frames, for success or failure. Changes nothing: a failed commit asks again."""
 
     @abstractmethod
     def body(self, outcome: Outcome) -> bytes:
         """The plain answer. Raise `outcome.error` to answer with an HTTP error instead."""
+
+
+class LoggedEncoder(Encoder):
+    """One whose stream can be logged, and taken up again by another replica."""
+
+    @abstractmethod
+    def recall(self, frames: bytes) -> None:
+        """Hear the log so far, in order. `begin` then closes what it left open, and goes on from there."""

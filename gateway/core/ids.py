@@ -6,6 +6,8 @@ from collections.abc import Callable
 from itertools import count
 
 KEY_LENGTH = 32
+FOUNDRY_PREFIX = "caresp_"
+PARTITION_LENGTH = 18
 
 IdMaker = Callable[[str], str]
 
@@ -21,11 +23,19 @@ def new_id(prefix: str) -> str:
 
 def item_ids(response_id: str) -> IdMaker:
     """A maker of ids for the items of one response. Call it with the id's prefix."""
+    if response_id.startswith(FOUNDRY_PREFIX):
+        return lambda prefix: f"{prefix}_{partition_of(response_id)}{new_key()}"
     key = response_id.removeprefix("resp_")
     if len(key) != KEY_LENGTH or not key.isalnum():
         key = new_key()
     numbers = count()
     return lambda prefix: f"{prefix}_{key}{next(numbers):04x}"
+
+
+def partition_of(id: str) -> str:
+    """The key that Foundry's related ids share. Empty for an id of another form."""
+    body = id.partition("_")[2]
+    return body[:PARTITION_LENGTH] if len(body) == PARTITION_LENGTH + KEY_LENGTH else ""
 
 
 def response_of(item_id: str) -> str:

@@ -1,12 +1,13 @@
 """What all protocols' translations share: reading a request, and framing an answer."""
 
+import mimetypes
 from collections.abc import Collection
 from typing import Any, TypeVar
 
 import msgspec
 
 from gateway.core.errors import GatewayError
-from gateway.core.items import Native
+from gateway.core.items import Carrier, Native
 from gateway.models.decode import InvalidRequest, decode
 
 T = TypeVar("T")
@@ -37,6 +38,20 @@ def carried(protocol: str, struct: msgspec.Struct, translated: Collection[str]) 
     """An item's, part's or tool's leftovers, to ride along on it."""
     fields = leftovers(struct, translated)
     return {protocol: fields} if fields else None
+
+
+def with_native(protocol: str, struct: msgspec.Struct, carrier: Carrier) -> Any:
+    """The struct, or plain JSON if the carrier has fields of this protocol to put back."""
+    if carrier.native and (fields := carrier.native.get(protocol)):
+        return msgspec.to_builtins(struct) | fields
+    return struct
+
+
+def file_url(data: str, name: str | None) -> str:
+    """OpenAI's `file_data`, which is a data URL or bare base64, as a data URL."""
+    if data.startswith("data:"):
+        return data
+    return f"data:{mimetypes.guess_type(name or '')[0] or 'application/pdf'};base64,{data}"
 
 
 def one_line(data: bytes) -> bytes:

@@ -1,0 +1,152 @@
+"""Who a request is from, and whether it may come in."""
+
+import hashlib
+import inspect
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import lru_cache
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+from starlette.types import Scope
+
+from gateway.core.errors import RATE_LIMITED, GatewayError
+from gateway.store.database import storable
+
+DEFAULT_TENANT = "default"
+MAX_BUCKETS = 100_000
+
+TenantOf = Callable[[HTTPConnection], str | Awaitable[str | None] | None]
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()
+
+
+class Access:
+    def __init__(
+        self,
+        *,
+        keys: Mapping[str, str],
+        tenant_of: TenantOf | None,
+        user_header: str | None,
+        user_required: bool,
+        no_auth: bool,
+        origins: Collection[str],
+        rate: float,
+    ) -> None:
+        # By digest, so that the time of a lookup says nothing about any key.
+        self._tenants = {_digest(key): tenant for key, tenant in keys.items()}
+        self._tenant_of = tenant_of
+        self._user_header = user_header.lower() if user_header else None
+        self._user_required = user_required
+        self._no_auth = no_auth
+        self._origins = origins
+        self._origin_hosts = {urlsplit(origin).hostname for origin in origins}
+        self._rate = rate
+        self._buckets: dict[object, tuple[float, float]] = {}
+
+    async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> str:
+        """The tenant. Takes the credentials out of `headers`."""
+        scheme, _, bearer = headers.pop("authorization", "").partition(" ")
+        offered = (bearer.strip() if scheme.lower() == "bearer" else "", headers.pop("x-api-key", ""))
+        headers.pop("cookie", None)
+        headers.pop("proxy-authorization", None)
+        tenant, bucket = DEFAULT_TENANT, None
+        if self._tenants:
+            bucket = next((d for key in offered if key and (d := _digest(key)) in self._tenants), None)
+            if bucket is None:
+                raise _unauthorised(
+                    "The API key is missing or wrong. Send it as a Bearer token or as x-api-key."
+                )
+            tenant = self._tenants[bucket]
+        elif not mounted:
+            self._guard_keyless(scope, headers)
+        if self._tenant_of:
+            named = self._tenant_of(HTTPConnection(scope))
+            named = await named if inspect.isawaitable(named) else named
+            if not named:
+                raise _unauthorised("This request is not signed in.")
+            tenant = _checked(named)
+        if self._user_header:
+            if user := headers.pop(self._user_header, None):
+                tenant = f"{tenant}/{_checked(user)}"
+            elif self._user_required:
+                raise _unauthorised(f"The header {self._user_header} is missing.")
+        if bucket or tenant != DEFAULT_TENANT:
+            scope["gateway.bucket"] = bucket or tenant
+            self.spend(scope)
+        return tenant
+
+    def spend(self, scope: Scope) -> None:
+        """Count one request against the caller's key: a token bucket that holds a second's worth."""
+        if (key := scope.get("gateway.bucket")) is None:
+            return
+        now, size = time.monotonic(), max(self._rate, 1)
+        tokens, then = self._buckets.get(key, (size, now))
+        tokens = min(size, tokens + (now - then) * self._rate)
+        if tokens < 1:
+            message = f"This key is over its limit of {self._rate:g} requests a second."
+            wait = math.ceil((1 - tokens) / self._rate)
+            raise GatewayError(message, status=429, code=RATE_LIMITED, retry_after=wait)
+        if len(self._buckets) > MAX_BUCKETS:
+            self._buckets.clear()
+        self._buckets[key] = (tokens - 1, now)
+
+    def _guard_keyless(self, scope: Scope, headers: Mapping[str, str]) -> None:
+        """With no key, only this machine's programs and our own pages get in."""
+        host = headers.get("host", "").lower()
+        if not (self._no_auth or self._tenant_of) and (server := scope.get("server")):
+            listens_locally = is_loopback(server[0])
+            if listens_locally is False:
+                raise _forbidden(
+                    "This server has no API key, so it answers on loopback only. Set one, or no_auth."
+                )
+            if listens_locally and not _is_fixed(host) and _hostname(host) not in self._origin_hosts:
+                # Whoever owns a DNS name can point it here, and then counts as the same origin.
+                raise _forbidden(
+                    "This server has no API key, so it answers only as localhost. Set one, or no_auth."
+                )
+        origin, site = headers.get("origin"), headers.get("sec-fetch-site")
+        if origin is None:
+            foreign = site in ("cross-site", "same-site")
+        else:
+            foreign = site != "same-origin" and origin.lower().partition("://")[2] != host
+        if foreign and origin not in self._origins and "*" not in self._origins:
+            raise _forbidden("A page of another origin cannot use this server. Allow it with --cors-origin.")
+
+
+@lru_cache(256)
+def is_loopback(address: str) -> bool | None:
+    """None for what is not an IP address."""
+    try:
+        ip = ip_address(address)
+    except ValueError:
+        return None
+    return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+
+
+def _hostname(host: str) -> str:
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _is_fixed(host: str) -> bool:
+    """Whether no DNS server decides where this Host leads."""
+    name = _hostname(host)
+    return is_loopback(name) is not None or name in ("localhost", "") or name.endswith(".localhost")
+
+
+def _checked(name: str) -> str:
+    if not storable(name):
+        raise GatewayError("A user's name has at most 256 printable characters.")
+    return name
+
+
+def _unauthorised(message: str) -> GatewayError:
+    return GatewayError(message, status=401, code="invalid_api_key")
+
+
+def _forbidden(message: str) -> GatewayError:
+    return GatewayError(message, status=403, code="forbidden")

@@ -1,0 +1,97 @@
+"""The eight operations on conversations."""
+
+from typing import Any
+
+from gateway.core.errors import GatewayError
+from gateway.core.ids import new_id
+from gateway.core.items import Item
+from gateway.http.exchange import Exchange
+from gateway.http.paging import item_list, page_of, query_of
+from gateway.models import responses as wire
+from gateway.protocols.responses.items import item_to_wire, items_from_wire
+from gateway.protocols.wire import parse
+from gateway.runtime.inputs import give_ids, resolved
+from gateway.store.conversations import Conversation, Conversations
+
+
+async def create(exchange: Exchange) -> None:
+    request, unknown = parse(await exchange.body() or b"{}", wire.CreateConversation)
+    _refuse_unknown(exchange, unknown)
+    items = await _items(exchange, request.items or [])
+    await _send(exchange, await _store(exchange).create(exchange.tenant, request.metadata or {}, items))
+
+
+async def get(exchange: Exchange) -> None:
+    await _send(exchange, await _store(exchange).get(exchange.tenant, exchange.path["id"]))
+
+
+async def update(exchange: Exchange) -> None:
+    body = await exchange.body()
+    request, unknown = parse(body, wire.UpdateConversation)
+    _refuse_unknown(exchange, unknown)
+    if request.metadata is None and b'"metadata"' not in body:  # null clears it; absence is a slip
+        raise GatewayError("'metadata' is required.", param="metadata")
+    await _send(
+        exchange, await _store(exchange).update(exchange.tenant, exchange.path["id"], request.metadata or {})
+    )
+
+
+async def delete(exchange: Exchange) -> None:
+    await _store(exchange).delete(exchange.tenant, exchange.path["id"])
+    await exchange.json(wire.DeletedConversation(id=exchange.path["id"]))
+
+
+async def add_items(exchange: Exchange) -> None:
+    request, unknown = await exchange.parse(wire.CreateConversationItems)
+    _refuse_unknown(exchange, unknown)
+    added = await _store(exchange).add(
+        exchange.tenant, exchange.path["id"], await _items(exchange, request.items)
+    )
+    await exchange.json(item_list(added, len(added)))
+
+
+async def list_items(exchange: Exchange) -> None:
+    page = page_of(exchange)
+    items = await _store(exchange).page(
+        exchange.tenant, exchange.path["id"], page.after, page.limit + 1, page.ascending
+    )
+    await exchange.json(item_list(items, page.limit))
+
+
+async def get_item(exchange: Exchange) -> None:
+    query_of(exchange)
+    item = await _store(exchange).item(exchange.tenant, exchange.path["id"], exchange.path["item"])
+    await exchange.json(item_to_wire(item))
+
+
+async def delete_item(exchange: Exchange) -> None:
+    path = exchange.path
+    await _send(exchange, await _store(exchange).delete_item(exchange.tenant, path["id"], path["item"]))
+
+
+def _store(exchange: Exchange) -> Conversations:
+    return exchange.host.services.store.conversations
+
+
+async def _items(exchange: Exchange, sent: list[wire.Item]) -> list[Item]:
+    items = await resolved(
+        items_from_wire(sent), exchange.tenant, exchange.host.services.store.responses, "items"
+    )
+    give_ids(items, new_id, "items")
+    return items
+
+
+def _refuse_unknown(exchange: Exchange, unknown: dict[str, Any]) -> None:
+    for name in unknown:
+        if name not in exchange.host.services.ignore_fields:
+            raise GatewayError(
+                f"Unknown parameter: '{name[:256]}'.", code="unknown_parameter", param=name[:256]
+            )
+    exchange.name_ignored(unknown)
+
+
+async def _send(exchange: Exchange, conversation: Conversation) -> None:
+    created_at = int(conversation.created_at)
+    await exchange.json(
+        wire.Conversation(id=conversation.id, created_at=created_at, metadata=conversation.metadata)
+    )

@@ -1,0 +1,39 @@
+"""Compaction: the same model summarises the conversation, and the client carries the sealed summary."""
+
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from gateway.core.assembler import Assembler
+from gateway.core.backend import Caller
+from gateway.core.errors import GatewayError
+from gateway.core.events import Events
+from gateway.core.items import Compaction, Message, ToolOffer, user_message
+from gateway.core.turn import Turn
+
+REQUEST = (
+    "Summarise this conversation for someone who must continue it and will see nothing else. Keep the"
+    " goals, decisions, facts, names, tool results and unfinished work. Answer with the summary alone."
+)
+
+
+def summary_turn(turn: Turn) -> Turn:
+    items = [item for item in turn.input if type(item) is not ToolOffer]
+    return replace(
+        turn, input=[*items, user_message(REQUEST)], tools=[], tool_choice=None, format=None, stream=False
+    )
+
+
+async def sealed_summary(events: Events, caller: Caller, max_chars: int) -> Events:
+    assembler = Assembler()
+    async with aclosing(events):
+        async for event in events:
+            assembler.feed(event)
+            if assembler.size > max_chars:
+                break
+    assembler.close()
+    summary = "\n".join(item.text for item in assembler.answer.items if isinstance(item, Message))
+    if not summary.strip():
+        raise GatewayError("The model gave no summary, so nothing was compacted.", status=502)
+    yield assembler.answer.usage
+    yield Compaction(await caller.seal(summary))

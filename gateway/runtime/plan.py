@@ -1,0 +1,115 @@
+"""From an order to the choices that answer it: input opened, history joined, fields judged."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.backend import Backend
+from gateway.core.errors import GatewayError
+from gateway.core.events import Events
+from gateway.core.items import Item
+from gateway.core.turn import Turn
+from gateway.fields import Ruling, enforce, judge
+from gateway.runtime.compaction import sealed_summary, summary_turn
+from gateway.runtime.context import Context
+from gateway.runtime.history import History
+from gateway.runtime.inputs import all_tools, last_turn_start, unsealed
+from gateway.runtime.models import Served
+from gateway.runtime.order import Order
+from gateway.runtime.services import Services
+
+MAX_CHOICES = 128
+
+
+class Choice(Struct):
+    ctx: Context
+    backend: Backend
+    ruling: Ruling[Turn]
+    order: Order
+    kept: Sequence[Item] = ()  # a resumed run's output so far
+
+    def events(self) -> Events:
+        ctx = self.ctx
+        if not self.order.generate:
+            return _nothing()
+        events = enforce(
+            self.ruling,
+            lambda turn: self.backend.generate(turn, ctx),
+            ctx,
+            ctx.request,
+            count=lambda turn: self.backend.count(turn, ctx),
+            earlier=self.kept,
+        )
+        return sealed_summary(events, ctx, ctx.services.limits.output_chars) if self.order.compact else events
+
+
+class Plan(Struct):
+    served: Served
+    turns: list[Turn]  # as asked, with their history for a model
+    choices: list[Choice]
+    ignored: list[str]
+    verdicts: dict[str, str]
+
+    @property
+    def kind(self) -> str:
+        return self.served.backend.abilities.kind
+
+
+async def make_plan(services: Services, order: Order, history: History | None) -> Plan:
+    served = services.models.find(order.turns[0].model)
+    backend = served.backend
+    _check_size(order.turns, services.limits.items)
+    plan = Plan(served, [], [], [], {})
+    for number, turn in enumerate(order.turns):
+        items = await unsealed(turn.input, order.tenant, services.sealer)
+        earlier: Sequence[Item] = ()
+        if order.keeping and order.keeping.carried:
+            earlier = await unsealed(order.keeping.carried, order.tenant, services.sealer)
+        if plan.kind != "agent":
+            items = [*(await history.items() if history else ()), *earlier, *items]
+        turn = replace(turn, input=items, tools=all_tools(turn.tools, [*earlier, *items]))
+        plan.turns.append(turn)
+        if order.compact:
+            turn = summary_turn(turn)
+        ruling = judge(turn, backend.abilities, services.ignore_fields)
+        plan.ignored, plan.verdicts = ruling.ignored, ruling.verdicts
+
+        offered = ruling.work
+        if plan.kind == "agent" and turn.protocol != "responses":
+            start = last_turn_start(offered.input)
+            earlier, offered = offered.input[:start], replace(offered, input=offered.input[start:])
+        for choice in range(turn.n):
+            id, request = order.id, offered
+            if len(order.turns) > 1:
+                id = f"{id}-{number}"
+            if turn.n > 1:
+                # One seed for all would make the choices equal.
+                seed = None if offered.seed is None else offered.seed + choice
+                request = replace(offered, n=1, choice=choice, seed=seed)
+            ctx = Context(services, id, order.tenant, order.headers, request, earlier, history)
+            plan.choices.append(Choice(ctx, backend, ruling, order))
+    return plan
+
+
+async def plan_nested(parent: Context, turn: Turn) -> Plan:
+    order = Order(id=parent.id, tenant=parent.tenant, headers=parent.headers, turns=[turn])
+    plan = await make_plan(parent.services, order, None)
+    ctx = plan.choices[0].ctx
+    ctx.depth, ctx.add_usage = parent.depth + 1, parent.add_usage
+    return plan
+
+
+def _check_size(turns: list[Turn], max_items: int) -> None:
+    n = turns[0].n
+    if len(turns) * n > MAX_CHOICES:
+        message = f"{len(turns)} prompts × n={n} is {len(turns) * n} choices, and the limit is {MAX_CHOICES}."  # noqa: RUF001
+        raise GatewayError(message, param="n" if len(turns) == 1 else "prompt")
+    if len(turns[0].input) > max_items:
+        message = f"The request has {len(turns[0].input)} items, and the limit is {max_items}."
+        raise GatewayError(message, param="input" if turns[0].protocol == "responses" else "messages")
+
+
+async def _nothing() -> Events:
+    return
+    yield

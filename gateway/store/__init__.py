@@ -1,0 +1,30 @@
+"""Responses, items, conversations, event logs and leases: the logic once, over SQLite and PostgreSQL."""
+
+from gateway.store.conversations import Conversations
+from gateway.store.database import Database
+from gateway.store.janitor import Janitor
+from gateway.store.responses import Responses
+from gateway.store.runs import Runs
+
+
+class Store:
+    def __init__(self, url: str, lease: float = 10) -> None:
+        self.database = _database(url, lease)
+        self.responses = Responses(self.database)
+        self.conversations = Conversations(self.database)
+        self.runs = Runs(self.database, lease)
+        self.janitor = Janitor(self.database)
+
+
+def _database(url: str, lease: float) -> Database:
+    if url == "memory" or url.startswith("sqlite:///"):
+        from gateway.store.sqlite import SQLite
+
+        return SQLite(None if url == "memory" else url.removeprefix("sqlite:///"))
+    if url.startswith(("postgresql://", "postgres://")):
+        try:
+            from gateway.store.postgres import Postgres
+        except ModuleNotFoundError:
+            raise ValueError("a PostgreSQL store needs the 'postgres' extra: install asyncpg") from None
+        return Postgres(url, lease)
+    raise ValueError("store must be sqlite:///FILE, postgresql://… or memory")

@@ -1,0 +1,191 @@
+"""Conversations: ordered copies of items."""
+
+import time
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import GatewayError, not_found
+from gateway.core.ids import new_id
+from gateway.core.items import Item, id_prefix
+from gateway.store.database import Database, Transaction, storable, to_json
+from gateway.store.records import decode_items
+
+END = 2**62
+
+
+class Conversation(Struct):
+    id: str
+    created_at: float
+    metadata: dict[str, str]
+    length: int = 0  # positions used so far, those of deleted items included
+
+
+def missing(id: str, param: str | None = None) -> GatewayError:
+    return not_found("Conversation", id, param)
+
+
+async def find(tx: Transaction, tenant: str, id: str, param: str | None = None) -> Conversation:
+    sql = "SELECT created_at, metadata, length FROM gw_conversations WHERE tenant = $1 AND id = $2"
+    if not (storable(id) and (rows := await tx.rows(sql, tenant, id))):
+        raise missing(id, param)
+    [(created_at, metadata, length)] = rows
+    return Conversation(id, created_at, msgspec.json.decode(metadata), length)
+
+
+async def lock(tx: Transaction, tenant: str, id: str) -> int | None:
+    """Hold the conversation until the commit. Returns its length, or None if there is none."""
+    sql = "UPDATE gw_conversations SET updated_at = {now} WHERE tenant = $1 AND id = $2 RETURNING length"
+    rows = await tx.rows(sql, tenant, id) if storable(id) else ()
+    return int(rows[0][0]) if rows else None
+
+
+async def append(tx: Transaction, tenant: str, id: str, length: int, new: list[Item]) -> list[Item]:
+    """Add to a locked conversation. An item whose id is taken there gets a new one."""
+    rows = await tx.rows(
+        "SELECT id, conversation_id FROM gw_conversation_items WHERE tenant = $1 AND id IN {each $2}",
+        *(tenant, to_json([item.id for item in new if item.id])),
+    )
+    taken = {item_id for item_id, conversation in rows if conversation == id}
+    added = []
+    for item in new:
+        if not item.id or item.id in taken:
+            item = msgspec.structs.replace(item, id=new_id(id_prefix(item)))
+        taken.add(item.id)
+        added.append(item)
+    await tx.many(
+        "INSERT INTO gw_conversation_items VALUES ($1, $2, $3, $4, $5)",
+        [(tenant, id, position, item.id, to_json(item)) for position, item in enumerate(added, length)],
+    )
+    await tx.run(
+        "UPDATE gw_conversations SET length = $3 WHERE tenant = $1 AND id = $2",
+        tenant,
+        id,
+        length + len(added),
+    )
+    return added
+
+
+async def items(tx: Transaction, tenant: str, id: str, before: int) -> list[Item]:
+    [(text,)] = await tx.rows(
+        "SELECT {concat}('[' || position || ',' || item || ']', ',') FROM gw_conversation_items"
+        " WHERE tenant = $1 AND conversation_id = $2 AND position < $3",
+        *(tenant, id, before),
+    )
+    placed = msgspec.json.decode(f"[{text or ''}]", type=list[tuple[int, Item]])
+    return [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+
+
+async def erase(tx: Transaction, tenant: str, id: str) -> None:
+    await tx.run("DELETE FROM gw_conversations WHERE tenant = $1 AND id = $2", tenant, id)
+    await tx.run("DELETE FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2", tenant, id)
+    tx.erased()
+
+
+async def _place(tx: Transaction, tenant: str, id: str, item_id: str) -> tuple[int, str] | None:
+    sql = "SELECT conversation_id, position, item FROM gw_conversation_items WHERE tenant = $1 AND id = $2"
+    rows = await tx.rows(sql, tenant, item_id) if storable(item_id) else ()
+    return next(((position, item) for conversation, position, item in rows if conversation == id), None)
+
+
+class Conversations:
+    """Each method raises a 404 for a conversation or item that this tenant does not have."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create(self, tenant: str, metadata: dict[str, str], first: list[Item]) -> Conversation:
+        conversation = Conversation(new_id("conv"), time.time(), metadata)
+
+        async def write(tx: Transaction) -> None:
+            await tx.run(
+                "INSERT INTO gw_conversations VALUES ($1, $2, $3, $3, 0, $4)",
+                *(tenant, conversation.id, conversation.created_at, to_json(metadata)),
+            )
+            await append(tx, tenant, conversation.id, 0, first)
+
+        await self._database.write(write)
+        return conversation
+
+    async def get(self, tenant: str, id: str, param: str | None = None) -> Conversation:
+        return await self._database.read(lambda tx: find(tx, tenant, id, param))
+
+    async def update(self, tenant: str, id: str, metadata: dict[str, str]) -> Conversation:
+        async def write(tx: Transaction) -> Conversation:
+            if await lock(tx, tenant, id) is not None:
+                sql = "UPDATE gw_conversations SET metadata = $3 WHERE tenant = $1 AND id = $2"
+                await tx.run(sql, tenant, id, to_json(metadata))
+            return await find(tx, tenant, id)
+
+        return await self._database.write(write)
+
+    async def delete(self, tenant: str, id: str) -> None:
+        async def write(tx: Transaction) -> None:
+            if await lock(tx, tenant, id) is None:
+                raise missing(id)
+            await erase(tx, tenant, id)
+
+        await self._database.write(write)
+
+    async def add(self, tenant: str, id: str, new: list[Item]) -> list[Item]:
+        async def write(tx: Transaction) -> list[Item]:
+            if (length := await lock(tx, tenant, id)) is None:
+                raise missing(id)
+            return await append(tx, tenant, id, length, new)
+
+        return await self._database.write(write)
+
+    async def history(self, tenant: str, id: str, before: int = END) -> tuple[int, list[Item]]:
+        """The items below a position, and the position at which they end."""
+
+        async def read(tx: Transaction) -> tuple[int, list[Item]]:
+            end = min(before, (await find(tx, tenant, id, "conversation")).length)
+            return end, await items(tx, tenant, id, end)
+
+        return await self._database.read(read)
+
+    async def earlier(self, tenant: str, id: str, before: int) -> list[Item]:
+        """What is left of the items below a position: none, if the conversation was deleted."""
+        return await self._database.read(lambda tx: items(tx, tenant, id, before))
+
+    async def page(self, tenant: str, id: str, after: str | None, limit: int, ascending: bool) -> list[Item]:
+        async def read(tx: Transaction) -> str:
+            await find(tx, tenant, id)
+            position = -1 if ascending else END
+            if after is not None:
+                if not (place := await _place(tx, tenant, id, after)):
+                    raise GatewayError("'after' is not an item of this conversation.", param="after")
+                position = place[0]
+            rest = "> $3 ORDER BY position" if ascending else "< $3 ORDER BY position DESC"
+            rows = await tx.rows(
+                "SELECT item FROM gw_conversation_items"
+                f" WHERE tenant = $1 AND conversation_id = $2 AND position {rest} LIMIT $4",
+                *(tenant, id, position, limit),
+            )
+            return ",".join(row[0] for row in rows)
+
+        return decode_items(f"[{await self._database.read(read)}]")
+
+    async def item(self, tenant: str, id: str, item_id: str) -> Item:
+        async def read(tx: Transaction) -> str:
+            await find(tx, tenant, id)
+            if not (place := await _place(tx, tenant, id, item_id)):
+                raise not_found("Item", item_id)
+            return place[1]
+
+        return decode_items(f"[{await self._database.read(read)}]")[0]
+
+    async def delete_item(self, tenant: str, id: str, item_id: str) -> Conversation:
+        async def write(tx: Transaction) -> Conversation:
+            conversation = await find(tx, tenant, id)
+            if not (place := await _place(tx, tenant, id, item_id)):
+                raise not_found("Item", item_id)
+            await tx.run(
+                "DELETE FROM gw_conversation_items"
+                " WHERE tenant = $1 AND conversation_id = $2 AND position = $3",
+                *(tenant, id, place[0]),
+            )
+            tx.erased()
+            return conversation
+
+        return await self._database.write(write)

@@ -1,0 +1,128 @@
+"""What the store's logic needs from a database.
+
+The logic is written as operations: coroutines that take a transaction and await nothing else. A driver
+runs them on a thread of its own, so an agent that blocks the event loop holds no lock and stops no
+heartbeat. It may run one again after a rollback, so an operation changes nothing outside the database.
+
+SQL uses `$1` parameters, and these words where the dialects differ:
+`{now}` the database's clock in seconds, `{concat}` the string aggregate, `{each $1}` a JSON list as rows.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from gateway.core.errors import GatewayError
+
+T = TypeVar("T")
+Row = Sequence[Any]
+
+MAX_ID_LENGTH = 256
+
+
+class Transaction(Protocol):
+    async def rows(self, sql: str, *args: Any) -> Sequence[Row]: ...
+    async def run(self, sql: str, *args: Any) -> None: ...
+    async def many(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+    async def notify(self, topic: str) -> None:
+        """Wake the topic's watchers on every replica, once this commits."""
+
+    async def exclusive(self) -> None:
+        """Keep other replicas' migrations out until this commits."""
+
+    def erased(self) -> None:
+        """Content was deleted: leave no copy of it in a journal, where the database allows."""
+
+
+Operation = Callable[[Transaction], Coroutine[Any, Any, T]]
+
+
+class StoreUnavailable(GatewayError):
+    def __init__(self) -> None:
+        message = "The store is unavailable. Try again shortly."
+        super().__init__(message, status=503, code="service_unavailable", retry_after=1)
+
+
+class Watch:
+    """A hint that something changed. Hints can be lost, so a watcher also looks now and then."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._event = asyncio.Event()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # its loop has closed
+            self._loop.call_soon_threadsafe(self._event.set)
+
+    async def changed(self, at_most: float = 1.0) -> None:
+        timer = self._loop.call_later(at_most, self._event.set)
+        try:
+            await self._event.wait()
+        finally:
+            timer.cancel()
+        self._event.clear()
+
+
+class Database(ABC):
+    """`read` and `write` open the database if need be, and may be awaited on any event loop."""
+
+    shared = True  # other processes can see it
+
+    def __init__(self) -> None:
+        self._watches: dict[str, tuple[Watch, ...]] = {}
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect and migrate. Raises ValueError for a store that will never work, else StoreUnavailable."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def read(self, operation: Operation[T]) -> T: ...
+
+    @abstractmethod
+    async def write(self, operation: Operation[T]) -> T:
+        """Returns once the commit is on disk."""
+
+    async def rows(self, sql: str, *args: Any) -> Sequence[Row]:
+        return await self.read(lambda tx: tx.rows(sql, *args))
+
+    async def overfull(self) -> bool:
+        """Whether the oldest data must go."""
+        return False
+
+    @contextmanager
+    def watch(self, topic: str) -> Iterator[Watch]:
+        # Tuples, since the driver's thread reads them.
+        watch = Watch()
+        self._watches[topic] = (*self._watches.get(topic, ()), watch)
+        try:
+            yield watch
+        finally:
+            if others := tuple(w for w in self._watches[topic] if w is not watch):
+                self._watches[topic] = others
+            else:
+                del self._watches[topic]
+
+    def _wake(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            for watch in self._watches.get(topic, ()):
+                watch.wake()
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_json(value: Any) -> str:
+    return _encode(value).decode()
+
+
+def storable(id: str) -> bool:
+    """Whether this text can be a key. What cannot be one is never found."""
+    return 0 < len(id) <= MAX_ID_LENGTH and id.isprintable()

@@ -1,0 +1,123 @@
+"""The tables, and the way from each format version to the next."""
+
+import os
+
+from gateway.store.database import Transaction
+
+# Version N is made by the first N entries. Add an entry for each change; never edit a released one.
+MIGRATIONS: list[str] = [
+    """
+    CREATE TABLE gw_responses (
+        tenant TEXT NOT NULL,
+        id TEXT NOT NULL,
+        status TEXT NOT NULL,
+        background BOOLEAN NOT NULL,
+        replayable BOOLEAN NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION,
+        previous_id TEXT,
+        conversation_id TEXT,
+        conversation_position BIGINT,
+        result TEXT NOT NULL,
+        shell TEXT NOT NULL,
+        output TEXT NOT NULL,
+        input TEXT NOT NULL,
+        PRIMARY KEY (tenant, id)
+    );
+    CREATE INDEX gw_responses_by_age ON gw_responses (tenant, created_at);
+    CREATE INDEX gw_responses_by_parent ON gw_responses (tenant, previous_id) WHERE previous_id IS NOT NULL;
+    CREATE INDEX gw_responses_by_expiry ON gw_responses (expires_at) WHERE expires_at IS NOT NULL;
+
+    CREATE TABLE gw_item_owners (
+        tenant TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        id TEXT NOT NULL,
+        PRIMARY KEY (tenant, response_id, id)
+    );
+    CREATE INDEX gw_item_owners_by_item ON gw_item_owners (tenant, id);
+
+    CREATE TABLE gw_events (
+        tenant TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        first_number BIGINT NOT NULL,
+        last_number BIGINT NOT NULL,
+        frames BYTEA NOT NULL,
+        PRIMARY KEY (tenant, response_id, last_number)
+    );
+
+    CREATE TABLE gw_runs (
+        tenant TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        lease_until DOUBLE PRECISION NOT NULL,
+        crashes BIGINT NOT NULL,
+        resumable_by TEXT,
+        lane TEXT,
+        place BIGINT NOT NULL,
+        stop TEXT,
+        PRIMARY KEY (tenant, response_id)
+    );
+    CREATE INDEX gw_runs_by_lane ON gw_runs (tenant, lane) WHERE lane IS NOT NULL;
+
+    CREATE TABLE gw_resume_points (
+        tenant TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        checkpoint TEXT NOT NULL,
+        request TEXT NOT NULL,
+        PRIMARY KEY (tenant, response_id)
+    );
+
+    CREATE TABLE gw_idempotency (
+        tenant TEXT NOT NULL,
+        key_hash TEXT NOT NULL,
+        body_hash TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (tenant, key_hash)
+    );
+    CREATE INDEX gw_idempotency_by_expiry ON gw_idempotency (expires_at);
+
+    CREATE TABLE gw_conversations (
+        tenant TEXT NOT NULL,
+        id TEXT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        length BIGINT NOT NULL,
+        metadata TEXT NOT NULL,
+        PRIMARY KEY (tenant, id)
+    );
+
+    CREATE TABLE gw_conversation_items (
+        tenant TEXT NOT NULL,
+        conversation_id TEXT NOT NULL,
+        position BIGINT NOT NULL,
+        id TEXT NOT NULL,
+        item TEXT NOT NULL,
+        PRIMARY KEY (tenant, conversation_id, position)
+    );
+    CREATE INDEX gw_conversation_items_by_id ON gw_conversation_items (tenant, id)
+    """,
+]
+
+
+async def migrate(tx: Transaction) -> None:
+    await tx.exclusive()
+    await tx.run("CREATE TABLE IF NOT EXISTS gw_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+    await tx.run(
+        "INSERT INTO gw_meta VALUES ('version', '0'), ('seal_key', $1) ON CONFLICT DO NOTHING",
+        os.urandom(32).hex(),
+    )
+    version = int((await tx.rows("SELECT value FROM gw_meta WHERE name = 'version'"))[0][0])
+    if version > len(MIGRATIONS):
+        raise ValueError(
+            f"the store has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade gateway"
+        )
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in script.split(";"):
+            await tx.run(statement)
+        await tx.run("UPDATE gw_meta SET value = $1 WHERE name = 'version'", str(number))
+
+
+async def seal_key(tx: Transaction) -> bytes:
+    """The secret that all replicas of this store share."""
+    return bytes.fromhex((await tx.rows("SELECT value FROM gw_meta WHERE name = 'seal_key'"))[0][0])

@@ -1,0 +1,55 @@
+from contextlib import ExitStack
+
+import pytest
+
+from gateway import Gateway
+from gateway.testing import running
+from tests.support import Postgres, Process, Server
+
+
+@pytest.fixture
+def app():
+    return Gateway(store="memory", drain=0)
+
+
+@pytest.fixture
+def serve():
+    """serve(app) puts any ASGI app on a real socket, and returns a `Server`."""
+    with ExitStack() as stack:
+
+        def serve(app, key=None):
+            server = Server(stack.enter_context(running(app)), key)
+            stack.callback(server.http.close)
+            return server
+
+        yield serve
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """spawn(*args) runs `gateway serve ARGS` in tmp_path, and returns a `Process`."""
+    with ExitStack() as stack:
+
+        def spawn(*args, **options):
+            process = Process(*args, cwd=tmp_path, **options)
+            stack.callback(process.kill)
+            return process
+
+        yield spawn
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.binaries():
+        pytest.skip("PostgreSQL is not installed")
+    cluster = Postgres()
+    yield cluster
+    cluster.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    """An empty store of each kind that processes can share."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/store.db"
+    return request.getfixturevalue("postgres").new_database()

@@ -1,0 +1,147 @@
+"""Real servers for tests: in a thread, in a process, and PostgreSQL."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).parent.parent
+
+
+def eventually(condition, seconds=10):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def iter_events(response):
+    """The JSON of each SSE event of a streamed httpx response, less `[DONE]`."""
+    for line in response.iter_lines():
+        if line.startswith("data: ") and line != "data: [DONE]":
+            yield json.loads(line[6:])
+
+
+class Server:
+    def __init__(self, url, key=None):
+        self.url = url
+        self.key = key or "none"
+        # verify=False only skips loading certificates, which is slow; this is plain HTTP.
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=30, verify=False, trust_env=False)
+
+    def with_key(self, key):
+        return Server(self.url, key)
+
+    @property
+    def openai(self):
+        import openai
+
+        client = openai.DefaultHttpxClient(verify=False, trust_env=False)
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.key, max_retries=0, http_client=client)
+
+    @property
+    def anthropic(self):
+        import anthropic
+
+        client = anthropic.DefaultHttpxClient(verify=False, trust_env=False)
+        return anthropic.Anthropic(base_url=self.url, api_key=self.key, max_retries=0, http_client=client)
+
+    def post(self, path, headers=None, **body):
+        return self.http.post(path, json=body, headers=headers)
+
+    def events(self, path, headers=None, **body):
+        with self.http.stream("POST", path, json={**body, "stream": True}, headers=headers) as response:
+            assert response.status_code == 200, response.read()
+            return list(iter_events(response))
+
+
+class Process(Server):
+    """`gateway serve ARGS`, on a free port unless ARGS name one."""
+
+    def __init__(self, *args, cwd, env=None, key=None):
+        self.log_path = Path(tempfile.mkstemp(".log", dir=cwd)[1])
+        command = [sys.executable, "-m", "gateway", "serve", "--port", "0", *map(str, args)]
+        with self.log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                command, cwd=cwd, env=os.environ | (env or {}), stdout=log, stderr=log, start_new_session=True
+            )
+
+        def listening():
+            assert self.process.poll() is None, self.log
+            return re.search(r"http://[\d.]+:(\d+)", self.log)
+
+        super().__init__(f"http://127.0.0.1:{eventually(listening, 30)[1]}", key)
+        assert self.http.get("/health").status_code == 200
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def terminate(self):
+        """SIGTERM. Returns the exit status."""
+        self.process.terminate()
+        return self.process.wait(40)
+
+    def kill(self):
+        """SIGKILL, to its workers too."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+class Postgres:
+    """A cluster of its own, so that a test may restart it."""
+
+    @staticmethod
+    def binaries():
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        found = debian[-1] if debian else shutil.which("initdb")
+        return found and Path(found).parent
+
+    def __init__(self):
+        self.port = free_port()
+        self._databases = 0
+        self._folder = Path(tempfile.mkdtemp(prefix="gateway-postgres-"))
+        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self.start()
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
+        self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
+
+    def stop(self, mode="immediate"):
+        self._run("pg_ctl", "-D", "data", "-m", mode, "-w", "stop")
+
+    def new_database(self):
+        self._databases += 1
+        name = f"test{self._databases}"
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", name)
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def _run(self, program, *args):
+        command = [self.binaries() / program, *args]
+        subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
