@@ -27,22 +27,27 @@ class Recorder(Observer):
     def __init__(self, path: str, tokenizer_name: str) -> None:
         self._path = path
         self._tokenizer_name = tokenizer_name
-        self._waiting: list[Request] = []
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        writer = await asyncio.to_thread(Writer, self._path, self._tokenizer_name)
+        self._writer = await asyncio.to_thread(Writer, self._path, self._tokenizer_name)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._waiting: list[Request] = []
         self._room = asyncio.Semaphore(BACKLOG)
         self._wake = asyncio.Event()
         self._written = asyncio.Event()  # for the rows now in `_waiting`
         self._closing = False
-        self._task = asyncio.create_task(self._write(writer), name="recorder")
+        self._task = asyncio.create_task(self._write(self._writer), name="recorder")
 
     def visit_started(self, visit: Visit) -> None:
         _row_written.set([])
 
     async def asked(self, id: str, work: Sequence[Work]) -> None:
         row = row_of(id, work[0])
+        if self._task and self._task.cancelled():  # a test client may use a new loop for each request
+            self._begin()
         try:
             await self._room.acquire()
         except asyncio.CancelledError:
@@ -66,7 +71,7 @@ class Recorder(Observer):
                     await latest[0].wait()
 
     async def close(self) -> None:
-        if self._task is not None:
+        if self._task and not self._task.done():
             self._closing = True
             self._wake.set()
             await self._task

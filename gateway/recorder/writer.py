@@ -45,7 +45,9 @@ class Writer:
 
     def append(self, requests: Sequence[Request]) -> None:
         """Write the rows. If that fails, they go to the log instead."""
-        tokens = [self._tokenize(row, work) for row, work in requests]
+        sent: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        for row, work in requests:
+            sent[row.endpoint].update(self._tokenize(row, work))
         lines = _encode_lines([row for row, _ in requests])
         try:
             with self._locked() as file:
@@ -56,8 +58,9 @@ class Writer:
         except OSError as error:
             log.error("Could not write these rows to %s (%s):\n%s", self._path, error, lines.decode().strip())
             return
-        for (row, _), ids in zip(requests, tokens, strict=True):
-            self._unsaved[row.endpoint].update(ids)
+        limit = max(self._tokenizer.vocab_size, _FOREIGN_IDS)
+        for endpoint, frequencies in sent.items():
+            self._unsaved[endpoint].update({id: n for id, n in frequencies.items() if 0 <= id < limit})
 
     def save_counts(self) -> None:
         """Add this process's token counts to those on disk. If that fails, they wait for the next time."""
@@ -76,7 +79,7 @@ class Writer:
             self._unsaved.clear()
 
     def _tokenize(self, row: Row, work: Sequence[Work]) -> list[int]:
-        """Complete the row, and return the ids to count."""
+        """Complete the row, and return its token ids."""
         ids: list[int] = []
         try:
             row.tokenization_mode = tokenization_mode(work[0])
@@ -87,8 +90,7 @@ class Writer:
             log.error("Could not tokenize %s (%s); its isl is null", row.request_id, type(error).__name__)
             return []
         row.isl = len(ids)
-        limit = max(self._tokenizer.vocab_size, _FOREIGN_IDS)
-        return [id for id in ids if 0 <= id < limit]
+        return ids
 
     @contextmanager
     def _locked(self) -> Iterator[BinaryIO]:
