@@ -1,0 +1,150 @@
+"""The gateway as a model server's client: what each protocol's translation provides. No I/O.
+
+| module in `gateway.protocols` | attributes |
+|---|---|
+| `chat.client`, `completions.client` | `request`, `reader` (see `Translation`) |
+| `messages.client`, `responses.client` | `request`, `reader`, `count_request` (see `Counting`) |
+| `embeddings.client` | `request`, `read` (see `EmbeddingTranslation`) |
+| `images.client` | `request`, `reader` (see `ImageTranslation`) |
+
+The verdict table has removed what the upstream lacks, so a translation forwards all that the work holds.
+`work.model` is already the upstream's name for the model. Keys, and the caller's headers
+(`anthropic-beta` among them), are the backend's business. A translation raises `GatewayError` for what it
+cannot express. Its reader may let msgspec's errors pass: the backend reports an unreadable answer.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from msgspec import Struct
+
+from gateway.core.backend import Drawing, Embeddings
+from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.events import Event, Usage
+from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
+from gateway.protocols.upstream_errors import upstream_error
+from gateway.protocols.wire import encode
+
+__all__ = ["Dialect", "Reader", "Request", "make_request", "upstream_error"]
+
+E = TypeVar("E")
+
+
+class Dialect(Struct, frozen=True, kw_only=True):
+    """A server's quirks. A profile sets them, and so may its user."""
+
+    # Chat's name for the output cap.
+    cap_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    # Messages requires a cap. This one is sent if the client gave none.
+    default_cap: int = 8192
+    # The fields of a Chat assistant message under which its reasoning is sent back.
+    reasoning_fields: tuple[str, ...] = ("reasoning_content", "reasoning")
+    # It knows the role `developer`. Otherwise that is sent as `system`.
+    developer_role: bool = False
+    # It takes system messages anywhere. Otherwise the leading ones are joined into one, and a later
+    # one is sent where it stands as user text.
+    late_system: bool = False
+    # Its Chat has tools of type `custom`. Otherwise they are sent as functions of one string.
+    custom_tools: bool = False
+    # It takes `stream_options.include_usage`.
+    stream_usage: bool = True
+    # Its words for the efforts that it lacks: {"minimal": "low"}.
+    efforts: dict[str, str] = {}
+    # Fields that `make_request` adds: always; to a prefill; when thinking is asked for, or disabled.
+    body: dict[str, Any] = {}
+    prefill_body: dict[str, Any] = {}
+    thinking_body: dict[str, Any] = {}
+    no_thinking_body: dict[str, Any] = {}
+
+
+class Request(Struct):
+    path: str  # below the base URL, which ends in the version: "/chat/completions"
+    body: bytes  # JSON
+    headers: dict[str, str] | None = None  # the protocol's own, such as `anthropic-version`
+
+
+def make_request(
+    path: str, body: dict[str, Any], work: Work, dialect: Dialect, headers: dict[str, str] | None = None
+) -> Request:
+    """Add `work.other`, `work.extra` and the dialect's fields to `body`, and encode it.
+
+    What `body` already has wins. Its values may be structs, except objects that a dotted name reaches into.
+    """
+    if work.other or work.extra:
+        for name, value in (work.other | work.extra).items():
+            if name != "anthropic-beta":
+                for key in reversed(name.split(".")):
+                    value = {key: value}
+                body = _merged(value, body)
+    if isinstance(work, Turn):
+        if work.prefill:
+            body = _merged(dialect.prefill_body, body)
+        if work.thinking:
+            thinks = work.thinking != "disabled"
+            body = _merged(dialect.thinking_body if thinks else dialect.no_thinking_body, body)
+        if dialect.body:
+            body = _merged(dialect.body, body)
+    return Request(path, encode(body), headers)
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = under | over
+    for key, value in under.items():
+        if isinstance(value, dict) and isinstance(over.get(key), dict):
+            merged[key] = _merged(value, over[key])
+    return merged
+
+
+class Reader(ABC, Generic[E]):
+    """Reads one answer into `events`, which the backend takes and clears, also before an error is raised.
+
+    The backend calls either `feed` for each SSE event or `whole` once, whichever the upstream sent, and
+    then `end`. Either may raise `upstream_error(data)`. Until the first event the request can be retried
+    and its failure is an HTTP error, so a chunk that says nothing should give none. `Usage` events add up.
+    """
+
+    def __init__(self) -> None:
+        self.events: list[E] = []
+        self.finished = False  # the answer is whole; the backend waits only briefly for usage
+        self.closed = False  # the stream's last event has come; the backend feeds no more
+
+    @abstractmethod
+    def feed(self, data: bytes) -> None:
+        """One SSE event's data, never empty. `[DONE]` is fed too. This runs for every token."""
+
+    @abstractmethod
+    def whole(self, body: bytes) -> None:
+        """A plain JSON answer. Sets `finished`."""
+
+    def flush(self) -> None:
+        """Add what was held back for the end of a finished answer, such as `Usage` and `Finish`."""
+
+    def end(self) -> None:
+        if not self.finished:
+            message = "The upstream's answer ended before it was finished."
+            raise GatewayError(message, status=502, code=SERVER_ERROR)
+        self.flush()
+
+
+class Translation(Protocol):
+    def request(self, turn: Turn, dialect: Dialect) -> Request:
+        """For one choice. `turn.stream` says whether to ask for a stream; the backend has decided it."""
+
+    def reader(self, turn: Turn, dialect: Dialect) -> Reader[Event]: ...
+
+
+class Counting(Protocol):
+    def count_request(self, turn: Turn, dialect: Dialect) -> Request:
+        """Its answer is `{"input_tokens": N}`, which the backend reads."""
+
+
+class EmbeddingTranslation(Protocol):
+    def request(self, task: EmbeddingTask, dialect: Dialect) -> Request: ...
+
+    def read(self, body: bytes) -> Embeddings: ...
+
+
+class ImageTranslation(Protocol):
+    def request(self, task: ImageTask, dialect: Dialect) -> Request: ...
+
+    def reader(self, task: ImageTask, dialect: Dialect) -> Reader[Drawing | Usage]: ...
