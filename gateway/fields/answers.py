@@ -25,7 +25,6 @@ class Json(Check):
         self._pieces = [rules.prefill]
         self._held: list[Event] = []
         self._flowing: bool | None = True if rules.prefill.strip() else None  # None: too early to say
-        self._checked = False  # the text so far has passed
         self._excused = False  # a call or a refusal stands in for the answer
         self._cut = False
 
@@ -37,32 +36,24 @@ class Json(Check):
             self._cut = event.reason != "stop"
         elif isinstance(event, (ToolCall, Refusal)):
             self._cut, self._excused = False, True
-            if self._flowing and isinstance(event, ToolCall):
-                self._validate()
-            elif not self._flowing:
-                return [*self._settle(optional=True), event]
+            # A refusal may break off an answer that has begun. A call may not.
+            return [*self._settle(optional=isinstance(event, Refusal) or not self._flowing), event]
+        if self._flowing and not isinstance(event, (Break, Finish)):
+            return [*self._take(), event]
         # The message must not close, as if it were good, before it has passed.
-        unchecked = self._flowing and not self._checked and isinstance(event, (Break, Finish))
-        if self._held or unchecked or (isinstance(event, Message) and not self._flowing):
+        if self._flowing or self._held or isinstance(event, Message):
             self._held.append(event)
-            if not (self._flowing and not unchecked):
-                return ()
-            return self._take()
+            return ()
         return (event,)
 
     def end(self) -> Iterable[Event]:
-        if self._cut:
-            return self._take()
-        if not self._flowing:
-            return self._settle(optional=self._excused)
-        if not self._excused or not self._checked:
-            self._validate(optional=self._excused)
-        return self._take()
+        return self._take() if self._cut else self._settle(optional=self._excused and not self._flowing)
 
     def _text(self, event: Event, text: str) -> Iterable[Event]:
         self._pieces.append(text)
+        if text:
+            self._cut = False
         if start := text.lstrip()[:1]:
-            self._cut = self._checked = False
             if self._flowing is None:
                 self._flowing = start in "{["
         if self._flowing and not self._held:
@@ -74,15 +65,10 @@ class Json(Check):
         held, self._held = self._held, []
         return held
 
-    def _validate(self, optional: bool = False) -> None:
-        if not self._checked and (fault := self._rules.validate("".join(self._pieces))) and not optional:
-            raise self._breach(fault)
-        self._checked = True
-
     def _settle(self, optional: bool) -> list[Event]:
-        """Decide on text that is still held."""
-        text = "".join(self._pieces).strip()
-        fenced = _FENCED.fullmatch(text)
+        """Decide on the text so far. If it is optional, bad text is left out instead of failing."""
+        text = "".join(self._pieces)
+        fenced = None if self._flowing else _FENCED.fullmatch(text.strip())
         body = fenced[1].strip() if fenced else text
         fault = self._rules.validate(body)
         if fault and not optional:
@@ -91,7 +77,7 @@ class Json(Check):
         self._pieces, self._flowing = [], None
         if not fault and not fenced:
             return held
-        rest = [event for event in held if not isinstance(event, (str, Text, Citation, Message))]
+        rest: list[Event] = [event for event in held if not isinstance(event, (str, Text, Citation, Message))]
         if fault:
             return rest
         logprobs = [logprob for event in held if isinstance(event, Text) for logprob in event.logprobs or ()]

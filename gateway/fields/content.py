@@ -61,9 +61,8 @@ def judge_content(hearing: Hearing[Turn]) -> list[Tool]:
         if item.native:
             judge_markers(hearing, item)
     if changed:
-        hearing.changes["input"] = [
-            new for index, old in enumerate(items) if (new := changed.get(index, old)) is not None
-        ]
+        given = (changed.get(index, item) for index, item in enumerate(items))
+        hearing.changes["input"] = [item for item in given if item is not None]
     return offers
 
 
@@ -88,7 +87,7 @@ def is_native(hearing: Hearing[Turn], carrier: Carrier) -> bool:
 
 def named_resource(hearing: Hearing[Turn], carrier: Carrier) -> str | None:
     """The key under which it names an upstream's resource, unless clients may."""
-    if hearing.abilities.named_resources:
+    if hearing.may_name_resources:
         return None
     pending: list[Any] = [carrier.native]
     while pending:
@@ -142,7 +141,7 @@ def _part(hearing: Hearing[Turn], part: Part, item: Item) -> Part | None:
     if hearing.agent or not isinstance(part, (Image, File, Audio)):
         return part
     if not isinstance(part, Audio) and part.file_id:
-        if "file_ids" in hearing.honours and hearing.abilities.named_resources:
+        if "file_ids" in hearing.honours and hearing.may_name_resources:
             return part
         return _lacking(hearing, "file_ids")
     kind = _MEDIA[type(part)]

@@ -85,6 +85,11 @@ class Hearing(Generic[W]):
         """Whether the backend speaks the client's protocol."""
         return self.abilities.protocol == self.work.protocol
 
+    @property
+    def may_name_resources(self) -> bool:
+        """Only an upstream has an account that tenants share."""
+        return self.abilities.named_resources or self.abilities.kind != "upstream"
+
     def spell(self, row: Row) -> str:
         """The field as this client wrote it."""
         spellings = row.wire.get(self.work.protocol)

@@ -243,7 +243,7 @@ OTHER_ROWS = {(protocol, row.name): row for row in OTHER for protocol in row.wir
 # Fields of items and parts that answers carry and SDKs send back. They ask for nothing.
 ECHOES = frozenset(
     "type id role status phase caller annotations logprobs parsed parsed_arguments index created_by "  # noqa: SIM905
-    "toolset_name execution summary content refusal audio async async_ "
+    "toolset_name execution summary content error refusal audio async async_ "
     "internal_chat_message_metadata_passthrough".split()
 )
 

@@ -1,13 +1,18 @@
 """Verdicts on the tools, and on the fields that restrict their calls."""
 
+from time import thread_time
+
 from msgspec.structs import replace
 
 from gateway.core.items import Item, Tool, ToolOffer, ToolResult
 from gateway.core.turn import ToolChoice, Turn
 from gateway.fields.content import is_native, judge_markers, named_resource, vendor_type
 from gateway.fields.ruling import CallRules, Hearing, ToolKey, invalid
-from gateway.fields.schemas import ANY_OBJECT, refuse_outside_references, validator
+from gateway.fields.schemas import ANY_OBJECT, refusal, refuse_outside_references, validator
 from gateway.fields.table import TURN_ROWS as ROWS
+
+# Each schema's cost is bounded. This bounds their sum.
+COMPILE_SECONDS = 0.25
 
 
 def judge_tools(hearing: Hearing[Turn], offers: list[Tool]) -> None:
@@ -23,7 +28,13 @@ def judge_tools(hearing: Hearing[Turn], offers: list[Tool]) -> None:
     if sent:
         hearing.rule(ROWS["tools"], honoured=True)
         refuse_outside_references([tool.parameters for tool in sent], hearing.spell(ROWS["tools"]))
-    given = {id(tool): new for tool in sent if (new := _tool(hearing, tool, rules)) is not None}
+    given = {}
+    deadline = thread_time() + COMPILE_SECONDS
+    for index, tool in enumerate(sent):
+        if (new := _tool(hearing, tool, rules, loaded=index >= len(turn.tools))) is not None:
+            given[id(tool)] = new
+        if tool.strict and thread_time() > deadline:
+            raise refusal(hearing.spell(ROWS["tools"]), "the strict tools' schemas take too long to compile")
     # A vendor's toolset has members whose names only the vendor knows.
     if not hearing.agent and not any(tool.kind == "server" for tool in given.values()):
         rules.offered = {_key(tool) for tool in given.values()}
@@ -63,7 +74,7 @@ def _with_given(item: Item, given: dict[int, Tool]) -> Item:
     return item
 
 
-def _tool(hearing: Hearing[Turn], tool: Tool, rules: CallRules) -> Tool | None:
+def _tool(hearing: Hearing[Turn], tool: Tool, rules: CallRules, loaded: bool) -> Tool | None:
     """The tool as the backend is given it, if at all."""
     if tool.kind == "server":
         return tool if _runs(hearing, tool) else None
@@ -73,7 +84,7 @@ def _tool(hearing: Hearing[Turn], tool: Tool, rules: CallRules) -> Tool | None:
         hearing.rule(ROWS["strict"])
         param = hearing.spell(ROWS["tools"])
         rules.strict[_key(tool)] = validator(tool.parameters or ANY_OBJECT, param, tool.name)
-    if tool.deferred and not hearing.rule(ROWS["defer_loading"], hearing.native or None):
+    if tool.deferred and not loaded and not hearing.rule(ROWS["defer_loading"], hearing.native or None):
         tool = replace(tool, deferred=False)
     if tool.grammar and not hearing.rule(ROWS["grammar"]) and not hearing.agent:
         grammar = f"The input must follow this {tool.grammar.get('syntax')} grammar:"
