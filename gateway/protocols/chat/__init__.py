@@ -1,0 +1,1 @@
+"""OpenAI Chat Completions, as a server and as an upstream's client."""

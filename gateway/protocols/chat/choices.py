@@ -1,0 +1,136 @@
+"""What Chat and Completions share: sampling settings, usage, and an answer made of choices."""
+
+import time
+from abc import abstractmethod
+from typing import Any
+
+import msgspec
+
+from gateway.core.encoder import Emit, Encoder
+from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.events import Usage
+from gateway.core.items import Picture, ToolCall
+from gateway.core.outcome import Answer, Outcome
+from gateway.core.turn import Turn
+from gateway.models import chat as wire
+from gateway.models import completions
+from gateway.protocols.errors import openai_error
+from gateway.protocols.wire import data_frame, encode, leftovers
+
+PROTOCOL = "chat"
+DONE = b"data: [DONE]\n\n"
+
+Request = wire.CreateChatCompletion | completions.CreateCompletion
+
+# These have the same name and meaning on a Turn.
+SAMPLING = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "logit_bias")
+TRANSLATED = frozenset({*SAMPLING, "model", "n", "stop", "stream", "stream_options", "max_tokens"})
+
+
+def base_turn(protocol: str, request: Request, extra: dict[str, Any], translated: frozenset[str]) -> Turn:
+    stop = request.stop
+    turn = Turn(
+        protocol=protocol,
+        model=request.model or "",
+        stream=bool(request.stream),
+        wire=request,
+        extra=extra,
+        other=leftovers(request, translated),
+        n=request.n or 1,
+        max_output_tokens=request.max_tokens,
+        stop=[stop] if isinstance(stop, str) else stop or [],
+    )
+    for name in SAMPLING:
+        setattr(turn, name, getattr(request, name))
+    if options := request.stream_options:
+        if options.include_usage and not turn.stream:
+            raise GatewayError("'stream_options' needs 'stream' to be true.", param="stream_options")
+        turn.other |= leftovers(options, ("include_usage",), "stream_options.")
+    return turn
+
+
+def usage_to_wire(usage: Usage) -> Any:
+    struct = wire.Usage(
+        prompt_tokens=usage.input_tokens,
+        completion_tokens=usage.output_tokens,
+        total_tokens=usage.total_tokens,
+        prompt_tokens_details=wire.PromptTokensDetails(
+            cached_tokens=usage.cached_tokens, cache_write_tokens=usage.cache_write_tokens or None
+        ),
+        completion_tokens_details=wire.CompletionTokensDetails(reasoning_tokens=usage.reasoning_tokens),
+    )
+    if not (details := usage.native_to(PROTOCOL)):
+        return struct
+    whole = msgspec.to_builtins(struct)
+    return whole | {name: counts | whole[name] for name, counts in details.items()}
+
+
+def finish_reason(answer: Answer, calls: str = "tool_calls") -> str:
+    if answer.finish.reason in ("length", "content_filter"):
+        return answer.finish.reason
+    if not answer.calls_tools:
+        return "stop"
+    is_cut = any(type(item) is ToolCall and item.status == "incomplete" for item in answer.items)
+    return "length" if is_cut else calls
+
+
+def as_markdown(picture: Picture) -> str:
+    return f"\n\n![image](data:image/{picture.format};base64,{picture.data})\n\n"
+
+
+def around_text(frame: bytes, field: bytes) -> bytes:
+    """A template for the frames that differ from this one only in `field`, which is empty here."""
+    before, _, after = frame.replace(b"%", b"%%").rpartition(b'"%b":""' % field)
+    return b'%b"%b":%%b%b' % (before, field, after)
+
+
+class ChoicesEncoder(Encoder):
+    emit: Emit
+
+    def __init__(self, id: str, turn: Turn) -> None:
+        self.id = id
+        self.model = turn.model
+        self.created = int(time.time())
+        options = turn.wire.stream_options
+        self._tells_usage = bool(options and options.include_usage)
+
+    @abstractmethod
+    def chunk(self, choices: list[Any]) -> Any:
+        """One frame's struct."""
+
+    @abstractmethod
+    def whole(self, answers: list[Answer]) -> Any:
+        """The plain answer's struct, less its usage."""
+
+    def begin(self, emit: Emit, usage: Usage) -> None:
+        self.emit = emit
+
+    def end(self, outcome: Outcome) -> bytes:
+        if error := _failure(outcome):
+            return data_frame(openai_error(error)[1])
+        if not self._tells_usage:
+            return DONE
+        last = self.chunk([])
+        last.usage = usage_to_wire(outcome.usage)
+        return data_frame(last) + DONE
+
+    def body(self, outcome: Outcome) -> bytes:
+        if error := _failure(outcome):
+            raise error
+        whole = self.whole(outcome.answers)
+        whole.usage = usage_to_wire(outcome.usage)
+        return encode(labelled(whole, outcome.answers[0]))
+
+
+def labelled(struct: Any, answer: Answer) -> Any:
+    """With what an upstream said of itself, such as its `system_fingerprint`."""
+    for name, value in answer.finish.native_to(PROTOCOL).items():
+        if name in struct.__struct_fields__:
+            setattr(struct, name, value)
+    return struct
+
+
+def _failure(outcome: Outcome) -> GatewayError | None:
+    if outcome.status == "cancelled":
+        return GatewayError("The answer was cancelled.", status=503, code=SERVER_ERROR)
+    return outcome.error

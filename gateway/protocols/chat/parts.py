@@ -1,0 +1,51 @@
+"""A message's content, between the wire and the core."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.core.errors import GatewayError
+from gateway.core.items import Audio, File, Image, Logprob, Part, Refusal, Text
+from gateway.models import chat as wire
+from gateway.protocols.chat.choices import PROTOCOL
+from gateway.protocols.wire import file_url
+
+
+def parts_from_wire(content: str | Sequence[wire.Part | wire.RefusalPart] | None) -> list[Part]:
+    if isinstance(content, str):
+        return [Text(content)]
+    return [_part_from_wire(part) for part in content or ()]
+
+
+def _part_from_wire(part: wire.Part | wire.RefusalPart) -> Part:
+    core: Part
+    match part:
+        case wire.TextPart():
+            core = Text(part.text)
+        case wire.RefusalPart():
+            return Refusal(part.refusal)
+        case wire.ImagePart():
+            core = Image(part.image_url.url, detail=part.image_url.detail)
+        case wire.AudioPart():
+            core = Audio(part.input_audio.data, part.input_audio.format)
+        case wire.FilePart(file=file):
+            if not (file.file_data or file.file_id):
+                raise GatewayError("A file part needs 'file_data' or 'file_id'.", param="messages")
+            url = file_url(file.file_data, file.filename) if file.file_data else None
+            core = File(url, file.file_id, file.filename)
+    if part.prompt_cache_breakpoint is not None:
+        core.native = {PROTOCOL: {"prompt_cache_breakpoint": part.prompt_cache_breakpoint}}
+    return core
+
+
+def logprobs_to_wire(logprobs: list[Logprob] | None) -> wire.Logprobs | None:
+    def fields(p: Logprob) -> dict[str, Any]:
+        return {"token": p.token, "logprob": p.logprob, "bytes": p.bytes or list(p.token.encode())}
+
+    if not logprobs:
+        return None
+    return wire.Logprobs(
+        content=[
+            wire.Logprob(**fields(p), top_logprobs=[wire.TopLogprob(**fields(t)) for t in p.top])
+            for p in logprobs
+        ]
+    )

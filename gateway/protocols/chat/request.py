@@ -1,0 +1,115 @@
+"""A Chat request as a turn."""
+
+from typing import Any
+
+from gateway.core.errors import GatewayError
+from gateway.core.items import CallKind, Item, Message, Reasoning, Refusal, Role, ToolCall, ToolResult
+from gateway.core.turn import Format, Turn
+from gateway.models import chat as wire
+from gateway.protocols.chat.choices import PROTOCOL, TRANSLATED, base_turn
+from gateway.protocols.chat.parts import parts_from_wire
+from gateway.protocols.chat.tools import call_from_wire, choice_from_wire, tool_from_wire
+
+_TRANSLATED = TRANSLATED | {
+    *("messages", "max_completion_tokens", "logprobs", "top_logprobs", "response_format", "reasoning_effort"),
+    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
+}
+_ROLES: dict[type, Role] = {
+    wire.UserMessage: "user",
+    wire.SystemMessage: "system",
+    wire.DeveloperMessage: "developer",
+}
+
+
+def to_turn(request: wire.CreateChatCompletion, extra: dict[str, Any]) -> Turn:
+    turn = base_turn(PROTOCOL, request, extra, _TRANSLATED)
+    turn.input = _items(request.messages)
+    turn.reasoning_effort = request.reasoning_effort
+    if request.max_completion_tokens:
+        turn.max_output_tokens = min(request.max_completion_tokens, request.max_tokens or 1 << 63)
+    if request.logprobs:
+        turn.logprobs = request.top_logprobs or 0
+    elif request.top_logprobs:
+        raise GatewayError("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
+    if isinstance(format := request.response_format, wire.JsonSchemaFormat):
+        wanted = format.json_schema
+        turn.format = Format(wanted.schema, wanted.name, wanted.description, wanted.strict)
+    elif isinstance(format, wire.JsonObjectFormat):
+        turn.format = Format()
+    _read_tools(request, turn)
+    if extra:
+        _read_prefill(request, turn)
+    return turn
+
+
+def _read_tools(request: wire.CreateChatCompletion, turn: Turn) -> None:
+    if request.functions and request.tools:
+        raise GatewayError("Send 'tools' or 'functions', not both.", param="functions")
+    if request.function_call and request.tool_choice:
+        raise GatewayError("Send 'tool_choice' or 'function_call', not both.", param="function_call")
+    turn.tools = [tool_from_wire(tool) for tool in request.tools or request.functions or ()]
+    turn.tool_choice = choice_from_wire(request.tool_choice or request.function_call)
+    # The legacy answer has room for one call.
+    turn.parallel_tool_calls = False if request.functions else request.parallel_tool_calls
+
+
+def _read_prefill(request: wire.CreateChatCompletion, turn: Turn) -> None:
+    """The two flags with which model servers' clients ask for it."""
+    extra = turn.extra
+    wanted = extra.pop("continue_final_message", None)
+    if wanted is None or wanted is False:
+        if extra.get("add_generation_prompt") is True:
+            del extra["add_generation_prompt"]
+        return
+    last = request.messages[-1]
+    if wanted is not True:
+        why = "must be true or false"
+    elif extra.pop("add_generation_prompt", None):
+        why = "needs 'add_generation_prompt' to be false"
+    elif not isinstance(last, wire.AssistantMessage) or last.tool_calls or last.function_call:
+        why = "needs the last message to be the assistant's, with no tool call"
+    else:
+        turn.prefill = True
+        return
+    raise GatewayError(f"'continue_final_message' {why}.", param="continue_final_message")
+
+
+def _items(messages: list[wire.Message]) -> list[Item]:
+    items: list[Item] = []
+    kinds: dict[str, CallKind] = {}
+    legacy_id = ""  # legacy calls have no id, and a result answers the last one
+    for number, message in enumerate(messages):
+        if isinstance(message, wire.AssistantMessage):
+            items += _said(message)
+            for call in map(call_from_wire, message.tool_calls or ()):
+                items.append(call)
+                kinds[call.call_id] = call.kind
+            if function := message.function_call:
+                legacy_id = f"call_{number:04}"
+                items.append(ToolCall(function.name, function.arguments or "{}", legacy_id))
+        elif isinstance(message, wire.ToolMessage):
+            id = message.tool_call_id
+            items.append(ToolResult(id, parts_from_wire(message.content), kind=kinds.get(id, "function")))
+        elif isinstance(message, wire.FunctionMessage):
+            if not legacy_id:  # older clients leave the call out of the history
+                legacy_id = f"call_{number:04}"
+                items.append(ToolCall(message.name, "{}", legacy_id))
+            items.append(ToolResult(legacy_id, parts_from_wire(message.content)))
+            legacy_id = ""
+        else:
+            native = {PROTOCOL: {"name": message.name}} if message.name else None
+            items.append(Message(_ROLES[type(message)], parts_from_wire(message.content), native=native))
+    return items
+
+
+def _said(message: wire.AssistantMessage) -> list[Item]:
+    items: list[Item] = []
+    if thought := message.reasoning_content or message.reasoning:
+        items.append(Reasoning(thought))
+    parts = parts_from_wire(message.content or None)
+    if message.refusal:
+        parts.append(Refusal(message.refusal))
+    fields = {name: value for name in ("name", "audio") if (value := getattr(message, name))}
+    if parts or fields or not (message.tool_calls or message.function_call):
+        items.append(Message("assistant", parts, native={PROTOCOL: fields} if fields else None))
+    return items

@@ -1,0 +1,1 @@
+"""OpenAI Completions, as a server and as an upstream's client."""

@@ -1,0 +1,41 @@
+"""Embeddings, between the wire and the core."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.core.backend import Embeddings
+from gateway.core.turn import EmbeddingTask
+from gateway.models import embeddings as wire
+from gateway.protocols.completions.request import batch_of
+from gateway.protocols.wire import encode, leftovers
+
+PROTOCOL = "embeddings"
+MAX_INPUTS = 2048
+
+
+def to_task(request: wire.CreateEmbedding, extra: dict[str, Any]) -> EmbeddingTask:
+    return EmbeddingTask(
+        protocol=PROTOCOL,
+        model=request.model or "",
+        wire=request,
+        extra=extra,
+        other=leftovers(request, ("model", "input", "encoding_format", "dimensions")),
+        inputs=batch_of(request.input, "input", MAX_INPUTS),
+        dimensions=request.dimensions,
+    )
+
+
+def body(task: EmbeddingTask, result: Embeddings) -> bytes:
+    form: Any = _packed if task.wire.encoding_format == "base64" else list
+    data = [
+        wire.Embedding(index=index, embedding=form(vector)) for index, vector in enumerate(result.vectors)
+    ]
+    tokens = result.usage.input_tokens
+    usage = wire.Usage(prompt_tokens=tokens, total_tokens=tokens)
+    return encode(wire.EmbeddingList(model=task.model, data=data, usage=usage))
+
+
+def _packed(vector: Sequence[float]) -> bytes:
+    """The JSON encoder writes bytes as base64."""
+    return struct.pack(f"<{len(vector)}f", *vector)
