@@ -53,9 +53,8 @@ class Json(Check):
         self._pieces.append(text)
         if text:
             self._cut = False
-        if start := text.lstrip()[:1]:
-            if self._flowing is None:
-                self._flowing = start in "{["
+        if self._flowing is None and (start := text.lstrip()[:1]):
+            self._flowing = start in "{["
         if self._flowing and not self._held:
             return (event,)
         self._held.append(event)

@@ -49,9 +49,9 @@ def as_text() -> str:
     for section, rows in SECTIONS.items():
         lines += ["", section]
         for row in rows:
-            lead = f"  {row.name:<35}{_verdict(row):<17}"
+            lines.append(f"  {row.name:<36}{_verdict(row)}")
             words = f"{row.note} [{_places(row)}]".replace("`", "")
-            lines += textwrap.wrap(words, width, initial_indent=lead, subsequent_indent=" " * len(lead))
+            lines += textwrap.wrap(words, width, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return "\n".join(lines) + "\n"
 
 

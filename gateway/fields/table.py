@@ -57,7 +57,7 @@ GATEWAY = (
          "Translated for the backend. See Content."),
     _own("instructions", "responses messages=system", "Given to the backend."),
     _own("stream", f"{_TEXT} images", "Any backend's answer can be streamed, or sent whole."),
-    _own("stream_options.include_usage", "chat completions", "Adds the usage chunk."),
+    _own("stream_options.include_usage", "responses chat completions", "The stream ends with the usage."),
     _own("store", "responses", "The gateway stores the response. An upstream is told not to."),
     _own("background", "responses", "The gateway runs the turn apart from its request."),
     _own("metadata", "responses", "Stored and echoed."),
@@ -66,6 +66,8 @@ GATEWAY = (
     _own("response_id", "responses", "The id that a hosting platform chose for the response."),
     _own("agent_reference", "responses", "Picks the agent, and is echoed."),
     _own("agent_session_id", "responses", "The hosting platform's session."),
+    _own("generate", "responses", "Over WebSocket, false gives an id to chain from and no output."),
+    _own("stream_id", "responses", "Over WebSocket, the lane that the turn runs in."),
     _own("encoding_format", "embeddings", "The gateway encodes the vectors."),
 )
 
