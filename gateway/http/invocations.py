@@ -1,0 +1,264 @@
+"""Invocations: the agent's own Starlette handlers own the body, the status and the streaming."""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from copy import copy
+from typing import Any
+from urllib.parse import quote
+from uuid import uuid4
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Message, Scope
+from starlette.websockets import WebSocket, WebSocketState
+
+from gateway.core.encoder import Encoder
+from gateway.core.errors import GatewayError
+from gateway.core.observer import Visit
+from gateway.http.exchange import JSON, Exchange, request_id
+from gateway.http.host import Host
+from gateway.http.sse import EventStream
+from gateway.protocols.wire import encode
+
+log = logging.getLogger("gateway")
+
+Handler = Callable[..., Awaitable[Any]]
+
+# A generator that never waits would keep the loop, and with it the news that its client has left.
+CHUNKS_PER_PASS = 32
+
+_ID = re.compile(r"[A-Za-z0-9_.:-]{1,256}")
+_INVOCATION_ID, _SESSION_ID = b"x-agent-invocation-id", b"x-agent-session-id"
+_OURS = frozenset({_INVOCATION_ID, _SESSION_ID, b"x-request-id", b"x-platform-server"})
+_YAML = (b"content-type", b"application/yaml")
+
+_afterwards: set[asyncio.Task[None]] = set()  # the loop holds its tasks weakly
+
+
+async def invoke(exchange: Exchange) -> None:
+    id = _valid(exchange.headers.get("x-agent-invocation-id")) or str(uuid4())
+    session = _session(exchange) or str(uuid4())
+    exchange.answer_headers += ((_INVOCATION_ID, id.encode()), (_SESSION_ID, session.encode()))
+    if (handler := exchange.host.invocations.invoke) is None:
+        exchange.error_source = "upstream"
+        raise GatewayError("This server has no invocation handler.", status=501, code="not_implemented")
+    exchange.host.runtime.check_room()
+    await _serve(exchange, handler, id, session)
+
+
+async def get(exchange: Exchange) -> None:
+    await _serve_by_id(exchange, exchange.host.invocations.get, "get")
+
+
+async def cancel(exchange: Exchange) -> None:
+    await _serve_by_id(exchange, exchange.host.invocations.cancel, "cancel")
+
+
+async def document(exchange: Exchange) -> None:
+    name = exchange.path["name"]
+    if (content := exchange.host.invocations.documents.get(name)) is None:
+        raise _lacking(exchange, f"document '{name[:256]}'")
+    if not isinstance(content, bytes):
+        content = content.encode() if isinstance(content, str) else encode(content)  # JSON is YAML too
+    await exchange.send(content, content_type=_YAML if name.endswith(".yaml") else JSON)
+
+
+async def connect(host: Host, socket: WebSocket, visit: Visit, tenant: str) -> None:
+    if (handler := host.invocations.websocket) is None:
+        raise GatewayError("This server has no WebSocket invocation handler.", status=404)
+    host.runtime.check_room()
+    session = _valid(os.environ.get("FOUNDRY_AGENT_SESSION_ID")) or str(uuid4())
+    _set_state(socket.scope, session_id=session, tenant=tenant)
+    headers = [(b"x-request-id", request_id(visit).encode()), (b"x-platform-server", host.server_header)]
+    await socket.accept(headers=[*headers, (_SESSION_ID, session.encode())])
+    visit.status = 101
+    host.busy += 1
+    try:
+        await handler(socket)
+    finally:
+        host.busy -= 1
+    if socket.client_state == socket.application_state == WebSocketState.CONNECTED:
+        await socket.close(1000)
+
+
+def _valid(id: str | None) -> str:
+    return id if id and _ID.fullmatch(id) else ""
+
+
+def _session(exchange: Exchange) -> str:
+    asked = exchange.query.get("agent_session_id") if exchange.scope["query_string"] else None
+    return _valid(asked or os.environ.get("FOUNDRY_AGENT_SESSION_ID"))
+
+
+def _set_state(scope: Scope, **state: str) -> None:
+    scope["state"] = {**scope.get("state", {}), **state}  # a server may share its own between requests
+
+
+def _lacking(exchange: Exchange, what: str) -> GatewayError:
+    exchange.error_source = "upstream"
+    return GatewayError(f"This server has no {what}.", status=404)
+
+
+async def _serve_by_id(exchange: Exchange, handler: Handler | None, verb: str) -> None:
+    id = exchange.path["invocation_id"] = exchange.path["id"]
+    exchange.answer_headers.append((_INVOCATION_ID, quote(id, safe=":").encode()))
+    if handler is None:
+        raise _lacking(exchange, f"handler to {verb} an invocation")
+    await _serve(exchange, handler, id, _session(exchange))
+
+
+async def _serve(exchange: Exchange, handler: Handler, id: str, session: str) -> None:
+    host = exchange.host
+    exchange.visit.response_id = id
+    _set_state(exchange.scope, invocation_id=id, session_id=session, tenant=exchange.tenant)
+    host.busy += 1
+    try:
+        # The body is read first, since a disconnect can only be heard after it.
+        request = _Request(exchange.scope, await _body(exchange))
+        exchange.error_source = "upstream"
+        # A deadline that a disconnect moves to now cancels the handler, with no task of its own.
+        async with asyncio.timeout(None) as deadline:
+            with ExitStack() as until_sent:
+                until_sent.enter_context(exchange.watching(lambda: deadline.reschedule(0)))
+                await _Relay(exchange, until_sent).pass_on(await _call(handler, request), request)
+    except (GatewayError, ClientDisconnect):
+        raise
+    except Exception as error:
+        if not (exchange.gone and isinstance(error, TimeoutError)):
+            log.exception("The invocation %r failed (%s)", id[:256], request_id(exchange.visit))
+            raise GatewayError("Internal server error", status=500, code="internal_error") from None
+    finally:
+        host.busy -= 1
+
+
+async def _body(exchange: Exchange) -> bytes:
+    if "content-encoding" in exchange.headers:  # the handler sees it in the scope, and decodes the body
+        exchange.headers = {k: v for k, v in exchange.headers.items() if k != "content-encoding"}
+    return await exchange.body()
+
+
+class _Request(Request):
+    """One whose body has arrived. Its handler learns of a disconnect by being cancelled."""
+
+    bad_json: ValueError | None = None
+
+    def __init__(self, scope: Scope, body: bytes) -> None:
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            return unread.pop() if unread else await asyncio.Future[Message]()
+
+        super().__init__(scope, receive)
+        self._body = body
+
+    async def json(self) -> Any:
+        try:
+            return await super().json()
+        except ValueError as error:
+            self.bad_json = error
+            raise
+
+
+async def _call(handler: Handler, request: _Request) -> Response:
+    try:
+        response = await handler(request)
+    except HTTPException as error:
+        raise GatewayError(str(error.detail), status=error.status_code) from None
+    except ValueError as error:
+        if error is request.bad_json:
+            raise GatewayError(f"The request body is not valid JSON: {error}.") from None
+        raise
+    if not isinstance(response, Response):
+        raise TypeError(f"an invocation handler returns a Starlette Response, not {type(response).__name__}")
+    return response
+
+
+class _Relay:
+    """Sends a handler's response through the exchange, which adds our headers and keeps the end's order."""
+
+    def __init__(self, exchange: Exchange, until_sent: ExitStack) -> None:
+        self._exchange = exchange
+        self._until_sent = until_sent
+        self._write = exchange.write
+        self._chunks = 0
+
+    async def pass_on(self, response: Response, request: Request) -> None:
+        if background := response.background:
+            response = copy(response)
+            response.background = None
+        if isinstance(response, StreamingResponse):
+            try:
+                await response.stream_response(self._send)
+            finally:
+                if close := getattr(response.body_iterator, "aclose", None):
+                    await close()
+        else:
+            # Without the server's extensions, a file too is sent as plain body messages.
+            request.scope["extensions"] = {}
+            await response(request.scope, request.receive, self._send)
+        if background:
+            _run_afterwards(self._exchange.host, background)
+
+    async def _send(self, message: Message) -> None:
+        exchange = self._exchange
+        if message["type"] == "http.response.start":
+            headers = [header for header in message["headers"] if header[0] not in _OURS]
+            await exchange.start(message["status"], headers)
+            if _takes_comments(headers) and (seconds := _keep_alive_seconds(exchange.host)):
+                stream = self._until_sent.enter_context(_AgentStream(exchange, seconds=seconds))
+                self._write = stream.write
+                await stream.write(b"")
+            return
+        last = not message.get("more_body")
+        await self._write(bytes(message.get("body", b"")), last)
+        self._chunks += 1
+        if last:
+            self._until_sent.close()  # from here on, a server reports a disconnect that is none
+        elif not self._chunks % CHUNKS_PER_PASS:
+            await asyncio.sleep(0)
+
+
+class _AgentStream(EventStream):
+    """An agent's chunks need not be whole events, and a comment may only stand between two."""
+
+    _tail = b"\n\n"
+
+    async def write(self, data: bytes, last: bool = False) -> None:
+        self._tail = (self._tail + data[-4:])[-4:]
+        self._keep_alive = Encoder.keep_alive if self._tail.endswith((b"\n\n", b"\r\n\r\n")) else b""
+        await super().write(data, last)
+
+
+def _takes_comments(headers: list[tuple[bytes, bytes]]) -> bool:
+    named = dict(headers)
+    is_events = named.get(b"content-type", b"").startswith(b"text/event-stream")
+    return is_events and b"content-length" not in named and b"content-encoding" not in named
+
+
+def _keep_alive_seconds(host: Host) -> float:
+    """Foundry's variable wins over the setting. 0 is off."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(os.environ["SSE_KEEPALIVE_INTERVAL"]))
+    return host.keep_alive_seconds
+
+
+def _run_afterwards(host: Host, background: Callable[[], Awaitable[None]]) -> None:
+    """A response's background task neither holds up the body's end nor ends with the connection."""
+
+    async def run() -> None:
+        try:
+            await background()
+        except Exception:
+            log.exception("An invocation's background task failed")
+        finally:
+            host.busy -= 1
+
+    host.busy += 1
+    task = asyncio.create_task(run())
+    _afterwards.add(task)
+    task.add_done_callback(_afterwards.discard)

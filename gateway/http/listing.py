@@ -1,0 +1,66 @@
+"""The served models: in Anthropic's shapes for a request with its version header, else in OpenAI's."""
+
+from gateway.core.errors import GatewayError, not_found
+from gateway.http.exchange import Exchange
+from gateway.http.paging import integer, query_of
+from gateway.models import listing as wire
+
+MAX_LIMIT = 1000
+
+# Anthropic's value for a date that is not known. OpenAI's `created` is 0 likewise.
+_EPOCH = "1970-01-01T00:00:00Z"
+
+
+async def list_models(exchange: Exchange) -> None:
+    names = await exchange.while_connected(exchange.host.services.models.names())
+    if _is_anthropic(exchange):
+        return await exchange.json(_anthropic_page(exchange, names))
+    query_of(exchange)
+    await exchange.json(wire.ModelList(data=[_openai_model(name) for name in names]))
+
+
+async def get_model(exchange: Exchange) -> None:
+    name, models = exchange.path["id"], exchange.host.services.models
+    if not name:
+        return await list_models(exchange)
+    served = models.find(name)
+    # A model server that gets every name still has only some models.
+    asks_upstream = served.name != name and served.backend.abilities.kind == "upstream"
+    if asks_upstream and name not in await exchange.while_connected(models.names()):
+        message = f"The model '{name[:256]}' does not exist."
+        raise GatewayError(message, status=404, code="model_not_found", param="model")
+    await exchange.json(_anthropic_model(name) if _is_anthropic(exchange) else _openai_model(name))
+
+
+def _is_anthropic(exchange: Exchange) -> bool:
+    return "anthropic-version" in exchange.headers
+
+
+def _openai_model(name: str) -> wire.Model:
+    return wire.Model(id=name, owned_by="gateway")
+
+
+def _anthropic_model(name: str) -> wire.AnthropicModel:
+    return wire.AnthropicModel(id=name, display_name=name, created_at=_EPOCH)
+
+
+def _anthropic_page(exchange: Exchange, names: list[str]) -> wire.AnthropicModelList:
+    query = query_of(exchange, "limit", "after_id", "before_id", "beta")
+    limit = integer(query, "limit", 20)
+    if not 1 <= limit <= MAX_LIMIT:
+        raise GatewayError(f"'limit' must be from 1 to {MAX_LIMIT}.", param="limit")
+
+    def position(cursor: str) -> int:
+        if query[cursor] not in names:
+            raise not_found("Model", query[cursor], cursor)
+        return names.index(query[cursor])
+
+    start = position("after_id") + 1 if "after_id" in query else 0
+    between = names[start : position("before_id") if "before_id" in query else None]
+    shown = between[-limit:] if "before_id" in query else between[:limit]
+    return wire.AnthropicModelList(
+        data=[_anthropic_model(name) for name in shown],
+        first_id=shown[0] if shown else None,
+        last_id=shown[-1] if shown else None,
+        has_more=len(between) > limit,
+    )

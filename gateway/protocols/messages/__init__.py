@@ -1,0 +1,1 @@
+"""Anthropic Messages, as a server and as an upstream's client."""
