@@ -33,6 +33,7 @@ class Assembler:
         self.answer = Answer()
         self.listener = listener
         self.size = 0  # about the characters held
+        self.deltas = 0  # of the items and parts that have closed
         self._make_id = make_id
         self._item: Item | None = None
         self._part: Text | Refusal | None = None
@@ -128,6 +129,7 @@ class Assembler:
 
     def _take(self) -> str:
         text = "".join(self._pieces)
+        self.deltas += len(self._pieces)
         self._pieces.clear()
         return text
 

@@ -37,6 +37,7 @@ class Report(Struct):
     nested: bool = False  # from ctx.generate(): it starts and ends inside an agent's generator
     first_event: float | None = None
     last_event: float | None = None
+    deltas: int = 0  # of each choice, on average
     outcome: Outcome | None = None
     notes: dict[str, Any] = {}
 

@@ -81,7 +81,9 @@ class Run:
             if self.journal:
                 self.journal.close()
             self.outbox.close()
+            assemblers = self.production.assemblers
             report.outcome = self.outcome
+            report.deltas = sum([assembler.deltas for assembler in assemblers]) // len(assemblers)
             for observer in observers:
                 observer.run_ended(report)
 

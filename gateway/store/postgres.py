@@ -137,9 +137,10 @@ class Postgres(Database):
 
     async def _close(self) -> None:
         pool, self._pool = self._pool, None
-        if self._listener:
-            self._listener.cancel()
-            await asyncio.wait([self._listener])
+        listener, self._listener = self._listener, None
+        if listener:
+            listener.cancel()
+            await asyncio.wait([listener])
         if pool:
             with suppress(ValueError, *_FAILURES):
                 await asyncio.wait_for((await pool).close(), CONNECT_SECONDS)

@@ -1,0 +1,105 @@
+import agents
+import openai
+import pytest
+
+from gateway import ToolCall, ToolResult
+from tests.agents import make_app, said
+from tests.vendor import validate
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+@pytest.fixture
+def server(serve, store_url):
+    return serve(make_app(store=store_url))
+
+
+def test_all_eight_operations(server):
+    conversations = server.openai.conversations
+    made = conversations.create(items=[user("1")], metadata={"a": "b"})
+    assert conversations.retrieve(made.id) == made
+    assert conversations.update(made.id, metadata={"c": "d"}).metadata == {"c": "d"}
+    added = conversations.items.create(made.id, items=[user(str(n)) for n in range(2, 22)]).data
+    listed = list(conversations.items.list(made.id, order="asc", limit=6))
+    assert [item.content[0].text for item in listed] == [str(n) for n in range(1, 22)]
+    assert list(conversations.items.list(made.id)) == listed[::-1]
+    assert conversations.items.retrieve(added[0].id, conversation_id=made.id) == added[0]
+    assert conversations.items.delete(added[0].id, conversation_id=made.id).id == made.id
+    with pytest.raises(openai.NotFoundError):
+        conversations.items.retrieve(added[0].id, conversation_id=made.id)
+    with pytest.raises(openai.BadRequestError):
+        conversations.items.create(made.id, items=[user("x")] * 21)
+    with pytest.raises(openai.BadRequestError, match="colour"):
+        conversations.create(extra_body={"colour": "red"})
+    assert conversations.delete(made.id).deleted
+    with pytest.raises(openai.NotFoundError):
+        conversations.retrieve(made.id)
+
+
+def test_answers_fit_the_vendors_spec(serve):
+    server = serve(make_app())
+    made = server.post("/conversations", items=[user("1")]).json()
+    server.post("/responses", model="echo", input="2", conversation=made["id"])
+    validate("openai", "ConversationResource", made)
+    validate("openai", "ConversationItemList", server.http.get(f"/conversations/{made['id']}/items").json())
+    validate(
+        "openai", "DeletedConversationResource", server.http.delete(f"/conversations/{made['id']}").json()
+    )
+
+
+def test_what_enters_a_conversation(server):
+    id = server.post("/conversations", items=[user("0")]).json()["id"]
+
+    def turn(text, **body):
+        return server.post("/responses", **{"model": "echo", "input": text, "conversation": id} | body).json()
+
+    first = turn("1", conversation={"id": id})
+    assert (said(first), first["conversation"]) == ([["0"], "1"], {"id": id})
+    history = ["0", "1", '[["0"], "1"]']
+    assert turn("failed", model="broken")["status"] == "failed"
+    assert said(turn("unstored", store=False))[0] == history
+    second = turn("2")
+    assert said(second)[0] == history
+
+    chained = turn("fork", conversation=None, previous_response_id=first["id"])
+    assert said(chained)[0] == history
+    inputs = server.http.get(f"/responses/{second['id']}/input_items?order=asc").json()["data"]
+    assert [item["content"][0]["text"] for item in inputs] == [*history, "2"]
+
+    server.http.delete(f"/responses/{first['id']}")
+    assert said(turn("3", store=False))[0][:3] == history
+    server.http.delete(f"/conversations/{id}")
+    assert server.http.get(f"/responses/{second['id']}").json() == second
+
+
+async def test_agents_sdk_holds_a_conversation_with_a_tool(serve):
+    app = make_app()
+
+    @app.agent("helper")
+    async def helper(ctx):
+        results = [
+            item.text
+            for item in await ctx.history() + await ctx.input_items()
+            if isinstance(item, ToolResult)
+        ]
+        yield f"It is {results[0]}." if results else ToolCall("get_weather", {"city": "Oslo"})
+
+    @agents.function_tool
+    def get_weather(city: str) -> str:
+        return f"cold in {city}"
+
+    async with openai.AsyncOpenAI(base_url=serve(app).url + "/v1", api_key="none") as client:
+        agent = agents.Agent("a", model=agents.OpenAIResponsesModel("helper", client), tools=[get_weather])
+        config = agents.RunConfig(tracing_disabled=True)
+        session = agents.OpenAIConversationsSession(openai_client=client)
+        first = await agents.Runner.run(agent, "Weather?", run_config=config, session=session)
+        second = await agents.Runner.run(agent, "Again?", run_config=config, session=session)
+        third = agents.Runner.run_streamed(
+            agent, "Sure?", run_config=config, previous_response_id=second.last_response_id
+        )
+        async for _ in third.stream_events():
+            pass
+    assert first.final_output == second.final_output == third.final_output == "It is cold in Oslo."
+    assert len(second.new_items) == len(third.new_items) == 1

@@ -1,0 +1,95 @@
+"""The gateway inside somebody else's app."""
+
+import asyncio
+
+import pytest
+from fastapi import FastAPI
+from starlette.testclient import TestClient
+
+from gateway import Gateway
+from tests.agents import make_app, said, texts
+from tests.http.test_responses_socket import Socket, open_socket
+from tests.runtime.test_background import ended
+from tests.runtime.test_recovery import AGENTS, STEPS, in_third_step
+from tests.support import Server, eventually, iter_events
+
+
+def mounted(gateway, **options):
+    outer = FastAPI(**options)
+    outer.mount("/ai/v1x", gateway)
+    return outer
+
+
+def test_building_does_no_io(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Gateway(record_requests="rows.jsonl").simulator("fake")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("with_lifespan", [True, False])
+def test_mounted_under_a_prefix_with_recovery(serve, spawn, tmp_path, with_lifespan):
+    dead = spawn(AGENTS, "--lease", "0.4")
+    id, _ = in_third_step(dead)
+    dead.kill()
+    gateway = make_app(store=f"sqlite:///{tmp_path}/gateway.db")
+    server = Server(
+        serve(mounted(gateway, lifespan=gateway.lifespan if with_lifespan else None)).url + "/ai/v1x"
+    )
+    assert (gateway.replica is not None) == with_lifespan
+    assert texts(ended(server, id)) == STEPS
+    assert server.openai.responses.create(model="echo", input="hi").output_text == '[[], "hi"]'
+    outsider = {"host": "my.example", "origin": "https://other.example"}
+    assert server.post("/responses", outsider, model="echo", input="hi").status_code == 200
+    with open_socket(server) as connection:
+        assert said(Socket(connection).turn(input="hi")) == [[], "hi"]
+
+
+def test_outer_app_names_the_tenant(serve):
+    async def tenant_of(connection):
+        return connection.cookies.get("user")
+
+    gateway = make_app(tenant_of=tenant_of)
+    server = Server(serve(mounted(gateway, lifespan=gateway.lifespan)).url + "/ai/v1x")
+    id = server.post("/responses", {"cookie": "user=ann"}, model="echo", input="x").json()["id"]
+    readers = [{"cookie": "user=ann"}, {"cookie": "user=bo"}, {}]
+    assert [server.http.get(f"/responses/{id}", headers=h).status_code for h in readers] == [200, 404, 401]
+
+
+def test_disconnect_behind_http_middleware_awaits_the_cleanup(serve):
+    gateway, cleaned = make_app(), []
+
+    @gateway.agent("a")
+    async def agent(ctx):
+        try:
+            yield "hello"
+            await asyncio.sleep(30)
+        finally:
+            await asyncio.sleep(0.05)
+            cleaned.append(ctx.id)
+
+    outer = mounted(gateway, lifespan=gateway.lifespan)
+
+    @outer.middleware("http")
+    async def passing(request, call_next):
+        return await call_next(request)
+
+    server = Server(serve(outer).url + "/ai/v1x")
+    with server.http.stream(
+        "POST", "/responses", json={"model": "a", "input": "x", "stream": True}
+    ) as response:
+        next(iter_events(response))
+    assert ended(server, eventually(lambda: cleaned)[0])["status"] == "cancelled"
+
+
+def test_test_client_with_a_loop_for_each_request():
+    client = TestClient(make_app())
+    first = client.post("/v1/responses", json={"model": "echo", "input": "1"}).json()
+    second = client.post(
+        "/v1/responses", json={"model": "echo", "input": "2", "previous_response_id": first["id"]}
+    )
+    assert said(second.json())[0][0] == "1"
+
+
+def test_store_that_cannot_open_is_a_503_and_a_log_line(caplog, tmp_path):
+    answer = TestClient(make_app(store=f"sqlite:///{tmp_path}/missing/store.db")).get("/readiness")
+    assert answer.status_code == 503 and "cannot open the store" in caplog.text

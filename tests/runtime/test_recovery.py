@@ -1,0 +1,192 @@
+"""Replicas as real processes, which get killed, paused and stopped."""
+
+import resource
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from gateway import Gateway
+from tests.agents import make_app, said, texts
+from tests.runtime.test_background import ended, follow, start_stream
+from tests.support import ROOT, eventually, iter_events
+from tests.vendor import validate_event
+
+AGENTS = ROOT / "tests/agents.py"
+STEPS = [f"step {n}" for n in range(5)]
+
+
+@pytest.fixture
+def doomed(spawn, store_url):
+    return lambda *args: spawn(AGENTS, "--store", store_url, "--lease", "0.6", *args)
+
+
+@pytest.fixture
+def survivor(serve, store_url):
+    return lambda: serve(make_app(store=store_url, lease=0.6))
+
+
+def in_third_step(server):
+    body = {"model": "steps", "input": "5", "background": True, "stream": True}
+    with server.http.stream("POST", "/responses", json=body) as response:
+        events = []
+        for event in iter_events(response):
+            events.append(event)
+            if [e.get("delta") for e in events].count("step ") == 3:
+                return events[0]["response"]["id"], events
+
+
+def check_whole_stream(server, id, seen):
+    whole = seen + follow(server, id, seen[-1]["sequence_number"])
+    assert [event["sequence_number"] for event in whole] == list(range(len(whole)))
+    assert whole == follow(server, id)
+    added, done = (
+        [e["output_index"] for e in whole if e["type"].endswith(f"item.{end}")] for end in ("added", "done")
+    )
+    assert added == done == list(range(len(added)))
+    assert [event["type"] for event in whole].count("response.created") == 1
+    return whole
+
+
+def test_kill_9_resumes_what_can_resume_and_fails_the_rest(doomed, survivor):
+    a, b = doomed(), survivor()
+    first = a.post("/responses", model="echo", input="1").json()
+    conversation = a.post("/conversations").json()["id"]
+    plain_id, plain_seen = start_stream(a, input="1000", conversation=conversation)
+    with a.http.stream(
+        "POST", "/responses", json={"model": "slow", "input": "1000", "stream": True}
+    ) as response:
+        events = iter_events(response)
+        foreground_id = next(events)["response"]["id"]
+        id, seen = in_third_step(a)
+        a.kill()
+
+    whole = check_whole_stream(b, id, seen)
+    assert texts(whole[-1]["response"]) == STEPS
+    with b.openai.responses.stream(response_id=id) as stream:
+        assert stream.get_final_response().output_text == "".join(STEPS)
+
+    failed = check_whole_stream(b, plain_id, plain_seen)
+    assert failed[-1]["response"]["status"] == ended(b, foreground_id)["status"] == "failed"
+    abandoned = failed[-2]["item"]
+    assert abandoned["status"] == "incomplete"
+    assert abandoned["content"][0]["text"] == "".join(e["delta"] for e in failed if "delta" in e)
+    assert said(b.post("/responses", model="echo", input="2", conversation=conversation).json()) == [[], "2"]
+    assert (
+        said(b.post("/responses", model="echo", input="2", previous_response_id=first["id"]).json())[0][0]
+        == "1"
+    )
+    for event in whole + failed:
+        validate_event("openai", "ResponseStreamEvent", event)
+
+
+def test_paused_replica_cannot_write_after_losing_its_lease(doomed, survivor, store_url):
+    a, b = doomed(), survivor()
+    id, seen = in_third_step(a)
+    a.process.send_signal(signal.SIGSTOP)  # in the step's sleep, so it holds no lock on a SQLite file
+    whole = check_whole_stream(b, id, seen)
+    a.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "no longer owns" in a.log)
+    assert follow(a, id) == whole and texts(a.http.get(f"/responses/{id}").json()) == STEPS
+
+
+def test_agent_that_blocks_the_loop_keeps_its_lease(doomed, survivor):
+    a, b = doomed(), survivor()
+    id = a.post("/responses", model="blocker", input="1.8", background=True).json()["id"]
+    assert texts(ended(b, id)) == ["resumed=False"]
+
+
+def test_sigterm_fails_readiness_hands_over_and_drains(spawn, store_url, survivor):
+    a, b = spawn(AGENTS, "--store", store_url, "--lease", "60", "--drain", "1.5"), survivor()
+    endless, _ = start_stream(a, input="1000")
+    id, seen = in_third_step(a)
+    with a.http.stream(
+        "POST", "/responses", json={"model": "slow", "input": "25", "stream": True}
+    ) as response:
+        a.process.terminate()
+        eventually(lambda: a.http.get("/readiness").status_code == 503)
+        assert a.post("/responses", model="echo", input="x").json()["error"]["code"] == "service_unavailable"
+        assert list(iter_events(response))[-1]["type"] == "response.completed"
+    assert texts(check_whole_stream(b, id, seen)[-1]["response"]) == STEPS
+    assert a.process.wait(10) == 0
+    assert b.http.get(f"/responses/{endless}").json()["status"] == "failed"
+
+
+def test_run_that_kills_its_host_is_given_up(spawn):
+    server = spawn(AGENTS, "--lease", "0.4", "--workers", "2")
+    id = eventually(
+        lambda: _answered(
+            lambda: server.post(
+                "/responses", {"idempotency-key": "k"}, model="killer", input="x", background=True
+            )
+        )
+    )["id"]
+    failed = eventually(
+        lambda: (_answered(lambda: server.http.get(f"/responses/{id}")) or {}).get("error"), 30
+    )
+    assert "stopped 4 times" in failed["message"]
+
+
+def _answered(request):
+    try:
+        return request().json()
+    except httpx.TransportError:
+        return None
+
+
+def test_replica_claims_only_runs_whose_agent_it_serves(doomed, survivor, serve, store_url):
+    a, stranger = doomed(), serve(Gateway(store=store_url, lease=0.6))
+    id, _ = in_third_step(a)
+    marker, _ = start_stream(a, input="1000")
+    a.kill()
+    assert ended(stranger, marker)["status"] == "failed"
+    assert stranger.http.get(f"/responses/{id}").json()["status"] == "in_progress"
+    assert texts(ended(survivor(), id)) == STEPS
+
+
+def test_replicas_that_start_together_migrate_once(doomed):
+    with ThreadPoolExecutor() as pool:
+        servers = list(pool.map(lambda _: doomed(), range(3)))
+    id = servers[0].post("/responses", model="echo", input="1").json()["id"]
+    assert [server.http.get(f"/responses/{id}").status_code for server in servers] == [200] * 3
+
+
+def test_database_away_gives_503_and_service_returns(postgres, serve):
+    server = serve(make_app(store=postgres.new_database()))
+    id, seen = start_stream(server, input="30")
+    postgres.stop()
+    try:
+        for body in (
+            {},
+            {"stream": True},
+            {"background": True},
+            {"stream": True, "model": "slow", "input": "5"},
+        ):
+            answer = server.post("/responses", **{"model": "echo", "input": "x"} | body)
+            assert (answer.status_code, answer.json()["error"]["code"]) == (503, "service_unavailable")
+        assert server.http.get(f"/responses/{id}").status_code == 503
+        assert server.post("/responses", model="echo", input="x", store=False).status_code == 200
+    finally:
+        postgres.start()
+    assert check_whole_stream(server, id, seen)[-1]["type"] == "response.completed"
+
+
+def test_full_disk_fails_the_response(spawn):
+    server = spawn(AGENTS, "--lease", "1")
+    kept = server.post("/responses", model="echo", input="kept").json()
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
+    assert server.post("/responses", model="echo", input="x" * 500_000).status_code == 503
+    events = server.events("/responses", model="slow", input="2", instructions="x")
+    assert events[-1]["type"] == "response.completed"
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    with server.http.stream(
+        "POST", "/responses", json={"model": "slow", "input": "10", "stream": True}
+    ) as response:
+        events = iter_events(response)
+        next(events)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+        assert list(events)[-1]["type"] == "response.failed"
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert server.http.get(f"/responses/{kept['id']}").json() == kept
+    assert server.post("/responses", model="echo", input="x" * 500_000).status_code == 200

@@ -1,0 +1,175 @@
+import asyncio
+import time
+
+import pytest
+
+from gateway.core.errors import GatewayError
+from gateway.core.ids import new_id
+from gateway.core.items import user_message
+from gateway.store import Store, schema, sqlite
+from gateway.store.records import Record
+from gateway.store.runs import Frames, Idempotency, Lease, LeaseLost
+from tests.agents import make_app
+from tests.runtime.test_background import ended
+
+DAY = 86400
+
+
+@pytest.fixture
+async def store(store_url):
+    store = Store(store_url)
+    yield store
+    await store.database.close()
+
+
+def record(text="x", age=0, **fields):
+    fields = {"status": "completed", "input": [user_message(text)]} | fields
+    return Record(tenant="t", id=new_id("resp"), created_at=time.time() - age, shell={}, **fields)
+
+
+async def saved(store, **fields):
+    await store.runs.save(made := record(**fields))
+    return made.id
+
+
+async def test_file_is_private_and_commits_reach_the_disk(tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/store.db")
+    await saved(store)
+
+    async def modes(tx):
+        return [(await tx.rows(f"PRAGMA {name}"))[0][0] for name in ("journal_mode", "synchronous")]
+
+    assert await store.database.write(modes) == ["wal", 2]
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+    await store.database.close()
+
+
+async def test_migration_keeps_the_data_and_an_older_release_refuses_it(store, store_url, monkeypatch):
+    id = await saved(store, text="kept")
+    await store.database.close()
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            schema, "MIGRATIONS", [*schema.MIGRATIONS, "ALTER TABLE gw_responses ADD COLUMN later TEXT"]
+        )
+        newer = Store(store_url)
+        assert (await newer.responses.get("t", id, with_input=True)).input[0].text == "kept"
+        assert len(await newer.database.rows("SELECT later FROM gw_responses")) == 1
+        await newer.database.close()
+    with pytest.raises(ValueError, match="upgrade gateway"):
+        await store.database.open()
+
+
+async def test_a_write_that_fails_half_way_leaves_nothing_and_spares_its_group(store):
+    async def half(tx):
+        await tx.run("INSERT INTO gw_meta VALUES ('half', '')")
+        raise GatewayError("no")
+
+    await store.database.open()
+    writes = [store.database.write(half) if n % 5 == 2 else saved(store) for n in range(50)]
+    results = await asyncio.gather(*writes, return_exceptions=True)
+    assert {r.id for r in await store.responses.newest("t", 100)} == {
+        r for r in results if isinstance(r, str)
+    }
+    assert sum(isinstance(result, GatewayError) for result in results) == 10
+    assert not await store.database.rows("SELECT 1 FROM gw_meta WHERE name = 'half'")
+
+
+async def test_every_write_can_be_repeated_but_not_by_a_replaced_owner(store):
+    running = record(status="in_progress")
+    old, new = Lease("t", running.id), Lease("t", running.id)
+    await store.runs.admit(running, old)
+    for _ in range(2):
+        await store.runs.log(old, Frames(0, b"a\n\nb\n\n"))
+    await store.runs.hand_over(old)
+    [orphan] = await store.runs.orphans()
+    assert (await store.runs.claim(orphan, new)).crashes == 0
+    assert await store.runs.claim(orphan, Lease("t", running.id)) is None
+    assert await store.runs.renew([old.owner, new.owner]) == {new.owner}
+
+    running.status, running.result.ended_at = "completed", 1.0
+    with pytest.raises(LeaseLost):
+        await store.runs.log(old, Frames(2, b"late\n\n"))
+    with pytest.raises(LeaseLost):
+        await store.runs.finish(old, running, Frames(2, b"late\n\n"))
+    for _ in range(2):
+        await store.runs.finish(new, running, Frames(2, b"c\n\n"))
+    assert await store.runs.read_log("t", running.id, 1) == (Frames(1, b"b\n\nc\n\n"), "ended")
+
+
+async def test_retention_ages_a_chain_by_its_newest_turn(store):
+    root = await saved(store, age=9 * DAY)
+    alive = [root, await saved(store, age=0, previous_id=root)]
+    dead = [await saved(store, age=9 * DAY)]
+    for _ in range(3):
+        dead.append(await saved(store, age=8 * DAY, previous_id=dead[-1]))
+    old, young = [await store.conversations.create("t", {}, [user_message("x")]) for _ in range(2)]
+    await store.database.write(
+        lambda tx: tx.run("UPDATE gw_conversations SET updated_at = 0 WHERE id = $1", old.id)
+    )
+    await store.janitor.retain(DAY)
+    assert {r.id for r in await store.responses.newest("t", 100)} == set(alive)
+    assert [
+        row[0] for row in await store.database.rows("SELECT conversation_id FROM gw_conversation_items")
+    ] == [young.id]
+
+
+async def test_unstored_background_responses_and_keys_expire(store):
+    gone, kept = (
+        await saved(store, expires_at=time.time() - 1),
+        await saved(store, expires_at=time.time() + 60),
+    )
+
+    async def admit():
+        running = record(status="in_progress", expires_at=0.0)
+        return running.id, await store.runs.admit(
+            running, Lease("t", running.id), idempotency=Idempotency("k", "b")
+        )
+
+    first, _ = await admit()
+    assert (await admit())[1].repeat_of == first
+    await store.database.write(lambda tx: tx.run("UPDATE gw_idempotency SET expires_at = 0"))
+    assert (await admit())[1].repeat_of is None
+    await store.janitor.expire()
+    assert [bool(await store.responses.get("t", id)) for id in (gone, kept, first)] == [False, True, True]
+
+
+async def test_memory_store_levels_off_and_keeps_what_runs(monkeypatch):
+    monkeypatch.setattr(sqlite, "MEMORY_BYTES", 1_000_000)
+    store = Store("memory")
+    running = record(status="in_progress")
+    await store.runs.admit(running, Lease("t", running.id))
+    ids = [await saved(store, text="x" * 2000) for _ in range(1500)]
+    assert await store.database.overfull()
+    await store.janitor.make_room()
+    assert not await store.database.overfull()
+    assert [bool(await store.responses.get("t", id)) for id in (running.id, ids[0], ids[-1])] == [
+        True,
+        False,
+        True,
+    ]
+    await store.database.close()
+
+
+def test_deleting_erases_the_content_from_the_files(serve, tmp_path):
+    server = serve(make_app(store=f"sqlite:///{tmp_path}/store.db"))
+    secret = "ERASE-ME " * 2000
+
+    def on_disk():
+        return any(b"ERASE-ME" in file.read_bytes() for file in tmp_path.iterdir())
+
+    id = server.events("/responses", model="echo", input=secret, instructions=secret, background=True)[0][
+        "response"
+    ]["id"]
+    assert ended(server, id) and on_disk()
+    server.http.delete(f"/responses/{id}")
+    assert not on_disk()
+    conversation = server.post("/conversations", items=[{"role": "user", "content": secret}]).json()["id"]
+    assert on_disk()
+    server.http.delete(f"/conversations/{conversation}")
+    assert not on_disk()
+
+
+async def test_somebody_elses_file_is_refused_in_one_line(tmp_path):
+    (tmp_path / "notes.txt").write_text("not a database, and long enough to be read as one " * 9)
+    with pytest.raises(ValueError, match="not a database"):
+        await Store(f"sqlite:///{tmp_path}/notes.txt").database.open()
