@@ -1,7 +1,6 @@
 """Verdicts on what a conversation holds: media, a vendor's own items, and markers."""
 
 from base64 import b64decode
-from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
@@ -25,6 +24,7 @@ from gateway.core.items import (
 )
 from gateway.core.turn import Turn
 from gateway.fields.ruling import Hearing, invalid
+from gateway.fields.schemas import objects_in
 from gateway.fields.table import ECHOES
 from gateway.fields.table import TURN_ROWS as ROWS
 
@@ -89,16 +89,17 @@ def named_resource(hearing: Hearing[Turn], carrier: Carrier) -> str | None:
     """The key under which it names an upstream's resource, unless clients may."""
     if hearing.may_name_resources:
         return None
-    pending: list[Any] = [carrier.native]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            pending += value
-        elif isinstance(value, dict):
-            for key in _RESOURCES.intersection(value):
-                if value[key] and not isinstance(value[key], dict):
-                    return key
-            pending += value.values()
+    for fields in objects_in(carrier.native):
+        # Anthropic's tool results list the files that they made. Only a source makes it read one.
+        if (
+            isinstance(carrier, Opaque)
+            and hearing.abilities.protocol == "messages"
+            and fields.get("type") != "file"
+        ):
+            continue
+        for key in sorted(_RESOURCES.intersection(fields)):
+            if fields[key] and not isinstance(fields[key], dict):
+                return key
     return None
 
 
@@ -124,9 +125,7 @@ def _takes(hearing: Hearing[Turn], item: Opaque | Compaction | Picture) -> bool:
             raise hearing.unsupported(_field(hearing), way_out)
         _ignore(hearing, "compaction")
     else:
-        # Responses would reopen a container or file that a replayed call names. Messages does not.
-        replayable = hearing.abilities.protocol == "messages" or not named_resource(hearing, item)
-        if is_native(hearing, item) and replayable:
+        if is_native(hearing, item) and not named_resource(hearing, item):
             return True
         _ignore(hearing, vendor_type(item))
     return False
@@ -173,7 +172,7 @@ def _vendor_part(hearing: Hearing[Turn], part: OpaquePart, item: Item) -> Part |
     kind = vendor_type(part)
     replayed = isinstance(item, Message) and item.role == "assistant"
     if is_native(hearing, part):
-        if not replayed and (key := named_resource(hearing, part)):
+        if key := named_resource(hearing, part):
             raise hearing.unsupported(_field(hearing), f"Send the content inline instead of '{key}'.")
         return part
     if part.text is None and not replayed and hearing.abilities.kind != "simulator":

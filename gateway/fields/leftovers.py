@@ -50,8 +50,9 @@ def judge_extra(hearing: Hearing[Any]) -> None:
         honoured = name in hearing.honours
         if name in _BORROWED and isinstance(work, Turn):
             _borrow(hearing, name, value)
-        elif honoured and not hearing.agent and name in known_names():
+        elif honoured and not hearing.agent and (name in known_names() or name != path):
             # Honouring Chat's `n` is no reason to forward an `n` that came with Messages, unchecked.
+            # And a field inside a list has no place in the list that the upstream is sent.
             honoured = False
             _unlisted(hearing, path, honoured)
         else:

@@ -68,7 +68,7 @@ def _compile(text: bytes) -> Validate:
     schema = json.decode(text)
     patterns: list[str] = []
     weight = 0
-    for node in _objects(schema):
+    for node in objects_in(schema):
         if isinstance(node.get("pattern"), str):
             patterns.append(node["pattern"])
         if isinstance(node.get("patternProperties"), dict):
@@ -111,8 +111,9 @@ def _at_most(limit: int, count: int, what: str) -> int:
     return count
 
 
-def _objects(schema: Any) -> Iterator[dict[str, Any]]:
-    pending = [schema]
+def objects_in(document: Any) -> Iterator[dict[str, Any]]:
+    """Every object in a JSON value."""
+    pending = [document]
     while pending:
         value = pending.pop()
         if isinstance(value, dict):

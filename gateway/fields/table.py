@@ -88,7 +88,7 @@ OUTPUT = (
          "As `json_schema`, for any JSON object."),
     _row("logprobs", "refused",
          "responses=top_logprobs|include chat=logprobs|top_logprobs completions", _REMOVE),
-    _row("prefill", "refused", "chat=messages messages=messages",
+    _row("prefill", "refused", "chat=continue_final_message messages=messages",
          "This model does not support assistant message prefill. "
          "The conversation must end with a user message.", defaults=(False,)),
     _row("prompt", "enforced", "completions", "The backend gets the text as one user message."),

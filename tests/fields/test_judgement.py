@@ -151,6 +151,19 @@ def test_clients_name_an_upstreams_resources_only_if_the_operator_allows(fields)
     assert judge(work, replace(backend, named_resources=True)).work == work
 
 
+@pytest.mark.parametrize(
+    ("protocol", "item", "kept"),
+    [
+        ("responses", {"type": "code_interpreter_call", "container_id": "cntr_1"}, False),
+        ("messages", {"type": "web_fetch_tool_result", "source": {"type": "file", "file_id": "f"}}, False),
+        ("messages", {"type": "code_execution_tool_result", "content": [{"file_id": "f"}]}, True),
+    ],
+)
+def test_a_replayed_item_cannot_reopen_a_resource(protocol, item, kept):
+    ruling = judge(turn(protocol, input=[Opaque(native={protocol: item})]), abilities(protocol=protocol))
+    assert (bool(ruling.work.input), not ruling.ignored) == (kept, kept)
+
+
 def test_a_server_tool_is_run_withheld_or_refused():
     search = server_tool("responses", "web_search")
     work = turn("responses", tools=[*TOOLS, search])
