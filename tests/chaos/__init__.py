@@ -1,0 +1,1 @@
+"""Three replicas behind nginx on one PostgreSQL, with clients at work while everything is being killed."""

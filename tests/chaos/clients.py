@@ -1,0 +1,210 @@
+"""Clients that create, follow, reconnect, chain and cancel, and write down all that they were told."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from tests.chaos.cluster import TENANTS
+
+BROKEN = (aiohttp.ClientError, TimeoutError)
+TERMINAL = ("response.completed", "response.incomplete", "response.failed")
+PATIENCE = 300  # tries, a tenth of a second apart
+
+
+@dataclass
+class Entry:
+    """One response whose id a client has heard."""
+
+    tenant: str
+    id: str
+    request: dict
+    expected: list  # the text of each message, if it completes
+    events: list = field(default_factory=list)
+    told: list = field(default_factory=list)  # each final Response that was acknowledged
+
+
+@dataclass
+class Ledger:
+    entries: list = field(default_factory=list)
+    faults: list = field(default_factory=list)
+    snoops: int = 0
+
+
+async def call(session, tenant, method, path, body=None, headers=None):
+    """Tries until some replica gives an answer that is not a 5xx."""
+    for _ in range(PATIENCE):
+        try:
+            async with session.request(
+                method, path, json=body, headers=key(tenant) | (headers or {})
+            ) as response:
+                if response.status < 500:
+                    return response.status, await response.json()
+                assert response.status != 500, await response.text()
+        except BROKEN:
+            pass
+        await asyncio.sleep(0.1)
+    raise AssertionError(f"no answer to {method} {path}")
+
+
+async def stream(session, tenant, method, path, body=None, headers=None):
+    """Whole events, until the stream ends or breaks."""
+    try:
+        async with session.request(
+            method, path, json=body, headers=key(tenant) | (headers or {})
+        ) as response:
+            async for line in response.content:
+                if line.startswith(b"data: ") and line.endswith(b"\n"):
+                    yield json.loads(line[6:])
+    except BROKEN:
+        pass
+
+
+def key(tenant):
+    return {"x-api-key": f"{tenant}-key"}
+
+
+class Client:
+    def __init__(self, name, session, chance, ledger):
+        self.name, self.session, self.chance, self.ledger = name, session, chance, ledger
+        self.tenant = chance.choice(TENANTS)
+        self.words = 0
+        self.chain = None
+        self.conversation = None
+
+    async def act(self):
+        self.words += 1
+        word = f"{self.tenant}.{self.name}.{self.words}"
+        actions = [
+            self.chained,
+            self.chained,
+            self.conversing,
+            self.streamed,
+            self.followed,
+            self.followed,
+            self.polled,
+        ]
+        await self.chance.choice(actions)(word)
+        if self.chance.random() < 0.2:
+            await self.snoop()
+
+    def note(self, response, request, expected):
+        entry = Entry(self.tenant, response["id"], request, expected)
+        self.ledger.entries.append(entry)
+        if response["status"] not in ("queued", "in_progress"):
+            entry.told.append(response)
+        return entry
+
+    async def create(self, request, word):
+        """Sends it twice now and then: the key must give the same response."""
+        args = (self.session, self.tenant, "POST", "/responses", request, {"idempotency-key": word})
+        status, response = await call(*args)
+        if (
+            status == 200
+            and self.chance.random() < 0.2
+            and (again := (await call(*args))[1]).get("id") != response["id"]
+        ):
+            self.ledger.faults.append(f"a retry of {response['id']} gave {again}")
+        return status, response
+
+    async def chained(self, word):
+        previous, said = self.chain or (None, "")
+        request = {"model": "echo", "input": word, "previous_response_id": previous}
+        status, response = await self.create(request, word)
+        self.chain = None
+        if status != 200:
+            return self.ledger.faults.append(
+                f"acknowledged response lost: no chain from {previous}: {response}"
+            )
+        self.note(response, request, [f"{said}{word} "])
+        if response["status"] == "completed" and self.chance.random() < 0.8:
+            self.chain = (response["id"], f"{said}{word} ")
+
+    async def conversing(self, word):
+        if not self.conversation or self.chance.random() < 0.2:
+            self.conversation = (
+                (await call(self.session, self.tenant, "POST", "/conversations", {}))[1]["id"],
+                "",
+            )
+        id, said = self.conversation
+        request = {"model": "echo", "input": word, "conversation": id}
+        status, response = await self.create(request, word)
+        if status != 200:
+            return self.ledger.faults.append(f"no turn on {id}: {response}")
+        self.note(response, request, [f"{said}{word} "])
+        if response["status"] == "completed":
+            self.conversation = (id, f"{said}{word} ")
+
+    async def streamed(self, word):
+        request, entry = {"model": "fragile", "input": word, "stream": True}, None
+        async for event in stream(self.session, self.tenant, "POST", "/responses", request):
+            entry = entry or self.note(event["response"], request, steps(word))
+            entry.events.append(event)
+            if event["type"] == "response.completed":  # a foreground failure promises nothing
+                entry.told.append(event["response"])
+            elif self.chance.random() < 0.01:
+                break
+
+    async def followed(self, word):
+        request = {
+            "model": self.chance.choice(["resumable", "fragile"]),
+            "input": word,
+            "background": True,
+            "stream": True,
+        }
+        entry = None
+        for _ in range(PATIENCE):
+            if entry:
+                after = entry.events[-1]["sequence_number"]
+                source = ("GET", f"/responses/{entry.id}?stream=true&starting_after={after}")
+            else:
+                source = ("POST", "/responses", request, {"idempotency-key": word})
+            async for event in stream(self.session, self.tenant, *source):
+                entry = entry or self.note(event["response"], request, steps(word))
+                entry.events.append(event)
+                if event["type"] in TERMINAL:
+                    return entry.told.append(event["response"])
+                if self.chance.random() < 0.005:
+                    await self.cancel(entry)
+                if self.chance.random() < 0.05:
+                    break
+            else:
+                await asyncio.sleep(0.1)
+        self.ledger.faults.append(f"the stream of {word} never ended")
+
+    async def polled(self, word):
+        request = {"model": "resumable", "input": word, "background": True}
+        entry = self.note((await self.create(request, word))[1], request, steps(word))
+        if self.chance.random() < 0.3:
+            await self.cancel(entry)
+        for _ in range(PATIENCE):
+            _, response = await call(self.session, self.tenant, "GET", f"/responses/{entry.id}")
+            if response.get("status") not in ("queued", "in_progress"):
+                return entry.told.append(response)
+            await asyncio.sleep(0.1)
+
+    async def cancel(self, entry):
+        status, response = await call(self.session, self.tenant, "POST", f"/responses/{entry.id}/cancel")
+        if status == 200:
+            entry.told.append(response)
+
+    async def snoop(self):
+        if others := [entry for entry in self.ledger.entries[-50:] if entry.tenant != self.tenant]:
+            id = self.chance.choice(others).id
+            method, rest = self.chance.choice(
+                [
+                    ("GET", ""),
+                    ("GET", "?stream=true"),
+                    ("GET", "/input_items"),
+                    ("POST", "/cancel"),
+                    ("DELETE", ""),
+                ]
+            )
+            self.ledger.snoops += 1
+            if (await call(self.session, self.tenant, method, f"/responses/{id}{rest}"))[0] != 404:
+                self.ledger.faults.append(f"{self.tenant} reached another tenant's {id}")
+
+
+def steps(word):
+    return [f"{word} {step}" for step in range(4)]

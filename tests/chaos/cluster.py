@@ -1,0 +1,86 @@
+"""The replicas, the balancer, and the harm done to them."""
+
+import asyncio
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+from tests.support import ROOT, Process, free_port
+
+LEASE = 1.5
+TENANTS = ["ann", "bo", "cy"]
+
+
+class Cluster:
+    def __init__(self, folder, postgres, sabotage):
+        self.folder, self.postgres, self.store = Path(folder), postgres, postgres.new_database()
+        self.env = {"CHAOS_SABOTAGE": "1" if sabotage else ""}
+        self.ports = [free_port() for _ in range(3)]
+        self.port = free_port()
+        self.harm = Counter()
+        self.replicas = [None] * 3
+        self.nginx = None
+
+    async def __aenter__(self):
+        await asyncio.gather(*(self._start(index) for index in range(3)))
+        site = (ROOT / "examples/nginx.conf").read_text()
+        for documented, port in zip((8080, 8081, 8082, 8083), (self.port, *self.ports), strict=True):
+            site = site.replace(f"127.0.0.1:{documented}", f"127.0.0.1:{port}")
+        temporary = "".join(
+            f"{kind}_temp_path t;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        (self.folder / "nginx.conf").write_text(
+            "daemon off; master_process off; pid pid; events {}"
+            f" http {{ access_log off; {temporary}\n{site} }}"
+        )
+        self.nginx = subprocess.Popen(["nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "nginx.log"])
+        return self
+
+    async def __aexit__(self, *error):
+        self.nginx.kill()
+        self.nginx.wait()
+        for replica in self.replicas:
+            replica.kill()
+
+    async def _start(self, index):
+        keys = [f"--tenant={name}={name}-key" for name in TENANTS]
+        options = [
+            "--store",
+            self.store,
+            "--port",
+            self.ports[index],
+            "--lease",
+            LEASE,
+            "--drain",
+            1,
+            "--no-access-log",
+        ]
+        app = Path(__file__).with_name("app.py")
+        self.replicas[index] = await asyncio.to_thread(
+            Process, app, *options, *keys, cwd=self.folder, env=self.env
+        )
+
+    async def suffer(self, chance, kills):
+        """Each round of five kills also has a pause, a SIGTERM and a crash of the database."""
+        while self.harm["SIGKILL"] < kills:
+            round = ["SIGKILL"] * min(5, kills - self.harm["SIGKILL"]) + ["SIGSTOP", "SIGTERM", "database"]
+            chance.shuffle(round)
+            for harm in round:
+                await asyncio.sleep(chance.uniform(0.2, 0.8))
+                await self._inflict(harm, chance.randrange(3))
+                self.harm[harm] += 1
+
+    async def _inflict(self, harm, index):
+        replica = self.replicas[index]
+        if harm == "database":
+            await asyncio.to_thread(self.postgres.stop)
+            await asyncio.to_thread(self.postgres.start)
+        elif harm == "SIGSTOP":
+            replica.process.send_signal(signal.SIGSTOP)
+            await asyncio.sleep(LEASE + 1)
+            replica.process.send_signal(signal.SIGCONT)
+        else:
+            status = await asyncio.to_thread(replica.kill if harm == "SIGKILL" else replica.terminate)
+            assert not status, replica.log
+            await self._start(index)
