@@ -4,7 +4,7 @@ from gateway.core.ids import new_key
 from gateway.http.exchange import Exchange
 from gateway.http.tasks import admitted
 from gateway.models import embeddings as wire
-from gateway.protocols import embeddings
+from gateway.protocols.embeddings import server as embeddings
 
 
 async def create(exchange: Exchange) -> None:

@@ -10,7 +10,7 @@ from gateway.http.exchange import Exchange
 from gateway.http.sse import EventStream
 from gateway.http.tasks import admitted
 from gateway.models import images as wire
-from gateway.protocols import images
+from gateway.protocols.images import server as images
 
 
 async def create(exchange: Exchange) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.items import Audio, File, Image, Logprob, Part, Refusal, Text
+from gateway.core.items import Audio, File, Image, Logprob, Part, Refusal, Text, text_of
 from gateway.models import chat as wire
 from gateway.protocols.chat.choices import PROTOCOL
-from gateway.protocols.wire import file_url
+from gateway.protocols.wire import file_url, with_native
 
 
 def parts_from_wire(content: str | Sequence[wire.Part | wire.RefusalPart] | None) -> list[Part]:
@@ -35,6 +35,26 @@ def _part_from_wire(part: wire.Part | wire.RefusalPart) -> Part:
     if part.prompt_cache_breakpoint is not None:
         core.native = {PROTOCOL: {"prompt_cache_breakpoint": part.prompt_cache_breakpoint}}
     return core
+
+
+def part_to_wire(part: Part) -> Any:
+    struct: wire.Part
+    match part:
+        case Image(url=str(url)):
+            detail: Any = part.detail
+            struct = wire.ImagePart(image_url=wire.ImageUrl(url=url, detail=detail))
+        case Audio():
+            struct = wire.AudioPart(input_audio=wire.InputAudio(data=part.data, format=part.format))
+        case File(url=None):
+            struct = wire.FilePart(file=wire.InputFile(file_id=part.file_id, filename=part.name))
+        case File(url=str(url)) if url.startswith("data:"):
+            struct = wire.FilePart(file=wire.InputFile(file_data=url, filename=part.name or "file"))
+        case Image() | File():
+            what = "an image by its file id" if isinstance(part, Image) else "a file by its URL"
+            raise GatewayError(f"This model cannot be given {what}. Send the content inline.", param="input")
+        case _:
+            struct = wire.TextPart(text=text_of([part]))
+    return with_native(PROTOCOL, struct, part)
 
 
 def logprobs_to_wire(logprobs: list[Logprob] | None) -> wire.Logprobs | None:

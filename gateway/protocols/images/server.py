@@ -1,4 +1,4 @@
-"""Image generation, between the wire and the core."""
+"""An image request as a task, and its answer: whole, or as events."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -11,7 +11,7 @@ from gateway.core.events import Usage
 from gateway.core.turn import ImageTask
 from gateway.models import images as wire
 from gateway.protocols.errors import openai_error
-from gateway.protocols.wire import data_frame, encode, event_frame, leftovers, with_native
+from gateway.protocols.wire import data_frame, encode, event_frame, leftovers
 
 PROTOCOL = "images"
 
@@ -102,14 +102,13 @@ def _frame(task: ImageTask, drawing: Drawing, event: Any, **fields: Any) -> byte
     )
 
 
-def _usage_to_wire(usage: Usage) -> Any:
-    struct = wire.Usage(
+def _usage_to_wire(usage: Usage) -> wire.Usage:
+    return wire.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         total_tokens=usage.total_tokens,
         input_tokens_details=wire.TokensDetails(text_tokens=usage.input_tokens),
     )
-    return with_native(PROTOCOL, struct, usage)
 
 
 def _no_image() -> GatewayError:

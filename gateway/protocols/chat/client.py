@@ -1,0 +1,175 @@
+"""A turn as a Chat request, and the upstream's answer as events."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.events import Event
+from gateway.core.items import Citation, Logprob, Reasoning, Refusal, Text
+from gateway.core.turn import Format, Turn
+from gateway.models import chat as wire
+from gateway.protocols.chat.bridge import Bridge
+from gateway.protocols.chat.calls import Body, Calls, Fragment
+from gateway.protocols.chat.history import messages_for
+from gateway.protocols.chat.reading import (
+    END,
+    ChoiceReader,
+    Chunk,
+    Ending,
+    Labelled,
+    Score,
+    logprobs_from_wire,
+    settings,
+    without_nulls,
+)
+from gateway.protocols.client import Dialect, Request, make_request
+
+
+def request(turn: Turn, dialect: Dialect) -> Request:
+    bridge = Bridge(turn, dialect)
+    body = settings(turn, dialect)
+    body["messages"] = messages_for(turn, dialect, bridge)
+    body[dialect.cap_field] = turn.max_output_tokens
+    if turn.tools:
+        body |= bridge.settings(turn.tool_choice)
+        body["parallel_tool_calls"] = turn.parallel_tool_calls
+    if turn.format:
+        body["response_format"] = _format(turn.format)
+    if turn.logprobs is not None:
+        # llama.cpp takes no alternatives to mean no logprobs. The reader drops the spare one.
+        body |= {"logprobs": True, "top_logprobs": max(turn.logprobs, 1)}
+    if effort := turn.reasoning_effort:
+        body["reasoning_effort"] = dialect.efforts.get(effort, effort)
+    return make_request("/chat/completions", without_nulls(body), turn, dialect)
+
+
+def _format(format: Format) -> wire.Format:
+    if format.schema is None:
+        return wire.JsonObjectFormat()
+    wanted = wire.JsonSchema(
+        name=format.name or "answer",
+        description=format.description,
+        schema=format.schema,
+        strict=format.strict,
+    )
+    return wire.JsonSchemaFormat(json_schema=wanted)
+
+
+class _Piece(Struct):
+    """Mistral's content is a list of these."""
+
+    text: str = ""
+    thinking: "str | list[_Piece]" = ""
+
+
+class _Annotation(Struct):
+    url_citation: dict[str, Any] | None = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[_Piece] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None
+    tool_calls: list[Fragment] | None = None
+    function_call: Body | None = None
+    annotations: list[_Annotation] | None = None
+
+
+class _Scores(Struct, gc=False):
+    content: list[Score] | None = None
+
+
+class _Choice(Ending, gc=False):
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    logprobs: _Scores | None = None
+
+
+_decode_chunk = msgspec.json.Decoder(Chunk[_Choice]).decode
+_decode_labelled = msgspec.json.Decoder(Labelled[_Choice]).decode
+
+
+class ChatReader(ChoiceReader[_Choice]):
+    def __init__(self, turn: Turn, dialect: Dialect) -> None:
+        super().__init__(turn, _decode_labelled)
+        self._dialect = dialect
+        self._calls: Calls | None = None
+        self._scores: list[Logprob] = []  # of tokens whose text is yet to come, such as half a character
+        self._simple = turn.logprobs is None  # text can go straight out
+
+    def feed(self, data: bytes) -> None:
+        if self._simple and END not in data[:8]:
+            chunk = _decode_chunk(data)
+            choices = chunk.choices
+            if choices and len(choices) == 1 and not (chunk.usage or chunk.error):
+                choice = choices[0]
+                delta = choice.delta
+                if (
+                    delta
+                    and not (choice.finish_reason or delta.tool_calls or delta.function_call)
+                    and not (delta.refusal or delta.annotations)
+                ):
+                    text, thought = delta.content, delta.reasoning_content or delta.reasoning
+                    if text and not thought and type(text) is str:
+                        self.began = True
+                        return self.events.append(text)
+                    if thought and not text:
+                        self.began = True
+                        return self.events.append(Reasoning(thought))
+        self.read(data)
+
+    def take(self, choice: _Choice) -> None:
+        delta = choice.delta or choice.message
+        if delta is None:
+            return
+        text, thought = delta.content or "", delta.reasoning_content or delta.reasoning
+        if isinstance(text, list):
+            thought = thought or "".join([_joined(piece.thinking) for piece in text])
+            text = _joined(text)
+        if self.turn.logprobs is not None and choice.logprobs and choice.logprobs.content:
+            self._scores += logprobs_from_wire(choice.logprobs.content, self.turn.logprobs)
+        if thought:
+            self._say(Reasoning(thought), thought)
+        if text:
+            self._say(Text(text, self._scores) if self._scores else text, text)
+        for annotation in delta.annotations or ():
+            if (source := annotation.url_citation) and (url := source.get("url")):
+                span = source.get("start_index"), source.get("end_index")
+                self._say(Citation(url, source.get("title") or "", *span), url)
+        if delta.refusal:
+            self._say(Refusal(delta.refusal), delta.refusal)
+        fragments = delta.tool_calls or (
+            [Fragment(function=delta.function_call)] if delta.function_call else []
+        )
+        for position, fragment in enumerate(fragments):
+            if choice.delta is None:  # in a whole answer each is a call, whatever its index says
+                fragment.index = position
+            if self._calls is None:
+                self._calls, self._simple = Calls(Bridge(self.turn, self._dialect), self.events), False
+            self._calls.add(fragment)
+        if text or thought or fragments:
+            self._scores = []
+
+    def flush(self) -> None:
+        if calls := self._calls:
+            cap = self.turn.max_output_tokens
+            # vLLM says `tool_calls` even of a call that the cap cut short.
+            if cap and self.usage and self.usage.output_tokens >= cap and calls.is_broken:
+                self.finish.reason = "length"
+            calls.end(cut=self.finish.reason != "stop")
+        super().flush()
+
+    def _say(self, event: Event, text: str) -> None:
+        if self._calls:
+            self._calls.say(event, text)
+        else:
+            self.events.append(event)
+
+
+def _joined(pieces: str | list[_Piece]) -> str:
+    return pieces if isinstance(pieces, str) else "".join([piece.text for piece in pieces])
+
+
+reader = ChatReader

@@ -1,0 +1,195 @@
+"""A conversation as Chat messages, in the order that chat templates demand."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.core.errors import GatewayError
+from gateway.core.items import (
+    Audio,
+    Compaction,
+    File,
+    Image,
+    Item,
+    Message,
+    Part,
+    Picture,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolRun,
+    text_of,
+)
+from gateway.core.turn import Turn
+from gateway.protocols.chat.bridge import Bridge
+from gateway.protocols.chat.choices import PROTOCOL
+from gateway.protocols.chat.parts import part_to_wire
+from gateway.protocols.client import Dialect
+
+ERROR_MARKER = "[tool error]"
+
+Wire = dict[str, Any]
+
+_MEDIA = (Image, File, Audio)
+
+
+def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
+    items = list(_plain_items(turn))
+    writer = _Writer(dialect, bridge, as_sent=turn.protocol == PROTOCOL)
+    leading = 0
+    while leading < len(items) and _is_system(items[leading]):
+        leading += 1
+    writer.open_with([item for item in items[:leading] if isinstance(item, Message)])
+    answered = _answered(items)
+    for position in range(leading, len(items)):
+        writer.add(items[position], position in answered)
+    writer.close_turn()
+    return writer.messages
+
+
+def _plain_items(turn: Turn) -> Iterator[Item]:
+    if turn.instructions:
+        yield Message("system", [Text(turn.instructions)])
+    for item in turn.input:
+        if isinstance(item, (Message, ToolCall, ToolResult)) or (isinstance(item, Reasoning) and item.text):
+            yield item
+        elif isinstance(item, ToolRun):
+            yield ToolCall(item.name, item.arguments, item.call_id)
+            yield ToolResult(item.call_id, [Text(item.output)], item.is_error)
+        elif isinstance(item, Picture):  # an assistant's message cannot hold an image
+            image = Image(f"data:image/{item.format};base64,{item.data}")
+            yield Message("user", [Text("The image that you made:"), image])
+        elif isinstance(item, Compaction):
+            raise GatewayError("This model cannot read another server's compaction item.", param="input")
+
+
+def _is_system(item: Item) -> bool:
+    return (
+        isinstance(item, Message)
+        and item.role in ("system", "developer")
+        and not any(isinstance(part, _MEDIA) for part in item.content)
+    )
+
+
+def _answered(items: list[Item]) -> set[int]:
+    """The positions of the calls that have a result. Some servers use the same ids in every turn."""
+    latest: dict[str, int] = {}
+    answered = set()
+    for position, item in enumerate(items):
+        if type(item) is ToolCall:
+            latest[item.call_id] = position
+        elif type(item) is ToolResult and item.call_id in latest:
+            answered.add(latest.pop(item.call_id))
+    return answered
+
+
+class _Writer:
+    """Gathers the assistant's turn until its calls have their results, which must follow it directly."""
+
+    def __init__(self, dialect: Dialect, bridge: Bridge, as_sent: bool) -> None:
+        self.messages: list[Wire] = []
+        self._dialect = dialect
+        self._bridge = bridge
+        self._as_sent = as_sent  # a Chat client's own messages and parts stay apart
+        self._thoughts: list[str] = []
+        self._said: list[Message] = []
+        self._calls: list[Any] = []
+        self._awaited: set[str] = set()
+        self._results: list[Wire] = []
+        self._media: list[Part] = []  # of the results, which carry only text
+        self._after: list[Wire] = []
+
+    def open_with(self, leading: list[Message]) -> None:
+        if len(leading) > 1 and not self._dialect.late_system:
+            role = leading[0].role if all(m.role == leading[0].role for m in leading) else "system"
+            leading = [Message(role, [Text("\n\n".join([m.text for m in leading]))])]
+        self.messages += [self._message(message, self._system_role(message)) for message in leading]
+
+    def add(self, item: Item, answered: bool) -> None:
+        if isinstance(item, ToolResult):
+            self._awaited.discard(item.call_id)
+            self._add_result(item)
+            return
+        if self._results and not self._awaited:
+            self.close_turn()
+        if isinstance(item, ToolCall):
+            if answered:
+                self._awaited.add(item.call_id)
+            if answered or item.status != "incomplete":  # a call that was cut short was never made
+                self._calls.append(self._bridge.replayed(item))
+        elif isinstance(item, Message) and item.role != "assistant":
+            is_system = self._dialect.late_system and _is_system(item)
+            self._after.append(self._message(item, self._system_role(item) if is_system else "user"))
+            if not self._awaited:
+                self.close_turn()
+        else:
+            if self._as_sent and (self._said or self._calls) and not self._awaited:
+                self.close_turn()
+            if isinstance(item, Message):
+                self._said.append(item)
+            elif isinstance(item, Reasoning):
+                self._thoughts.append(item.text)
+
+    def close_turn(self) -> None:
+        if self._said or self._calls or self._thoughts:
+            self.messages.append(self._assistant())
+            self._thoughts, self._said, self._calls = [], [], []
+        if self._results:
+            self.messages += self._results
+            if self._media:
+                self.messages.append({"role": "user", "content": self._content(self._media)})
+            self._results, self._media = [], []
+        self.messages += self._after
+        self._after.clear()
+
+    def _assistant(self) -> Wire:
+        message: Wire = {"role": "assistant"}
+        parts = [part for said in self._said for part in said.content]
+        if any(part.native_to(PROTOCOL) for part in parts):
+            message["content"] = self._content(parts)
+        else:
+            texts = ["".join([text_of([part]) for part in said.content]) for said in self._said]
+            message["content"] = "\n\n".join(filter(None, texts))
+        if self._calls:
+            message["tool_calls"] = self._calls
+        if self._thoughts:
+            message |= dict.fromkeys(self._dialect.reasoning_fields, "\n\n".join(self._thoughts))
+        for said in self._said:
+            message |= said.native_to(PROTOCOL)
+        if any(isinstance(part, _MEDIA) for part in parts):
+            media = [part for part in parts if isinstance(part, _MEDIA)]
+            self._after.insert(0, {"role": "user", "content": self._content([Text("You showed:"), *media])})
+        return message
+
+    def _add_result(self, result: ToolResult) -> None:
+        parts = [part for part in result.content if not isinstance(part, _MEDIA)]
+        if len(parts) < len(result.content):
+            media = [part for part in result.content if isinstance(part, _MEDIA)]
+            self._media += [Text(f"Attached to the result of {result.call_id}:"), *media]
+            parts = parts or [Text("The result is attached to the next user message.")]
+        if result.tools:
+            parts.append(
+                Text(f"These tools can now be called: {', '.join(map(self._bridge.name, result.tools))}")
+            )
+        elif result.kind == "search" and not parts:
+            parts = [Text("No tools were found.")]
+        if result.is_error:
+            parts.insert(0, Text(ERROR_MARKER))
+        self._results.append(
+            {"role": "tool", "tool_call_id": result.call_id, "content": self._content(parts)}
+        )
+
+    def _system_role(self, message: Message) -> str:
+        return message.role if self._dialect.developer_role else "system"
+
+    def _message(self, message: Message, role: str) -> Wire:
+        written = {"role": role, "content": self._content(message.content)}
+        return written | message.native_to(PROTOCOL) if message.native else written
+
+    def _content(self, parts: list[Part]) -> str | list[Any]:
+        """A string where one will do, since every server takes that."""
+        if len(parts) == 1 and type(parts[0]) is Text and not parts[0].native:
+            return parts[0].text
+        if parts and (self._as_sent or any(isinstance(part, _MEDIA) for part in parts)):
+            return [part_to_wire(part) for part in parts]
+        return text_of(parts)

@@ -1,0 +1,1 @@
+"""OpenAI's embeddings, as a server and as an upstream's client."""

@@ -1,0 +1,57 @@
+"""A task as an embeddings request, and the upstream's answer as vectors."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.backend import Embeddings
+from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.events import Usage
+from gateway.core.turn import EmbeddingTask
+from gateway.protocols.chat.reading import without_nulls
+from gateway.protocols.client import Dialect, Request, make_request, upstream_error
+
+
+class _Row(Struct):
+    embedding: list[float] | bytes  # bytes are read from base64
+    index: int = 0
+
+
+class _Counts(Struct):
+    prompt_tokens: int | None = None
+    total_tokens: int | None = None
+
+
+class _Answer(Struct):
+    data: list[_Row] | None = None
+    usage: _Counts | None = None
+
+
+_decode = msgspec.json.Decoder(_Answer).decode
+
+
+def request(task: EmbeddingTask, dialect: Dialect) -> Request:
+    body: dict[str, Any] = {"model": task.model, "input": task.inputs, "dimensions": task.dimensions}
+    body["encoding_format"] = getattr(task.wire, "encoding_format", None)
+    return make_request("/embeddings", without_nulls(body), task, dialect)
+
+
+def read(body: bytes) -> Embeddings:
+    answer = _decode(body)
+    if answer.data is None:
+        raise upstream_error(body)
+    rows = sorted(answer.data, key=lambda row: row.index)
+    counts = answer.usage or _Counts()
+    usage = Usage(counts.prompt_tokens or counts.total_tokens or 0)
+    return Embeddings([_numbers(row.embedding) for row in rows], usage)
+
+
+def _numbers(embedding: list[float] | bytes) -> Sequence[float]:
+    if isinstance(embedding, list):
+        return embedding
+    if len(embedding) % 4:
+        raise GatewayError("The upstream's embedding is not float32.", status=502, code=SERVER_ERROR)
+    return struct.unpack(f"<{len(embedding) // 4}f", embedding)

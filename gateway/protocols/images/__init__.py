@@ -1,0 +1,1 @@
+"""OpenAI's images, as a server and as an upstream's client."""
