@@ -12,6 +12,8 @@ from gateway.core.observer import Observer
 from gateway.http.access import Access
 from gateway.http.host import Host
 from gateway.http.routes import ROUTER
+from gateway.logs import AccessLog
+from gateway.metrics import Metrics
 from gateway.runtime.leases import Leases
 from gateway.runtime.models import ANY
 from gateway.runtime.recovery import Recovery
@@ -136,6 +138,10 @@ class Replica:
 
 def _observers(app: "Gateway") -> list[Observer]:
     observers = [*filter(None, [telemetry.tracing()]), *app.observers]
+    if not app.settings.no_metrics:
+        observers.append(Metrics(app.models, app.settings.metrics_dir))
+    if not app.settings.no_access_log:
+        observers.append(AccessLog())
     if path := app.settings.record_requests:
         from gateway.recorder.recorder import Recorder
 

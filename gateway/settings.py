@@ -14,6 +14,12 @@ from msgspec import Meta
 
 from gateway.backends.simulator.options import SimulatorOptions
 
+# With --foundry, these stand in for a setting that is not given.
+_FOUNDRY_VARIABLES = {
+    "drain": "AGENTSERVER_GRACEFUL_SHUTDOWN_TIMEOUT_SECONDS",
+    "websocket_ping": "WS_KEEPALIVE_INTERVAL",
+}
+
 
 class SettingsError(ValueError):
     """One line that tells the user what to change."""
@@ -31,8 +37,19 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     reload: Annotated[bool, _is("restart when the target's files change")] = False
     drain: Annotated[float, _is("seconds that runs get to end after SIGTERM", ge=0)] = 25
     keep_alive: Annotated[float, _is("seconds of silence before a stream gets a keep-alive", gt=0)] = 15
+    websocket_ping: (
+        Annotated[float, _is("seconds between WebSocket pings, or 0 for none; else as --keep-alive", ge=0)]
+        | None
+    ) = None
+    # Longer than a balancer keeps an idle connection (600 s at Google), so that it is the one to close.
+    idle_timeout: Annotated[float, _is("seconds that a connection may wait for a request's head", gt=0)] = 620
     log_format: Annotated[Literal["text", "json"], _is("how log lines are written")] = "text"
     no_access_log: Annotated[bool, _is("write no line for each request")] = False
+    no_metrics: Annotated[bool, _is("keep no metrics")] = False
+    metrics_dir: (
+        Annotated[str, _is("a folder where one server's processes share metrics; --workers makes its own")]
+        | None
+    ) = None
 
     store: Annotated[str, _is("sqlite:///FILE, postgresql://… or memory")] = "sqlite:///gateway.db"
     lease: Annotated[float, _is("seconds that a dead replica's run waits for a new owner", ge=0.2)] = 10
@@ -78,6 +95,10 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     @property
     def address(self) -> str:
         return self.host or ("0.0.0.0" if self.foundry else "127.0.0.1")
+
+    @property
+    def ping_seconds(self) -> float | None:
+        return self.keep_alive if self.websocket_ping is None else self.websocket_ping or None
 
     def keys(self) -> dict[str, str]:
         """The tenant of each key."""
@@ -143,6 +164,10 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
         given |= {name: (value, name) for name, value in self.keywords.items() if value is not None}
         given |= {name: (value, known[name].flag) for name, value in self.flags.items()}
         values = {name: _converted(name, value, spelling) for name, (value, spelling) in given.items()}
+        if values.get("foundry"):
+            for name, variable in _FOUNDRY_VARIABLES.items():
+                if name not in values and (text := os.environ.get(variable, "").strip()):
+                    values[name] = _converted(name, text, variable)
         try:
             return Settings(**values)
         except ValueError as error:

@@ -1,14 +1,16 @@
 """`gateway serve`."""
 
 import argparse
-import socket
-import sys
+import os
+from functools import partial
 from typing import Any
 
+from gateway import logs
+from gateway.cli.messages import announce, refuse
 from gateway.cli.target import load
-from gateway.cli.workers import supervise
+from gateway.cli.worker import run_worker
 from gateway.http.access import is_loopback
-from gateway.serving import listen, run_worker
+from gateway.serving import listen
 from gateway.settings import SettingsError, all_settings
 
 
@@ -18,34 +20,31 @@ def main(argv: list[str]) -> int:
     try:
         return _serve(target, flags)
     except SettingsError as error:
-        print(f"gateway: {error}", file=sys.stderr)
-        return 2
+        return refuse(error)
 
 
 def _serve(target: str | None, flags: dict[str, Any]) -> int:
     app = load(target, flags)
     settings = app.settings
+    logs.configure(settings.log_format)
     if settings.workers > 1 and settings.store == "memory":
         raise SettingsError("workers cannot share the memory store: use SQLite or PostgreSQL")
     with listen(settings.address, settings.port) as listener:
         guarded = settings.keys() or settings.no_auth or settings.foundry or app.tenant_of
         if not (guarded or is_loopback(listener.getsockname()[0])):
             raise SettingsError(f"anyone could use {settings.address}: set --api-key, or say --no-auth")
-        print(f"gateway is listening on {_url(listener)}", file=sys.stderr, flush=True)
-        if settings.workers == 1:
-            status = run_worker(app, listener)
+        ready, status = partial(announce, app, listener), 0
+        if settings.workers == 1 and not settings.reload:
+            run_worker(app, listener, ready, insist=os._exit)
         else:
-            status = supervise(settings.workers, target, flags, listener)
+            from gateway.cli.workers import supervise
+
+            status = supervise(target, flags, settings, listener, ready)
     if settings.record_requests and status == 0:
         from gateway.recorder.command import summarise
 
         summarise(settings.record_requests)
     return status
-
-
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _parser() -> argparse.ArgumentParser:

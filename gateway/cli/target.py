@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import os
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,19 +13,57 @@ from gateway.app import Gateway
 from gateway.runtime.models import ANY
 from gateway.settings import SettingsError, given
 
+_OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", importlib.__file__)
+
 
 def load(target: str | None, flags: dict[str, Any]) -> Gateway:
-    with given(flags=flags):
-        if target is None:
-            app = Gateway()
-            if not app.settings.upstream:
-                app.simulator(ANY)
-            return app
-        if target.lower().endswith(".toml"):
-            from gateway.config import load_config
+    """Raises only SettingsError. If the fault is in the user's own logic, that is its `__cause__`."""
+    try:
+        with given(flags=flags):
+            return _load(target)
+    except SyntaxError as error:
+        raise SettingsError(f"{_short(error.filename or '')}:{error.lineno}: {error.msg}") from None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_OURS)]
+        own = [frame for frame in theirs if Path(frame.filename).is_relative_to(folder_of(target))]
+        places = [frame for frame in own if "site-packages" not in frame.filename] or theirs
+        where = f"{_short(places[-1].filename)}:{places[-1].lineno}: " if places else ""
+        if isinstance(error, ModuleNotFoundError) and error.msg.startswith("No module named"):
+            raise SettingsError(f"{where}{error}: install it into {sys.prefix}") from None
+        is_refusal = frames[-1].filename.startswith(_OURS) or str(error).startswith("Gateway.")
+        if is_refusal and isinstance(error, (ValueError, TypeError, ImportError, OSError)):
+            raise SettingsError(f"{where}{error}") from None
+        raise SettingsError(f"{where}{type(error).__name__}: {error}") from _from_their_code(error)
 
-            return load_config(Path(target))
-        return _from_python(target)
+
+def folder_of(target: str | None) -> Path:
+    source = (target or "").partition(":")[0]
+    return Path(source).resolve().parent if source.lower().endswith((".py", ".toml")) else Path.cwd()
+
+
+def _short(file: str) -> str:
+    return file.removeprefix(os.getcwd() + os.sep)
+
+
+def _from_their_code(error: Exception) -> Exception:
+    frame = error.__traceback__
+    while frame and frame.tb_frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.tb_next
+    return error.with_traceback(frame or error.__traceback__)
+
+
+def _load(target: str | None) -> Gateway:
+    if target is None:
+        app = Gateway()
+        if not app.settings.upstream:
+            app.simulator(ANY)
+        return app
+    if target.lower().endswith(".toml"):
+        from gateway.config import load_config
+
+        return load_config(Path(target))
+    return _from_python(target)
 
 
 def _from_python(target: str) -> Gateway:
@@ -46,7 +86,7 @@ def _import_file(path: Path) -> ModuleType:
         raise SettingsError(f"there is no file {path}")
     sys.path.insert(0, str(path.resolve().parent))
     name = f"_{path.stem}" if path.stem in sys.modules else path.stem
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

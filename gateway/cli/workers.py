@@ -1,5 +1,6 @@
-"""Several serving processes on one port."""
+"""Several serving processes on one port, and new ones when the code changes."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -7,55 +8,164 @@ import socket
 import sys
 import threading
 import time
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from gateway.cli.target import load
-from gateway.serving import run_worker
-from gateway.settings import SettingsError
+from gateway import logs
+from gateway.cli.messages import CANNOT_START, refuse
+from gateway.cli.stopping import on_signals
+from gateway.cli.target import folder_of, load
+from gateway.cli.worker import run_worker
+from gateway.settings import Settings, SettingsError
 
-CANNOT_START = 2
+log = logging.getLogger("gateway")
+
+TICK_SECONDS = 0.1
+RETRY_SECONDS = 1  # between the starts of a worker that keeps dying
 
 
-def supervise(count: int, target: str | None, flags: dict[str, Any], listener: socket.socket) -> int:
-    """Replaces a worker that dies, until told to stop."""
-    stopping, status = False, 0
+def supervise(
+    target: str | None,
+    flags: dict[str, Any],
+    settings: Settings,
+    listener: socket.socket,
+    ready: Callable[[], object],
+) -> int:
+    with TemporaryDirectory(prefix="gateway-") as folder:
+        flags = {"metrics_dir": settings.metrics_dir or folder, **flags}
+        if settings.reload:
+            flags.setdefault("drain", 0)  # a draining worker would refuse its share of the new requests
+        supervisor = Supervisor(settings.workers, (target, flags, settings.log_format, listener))
+        ticks = _changes(folder_of(target)) if settings.reload else _no_changes()
+        return supervisor.run(ticks, ready)
 
-    def spawn() -> BaseProcess:
-        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(target, flags, listener))
-        worker.start()
+
+class Worker:
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self._hears, tells = multiprocessing.Pipe(duplex=False)
+        self.process = multiprocessing.get_context("spawn").Process(target=_work, args=(*arguments, tells))
+        self.process.start()
+        self.born = time.monotonic()
+        tells.close()
+
+    def started(self, give_up: Callable[[], bool]) -> bool:
+        while not self._hears.poll(TICK_SECONDS):
+            if give_up():
+                return False
+        try:
+            return bool(self._hears.recv())
+        except EOFError:
+            return False
+
+
+class Supervisor:
+    def __init__(self, count: int, arguments: tuple[Any, ...]) -> None:
+        self._count = count
+        self._arguments = arguments
+        self._workers: list[Worker] = []
+        self._children: list[Worker] = []  # those too that are starting or stopping
+        self._stopping = False
+        self._status = 0
+
+    def run(self, ticks: Iterator[object], ready: Callable[[], object]) -> int:
+        on_signals(self._stop, self._kill)
+        try:
+            next(ticks)  # so that a change during the start is seen
+            if not self._renew():
+                return self._status if self._stopping else CANNOT_START
+            ready()
+            for changed in ticks:
+                if self._stopping:
+                    break
+                if changed and self._renew():
+                    log.info("Reloaded")
+                elif changed:
+                    log.warning("Not reloaded: the last version that started is still serving")
+                self._replace_dead()
+        finally:
+            self._stop()
+            for child in self._children:
+                child.process.join()
+        return self._status
+
+    def _renew(self) -> bool:
+        """Start a whole set of workers, and only then stop the old set."""
+        new: list[Worker] = []
+        for count in (1, self._count - 1):  # one goes first, so that a mistake is told once
+            batch = [self._spawn() for _ in range(count)]
+            new += batch
+            if not (started := all(worker.started(lambda: self._stopping) for worker in batch)):
+                break
+        if started:
+            self._workers, new = new, self._workers
+        for worker in new:
+            if not started:
+                worker.process.join(RETRY_SECONDS)  # it may still be telling why
+            worker.process.terminate()
+        for worker in new:
+            worker.process.join()
+        return started
+
+    def _replace_dead(self) -> None:
+        for index, worker in enumerate(self._workers):
+            status = worker.process.exitcode
+            if status is not None and time.monotonic() - worker.born > RETRY_SECONDS and not self._stopping:
+                log.warning("Worker %s ended with status %s; starting another", worker.process.pid, status)
+                self._workers[index] = self._spawn()
+
+    def _spawn(self) -> Worker:
+        worker = Worker(self._arguments)
+        self._children = [*(child for child in self._children if child.process.is_alive()), worker]
         return worker
 
-    def stop(*_: object) -> None:
-        nonlocal stopping
-        stopping = True
+    def _stop(self) -> None:
+        self._stopping = True
+        for child in self._children:
+            child.process.terminate()
 
-    signal.signal(signal.SIGTERM, stop)
-    signal.signal(signal.SIGINT, stop)
-    workers = [spawn() for _ in range(count)]
-    while not stopping:
-        wait([worker.sentinel for worker in workers], timeout=0.1)
-        for index, worker in enumerate(workers):
-            if worker.exitcode == CANNOT_START:
-                stopping, status = True, CANNOT_START
-            elif worker.exitcode is not None and not stopping:
-                time.sleep(0.2)
-                workers[index] = spawn()
-    for worker in workers:
-        worker.terminate()
-    for worker in workers:
-        worker.join()
-    return status
+    def _kill(self, status: int) -> None:
+        self._status = status
+        for child in self._children:
+            child.process.kill()
 
 
-def _work(target: str | None, flags: dict[str, Any], listener: socket.socket) -> None:
+def _changes(folder: Path) -> Iterator[object]:
+    from watchfiles import PythonFilter, watch
+
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
+    return watch(
+        folder,
+        watch_filter=PythonFilter(extra_extensions=[".toml"]),
+        rust_timeout=int(TICK_SECONDS * 1000),
+        yield_on_timeout=True,
+        ignore_permission_denied=True,
+    )
+
+
+def _no_changes() -> Iterator[object]:
+    while True:
+        yield None
+        time.sleep(TICK_SECONDS)
+
+
+def _work(
+    target: str | None, flags: dict[str, Any], log_format: str, listener: socket.socket, tells: Connection
+) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        run_worker(load(target, flags), listener)
+        try:
+            app = load(target, flags)
+        finally:
+            logs.configure(log_format)
+        # A terminal signals every process, and the supervisor signals again: only it may insist.
+        run_worker(app, listener, lambda: tells.send(True), insist=lambda _: None)
     except SettingsError as error:
-        print(f"gateway: {error}", file=sys.stderr)
-        sys.exit(CANNOT_START)
+        sys.exit(refuse(error))
+    except KeyboardInterrupt:
+        pass
 
 
 def _stop_with_parent() -> None:

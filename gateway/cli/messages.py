@@ -1,0 +1,71 @@
+"""What `gateway serve` tells the person who ran it."""
+
+import json
+import logging
+import shlex
+import socket
+import sys
+
+from gateway.app import Gateway
+from gateway.logs import JsonFormatter
+from gateway.runtime.models import ANY
+from gateway.settings import Settings, SettingsError
+
+log = logging.getLogger("gateway")
+
+CANNOT_START = 2
+
+_OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def refuse(error: SettingsError) -> int:
+    if _log_is_json():
+        log.error("%s", error, exc_info=error.__cause__)
+    else:
+        if error.__cause__:
+            sys.excepthook(type(error.__cause__), error.__cause__, error.__cause__.__traceback__)
+        print(f"gateway: {error}", file=sys.stderr)
+    return CANNOT_START
+
+
+def announce(app: Gateway, listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    url, reachable = _url(host, port), _url(_OWN_ADDRESS.get(host, host), port)
+    kinds = {name: str(served.backend.abilities.kind) for name, served in app.models.served.items()}
+    if app.settings.upstream:  # only a process that serves has added it
+        kinds.setdefault(ANY, "upstream")
+    models = [f"{'any name' if name == ANY else name} ({kind})" for name, kind in kinds.items()]
+    inspector, curl = f"{reachable}/ui/", _curl(app.settings, kinds, reachable)
+    if _log_is_json():
+        fields = {"url": url, "models": kinds, "inspector": inspector, "curl": curl}
+        log.info("gateway is listening on %s", url, extra={"fields": fields})
+    else:
+        sys.stderr.write(
+            f"gateway is listening on {url}\n"
+            f"  models     {', '.join(models) or 'none'}\n"
+            f"  inspector  {inspector}\n"
+            f"  try        {curl}\n"
+        )
+
+
+def _curl(settings: Settings, kinds: dict[str, str], url: str) -> str:
+    command = "curl"
+    if settings.keys():
+        command += ' -H "authorization: Bearer $GATEWAY_API_KEY"'
+    if settings.user_header:
+        command += f" -H {shlex.quote(f'{settings.user_header}: me')}"
+    names = [name for name in kinds if name != ANY]
+    if kinds.get(ANY, "upstream") != "upstream":
+        names.append(settings.default_model)
+    if not names:  # only the upstream knows which names it takes
+        return f"{command} {shlex.quote(f'{url}/v1/models')}"
+    body = shlex.quote(json.dumps({"model": names[0], "input": "Hello"}))
+    return f"{command} {shlex.quote(f'{url}/v1/responses')} -H 'content-type: application/json' -d {body}"
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _log_is_json() -> bool:
+    return any(isinstance(handler.formatter, JsonFormatter) for handler in logging.root.handlers)

@@ -1,0 +1,45 @@
+"""The life of one serving process."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import socket
+from collections.abc import Callable
+
+import uvloop
+
+from gateway import telemetry
+from gateway.app import Gateway
+from gateway.cli.stopping import on_signals
+from gateway.serving import serve
+from gateway.settings import SettingsError
+
+
+def run_worker(
+    app: Gateway, listener: socket.socket, ready: Callable[[], object], insist: Callable[[int], object]
+) -> None:
+    """Calls `ready` once start-up has succeeded, and `insist` on a second signal."""
+    # Each stream is a file, and the usual soft limit is 1,024.
+    with contextlib.suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+    async def work() -> None:
+        loop, told_to_stop = asyncio.get_running_loop(), asyncio.Event()
+        on_signals(lambda: loop.is_closed() or loop.call_soon_threadsafe(told_to_stop.set), insist)
+
+        async def until_drained() -> None:
+            ready()
+            await told_to_stop.wait()
+            await app.drain()  # the port stays open meanwhile, so that /readiness can say no
+
+        try:
+            telemetry.set_global_provider()
+            await app.start()
+        except (ValueError, OSError) as error:
+            raise SettingsError(str(error)) from None
+        gc.freeze()  # what the imports made stays, and need not be walked again
+        await serve(app, app.settings, listener, until_drained)
+
+    uvloop.run(work())
