@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.core.backend import Caller, TokenCount
 from gateway.core.errors import GatewayError
-from gateway.core.events import Break, Event, Events, Finish, Usage
+from gateway.core.events import BREAK, Break, Event, Events, Finish, Usage
 from gateway.core.items import Item, Message, Reasoning
 from gateway.core.turn import Turn
 from gateway.fields.answers import Json, Logprobs
@@ -20,6 +20,7 @@ from gateway.tokens import BUILTIN, count_prompt
 ATTEMPTS = 3
 MAX_HELD = 32 << 20  # about characters
 _EVENT_WEIGHT = 32
+_LAST_EVENTS = 16
 _SEED_STEP = 1009  # past the seeds of the other choices
 
 Generate = Callable[[Turn], Events]
@@ -104,8 +105,9 @@ async def _checked(
     held = 0
     cut = False
     breach: Breach | None = None
-    try:
-        async with aclosing(events):
+    event: Event = BREAK
+    async with aclosing(events):
+        try:
             for item in earlier:
                 _through(checks, unpacked(item) if isinstance(item, Message) else (item,))
             async for event in events:
@@ -126,22 +128,48 @@ async def _checked(
                 held = 0 if passed else held + len(text) + _EVENT_WEIGHT
                 if held > MAX_HELD:
                     raise _too_long()
-                for event in passed:
-                    yield event
+                for each in passed:
+                    yield each
                 for check in cuts:
                     cut = cut or check.done
                 if cut:
                     break
             else:
                 output.clear()  # the backend came to its end, so its own usage stands
-        for event in _through(checks, (), ending=True):
-            yield event
-    except Breach as error:
-        breach = error
+            for each in _through(checks, (), ending=True):
+                yield each
+        except Breach as error:
+            breach = error
+        if output and not duties.agent and _nearly_over(turn, event, breach):
+            usage, ended = await _last_usage(events)
+            reported += usage
+            yield usage
+            if ended:
+                output.clear()
     if output:
         yield await _unreported(reported, "".join(output), duties, turn, count)
     if breach:
         raise _Rejected(breach, duties.agent)
+
+
+def _nearly_over(turn: Turn, last: Event, breach: Breach | None) -> bool:
+    """Whether a model has probably written all already, so that its own usage costs no wait."""
+    if isinstance(last, Finish):
+        return True
+    # An upstream streams for a plain Messages request with stop sequences, to learn which one matched.
+    return not turn.stream and bool(breach or (turn.stop and turn.protocol != "messages"))
+
+
+async def _last_usage(events: Events) -> tuple[Usage, bool]:
+    """The usage among the next few events, and whether they were the last."""
+    usage = Usage()
+    for _ in range(_LAST_EVENTS):
+        event = await anext(events, None)
+        if event is None:
+            return usage, True
+        if isinstance(event, Usage):
+            usage += event
+    return usage, False
 
 
 async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, count: Count | None) -> Usage:
@@ -160,6 +188,7 @@ async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, 
 
 async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count | None) -> Events:
     """A model's attempts. A plain request holds all of each; a stream retries until something is sent."""
+    first = turn
     spent: list[Event] = []  # usage waits too, since any event would start the answer
     for attempt in range(1, ATTEMPTS + 1):
         held: list[Event] = []
@@ -181,8 +210,7 @@ async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count 
                                 yield event
         except GatewayError as error:
             if isinstance(error, _Rejected) and error.status != 400 and not sent and attempt < ATTEMPTS:
-                if turn.seed is not None:
-                    turn = replace(turn, seed=turn.seed + _SEED_STEP)
+                turn = _corrected(first, duties, error, attempt)
                 continue
             if error.status == 502:
                 for event in spent:
@@ -191,6 +219,18 @@ async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count 
         for event in _drained(spent, held):
             yield event
         return
+
+
+def _corrected(turn: Turn, duties: Duties, rejection: GatewayError, attempt: int) -> Turn:
+    """The turn to ask again. Unchanged, it would get the same answer at temperature 0."""
+    wanted = duties.format.request if duties.format else ""
+    words = (
+        turn.instructions,
+        None if wanted in (turn.instructions or "") else wanted,
+        f"An earlier attempt was rejected. {rejection.message} Avoid that mistake.",
+    )
+    seed = None if turn.seed is None else turn.seed + attempt * _SEED_STEP
+    return replace(turn, instructions="\n\n".join(filter(None, words)), seed=seed)
 
 
 def _shows(event: Event) -> bool:

@@ -165,16 +165,16 @@ def _format(hearing: Hearing[Turn], turn: Turn, wanted: Format) -> None:
     last = turn.input[-1] if turn.prefill and turn.input else None
     prefill = last.text if isinstance(last, Message) else ""
     validate = validator(ANY_OBJECT if schema is None else schema, param)
-    hearing.duties.format = FormatRules(param, validate, prefill)
-    if hearing.rule(row):
-        return
     if schema is None:
-        hearing.instruct("Answer with one JSON object and nothing else.")
+        request = "Answer with one JSON object and nothing else."
         nearest = Format(ANY_OBJECT, "answer") if "json_schema" in hearing.honours else None
     else:
         purpose = f" ({wanted.description})" if wanted.description else ""
         text = json.encode(schema).decode()
-        hearing.instruct(f"Answer with JSON and nothing else. It must fit this JSON Schema{purpose}:\n{text}")
+        request = f"Answer with JSON and nothing else. It must fit this JSON Schema{purpose}:\n{text}"
         nearest = Format() if "json_object" in hearing.honours and schema.get("type") == "object" else None
-    # A server that constrains its output to JSON leaves the model no way to call a tool.
-    hearing.withhold("format", None if turn.tools else nearest)
+    hearing.duties.format = FormatRules(param, validate, request, prefill)
+    if not hearing.rule(row):
+        hearing.instruct(request)
+        # A server that constrains its output to JSON leaves the model no way to call a tool.
+        hearing.withhold("format", None if turn.tools else nearest)

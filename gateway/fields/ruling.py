@@ -34,6 +34,7 @@ class CallRules(Struct):
 class FormatRules(Struct):
     param: str
     validate: Validate
+    request: str  # the format in words, for a model
     prefill: str = ""
 
 

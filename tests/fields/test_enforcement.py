@@ -178,6 +178,23 @@ def test_a_model_is_asked_again_and_an_agent_is_not(fields, bad, good, code, str
         assert (result.error.status, result.error.code, len(backend.asked)) == (500, code, 1)
 
 
+def test_a_second_attempt_is_told_the_mistake_and_the_format():
+    backend = Deaf([BAD], [BAD], [GOOD], honours=["json_schema"])
+    assert run(backend, format=Format(SCHEMA), instructions="Be brief.").text == GOOD
+    first, second, third = (turn.instructions for turn in backend.asked)
+    assert (first, second) == ("Be brief.", third)
+    assert second.startswith(first)
+    assert '"required":["x"]' in second
+    assert '"one" is not of type "integer"' in second
+
+
+def test_a_models_own_usage_is_kept_where_that_costs_no_wait():
+    result = run(Deaf(["a END b", Finish(), Usage(11, 1)], honours=["stop"]), stop=["END"])
+    assert (result.text, result.answer.usage) == ("a ", Usage(11, 1))
+    result = run(Deaf([ToolCall("a", BAD), Finish(), Usage(11, 1)]), tools=STRICT, stream=True)
+    assert result.answer.usage == Usage(33, 3)
+
+
 def test_a_backends_own_error_is_not_retried():
     backend = Deaf([GatewayError("busy", status=429)])
     result = run(backend, format=Format())
