@@ -64,7 +64,7 @@ class Recorder(Observer):
             latest[:] = [self._written]
 
     async def flush(self) -> None:
-        """A client that has its whole answer finds its row in the file."""
+        """A client that has read a stream to its end finds its row in the file."""
         if (latest := _row_written.get()) and not latest[0].is_set():
             with suppress(TimeoutError):
                 async with asyncio.timeout(FLUSH_SECONDS):
