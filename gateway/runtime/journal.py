@@ -128,18 +128,18 @@ class Journal:
     ) -> None:
         async def in_order() -> None:
             async with self._writing:
-                if self._broken:  # frames are missing from the log: nothing may follow them
-                    raise self._broken
                 frames = Frames(self.logged, outbox.take() + last)
-                try:
-                    await self._persistently(partial(write, frames))
-                except Exception as error:
-                    self._broken = error
-                    raise
-                self.logged = frames.end
+                if self._broken is None:  # else frames are missing from the log, and nothing may follow them
+                    try:
+                        await self._persistently(partial(write, frames))
+                        self.logged = frames.end
+                    except Exception as error:
+                        self._broken = error
 
         # Shielded: frames that were taken must reach the log, even if the agent is cancelled meanwhile.
         await asyncio.shield(in_order())
+        if self._broken:
+            raise self._broken
 
     async def _persistently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         patience = BACKGROUND_PATIENCE_SECONDS if self.record.background else self._runs.lease_seconds / 2

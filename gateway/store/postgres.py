@@ -120,7 +120,7 @@ class Postgres(Database):
     async def _connect(self) -> "asyncpg.Pool[asyncpg.Record]":
         pool = await asyncpg.create_pool(
             self._url,
-            min_size=1,
+            min_size=0,
             max_size=CONNECTIONS,
             timeout=CONNECT_SECONDS,
             reset=_no_reset,

@@ -1,0 +1,1 @@
+"""The gateway against its peers. See docs/performance.md."""

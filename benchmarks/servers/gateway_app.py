@@ -1,0 +1,65 @@
+"""The gateway's side of the hosting cases."""
+
+import asyncio
+import time
+
+from starlette.responses import JSONResponse
+
+from gateway import Gateway
+
+app = Gateway()
+app.simulator("simulator", fast=True)
+
+
+@app.agent("echo")
+async def echo(ctx):
+    return await ctx.input_text()
+
+
+@app.agent("burst")
+async def burst(ctx):
+    for number in range(200):
+        yield f"t{number} "
+
+
+@app.agent("paced")
+async def paced(ctx):
+    for number in range(200):
+        await asyncio.sleep(0.002)
+        yield f"t{number} "
+
+
+@app.agent("items")
+async def items(ctx):
+    return f"{len(await ctx.input_items())} items"
+
+
+@app.agent("history")
+async def history(ctx):
+    return f"{len(await ctx.history())} earlier"
+
+
+@app.agent("long")
+async def long(ctx):
+    for number in range(int(await ctx.input_text())):
+        yield f"t{number} "
+
+
+@app.agent("clock")
+@app.agent("resumable", resumable=True)
+async def clock(ctx):
+    """Says the time, at the interval in its input, and prints when it is stopped."""
+    interval, count = map(float, (await ctx.input_text()).split())
+    try:
+        for _ in range(int(count)):
+            yield f"{time.time()} "
+            await asyncio.sleep(interval)
+    except asyncio.CancelledError:
+        if interval < 1:
+            print(f"stopped {ctx.id} {time.time()}", flush=True)
+        raise
+
+
+@app.invocation
+async def invoke(request):
+    return JSONResponse(await request.json())

@@ -1,0 +1,95 @@
+"""A Chat upstream, and a trace collector, that cost next to nothing: they share the load's core."""
+
+import asyncio
+import json
+import sys
+
+import httptools
+import msgspec
+import uvloop
+
+BASE = {"id": "chatcmpl-1", "created": 1, "model": "m"}
+TOKENS = [f"t{number} " for number in range(200)]
+USAGE = {"prompt_tokens": 9, "completion_tokens": 200, "total_tokens": 209}
+
+
+class Request(msgspec.Struct):
+    model: str = ""
+    stream: bool = False
+
+
+def whole(value):
+    body = json.dumps(value).encode()
+    return b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
+        len(body),
+        body,
+    )
+
+
+def chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def event(delta=None, finish=None, **more):
+    choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
+    return chunk(
+        b"data: %b\n\n"
+        % json.dumps({**BASE, "object": "chat.completion.chunk", "choices": choices, **more}).encode()
+    )
+
+
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+HEAD += event({"role": "assistant", "content": ""})
+DELTAS = [event({"content": token}) for token in TOKENS]
+TAIL = event({}, "stop") + event(usage=USAGE) + chunk(b"data: [DONE]\n\n") + chunk(b"")
+SMALL_STREAM = HEAD + event({"content": "hello there"}) + TAIL
+BURST = HEAD + b"".join(DELTAS) + TAIL
+CHOICE = {"index": 0, "message": {"role": "assistant", "content": "hello there"}, "finish_reason": "stop"}
+SMALL = whole({**BASE, "object": "chat.completion", "choices": [CHOICE], "usage": USAGE})
+MODELS = whole(
+    {"object": "list", "data": [{"id": name, "object": "model"} for name in ("small", "burst", "paced")]}
+)
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport, self.parser, self.body = transport, httptools.HttpRequestParser(self), []
+
+    def data_received(self, data):
+        self.parser.feed_data(data)
+
+    def on_url(self, url):
+        self.url = url
+
+    def on_body(self, body):
+        self.body.append(body)
+
+    def on_message_complete(self):
+        body, self.body = b"".join(self.body), []
+        if not self.url.endswith(b"/chat/completions"):
+            return self.transport.write(MODELS if self.url.endswith(b"/models") else whole({}))
+        request = msgspec.json.decode(body, type=Request)
+        if request.model == "paced":
+            self.transport.write(HEAD)
+            self.pace(0)
+        else:
+            self.transport.write(
+                BURST if request.model == "burst" else SMALL_STREAM if request.stream else SMALL
+            )
+
+    def pace(self, number):
+        if number == len(DELTAS):
+            self.transport.write(TAIL)
+        elif not self.transport.is_closing():
+            self.transport.write(DELTAS[number])
+            asyncio.get_running_loop().call_later(0.002, self.pace, number + 1)
+
+
+async def main():
+    server = await asyncio.get_running_loop().create_server(
+        Connection, "127.0.0.1", int(sys.argv[1]), backlog=4096
+    )
+    await server.serve_forever()
+
+
+uvloop.run(main())
