@@ -120,12 +120,11 @@ async def _serve(exchange: Exchange, handler: Handler, id: str, session: str) ->
     try:
         # The body is read first, since a disconnect can only be heard after it.
         request = _Request(exchange.scope, await _body(exchange))
-        exchange.error_source = "upstream"
         # A deadline that a disconnect moves to now cancels the handler, with no task of its own.
         async with asyncio.timeout(None) as deadline:
             with ExitStack() as until_sent:
                 until_sent.enter_context(exchange.watching(lambda: deadline.reschedule(0)))
-                await _Relay(exchange, until_sent).pass_on(await _call(handler, request), request)
+                await _Relay(exchange, until_sent).pass_on(await _call(exchange, handler, request), request)
     except (GatewayError, ClientDisconnect):
         raise
     except Exception as error:
@@ -164,13 +163,15 @@ class _Request(Request):
             raise
 
 
-async def _call(handler: Handler, request: _Request) -> Response:
+async def _call(exchange: Exchange, handler: Handler, request: _Request) -> Response:
+    exchange.error_source = "upstream"
     try:
         response = await handler(request)
     except HTTPException as error:
         raise GatewayError(str(error.detail), status=error.status_code) from None
     except ValueError as error:
         if error is request.bad_json:
+            exchange.error_source = "user"
             raise GatewayError(f"The request body is not valid JSON: {error}.") from None
         raise
     if not isinstance(response, Response):

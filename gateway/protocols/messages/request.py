@@ -130,7 +130,7 @@ def _read_ending(turn: Turn, said: list[Item]) -> None:
 
 def _tool(tool: wire.Tool, index: int) -> Tool:
     if tool.type not in (None, "custom"):
-        return Tool(tool.name or tool.type or "", kind="server", native=whole(tool))
+        return Tool(tool.name or tool.mcp_server_name or tool.type or "", kind="server", native=whole(tool))
     if not tool.name:
         raise _invalid(f"tools.{index}.custom.name", "Field required")
     if tool.input_schema is None:

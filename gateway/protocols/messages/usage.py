@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from gateway.core.events import Usage
 from gateway.models import messages as wire
 from gateway.protocols.messages.blocks import PROTOCOL
@@ -21,7 +23,7 @@ def usage_to_wire(usage: Usage, shape: type[wire.Usage | wire.DeltaUsage] = wire
 
 
 def usage_from_wire(fields: dict[str, Any]) -> Usage:
-    fresh, output, read, written = (int(fields.get(name) or 0) for name in _COUNTS)
+    fresh, output, read, written = msgspec.convert([fields.get(name) or 0 for name in _COUNTS], list[int])
     details = {name: value for name, value in fields.items() if name not in _COUNTS}
     return Usage(
         fresh + read + written, output, read, written, native={PROTOCOL: details} if details else None

@@ -1,0 +1,55 @@
+"""Reading a stream whose items are numbered, and may overlap."""
+
+from collections.abc import Hashable
+
+from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.events import BREAK, Arguments, Event
+from gateway.core.items import ToolCall
+from gateway.protocols.client import Reader
+
+
+class LaneReader(Reader[Event]):
+    """The core has one item open at a time, so while a call is open, the other items' events wait.
+
+    An item is closed by the next one or by the finish, which alone tells whether it was cut short.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lane: Hashable = None
+        self._calling = False
+        self._waiting: dict[Hashable, list[Event]] = {}
+        self._stopped: set[Hashable] = set()
+
+    def add(self, lane: Hashable, event: Event) -> None:
+        if lane != self._lane:
+            if self._calling:
+                return self._waiting.setdefault(lane, []).append(event)
+            if self._lane is not None:
+                self.events.append(BREAK)
+            self._lane = lane
+        if type(event) is ToolCall:
+            self._calling = True
+        elif type(event) is Arguments and not self._calling:
+            raise unreadable("it has arguments outside a tool call")
+        self.events.append(event)
+
+    def stop(self, lane: Hashable) -> None:
+        self._stopped.add(lane)
+        while self._calling and self._lane in self._stopped:
+            self._release()
+
+    def flush(self) -> None:
+        while self._calling:
+            self._release()
+
+    def _release(self) -> None:
+        self._calling = False
+        while self._waiting and not self._calling:
+            lane = next(iter(self._waiting))
+            for event in self._waiting.pop(lane):
+                self.add(lane, event)
+
+
+def unreadable(cause: str) -> GatewayError:
+    return GatewayError(f"The upstream's answer cannot be read: {cause}.", status=502, code=SERVER_ERROR)

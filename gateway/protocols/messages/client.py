@@ -1,0 +1,107 @@
+"""A turn as a request to a Messages upstream."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from gateway.core.items import Tool
+from gateway.core.turn import Turn
+from gateway.models import messages as wire
+from gateway.protocols.chat.bridge import Bridge
+from gateway.protocols.chat.reading import without_nulls
+from gateway.protocols.client import Dialect, Request, make_request
+from gateway.protocols.messages.blocks import PROTOCOL
+from gateway.protocols.messages.history import prompt
+from gateway.protocols.messages.reader import MessagesReader
+
+Json = dict[str, Any]
+
+_HEADERS = {"anthropic-version": "2023-06-01"}
+_FUNCTIONS_ONLY = Dialect()
+_LEAST_BUDGET = 1024
+
+
+def request(turn: Turn, dialect: Dialect) -> Request:
+    cap = turn.max_output_tokens
+    body = _prompting(turn, dialect) | {
+        "max_tokens": dialect.default_cap if cap is None else cap,
+        "stop_sequences": turn.stop or None,
+        "stream": turn.stream or None,
+        "temperature": turn.temperature,
+        "top_p": turn.top_p,
+        "top_k": turn.top_k,
+    }
+    return make_request("/messages", without_nulls(body), turn, dialect, _HEADERS)
+
+
+def count_request(turn: Turn, dialect: Dialect) -> Request:
+    counted = wire.CountTokens.__struct_fields__
+    other = {name: value for name, value in turn.other.items() if name.partition(".")[0] in counted}
+    body = without_nulls(_prompting(turn, dialect))
+    return make_request("/messages/count_tokens", body, replace(turn, other=other), dialect, _HEADERS)
+
+
+def reader(turn: Turn, dialect: Dialect) -> MessagesReader:
+    return MessagesReader(_bridge(turn))
+
+
+def _bridge(turn: Turn) -> Bridge:
+    """Tools are flattened as for Chat. A Messages client's names are left alone, as a Chat client's are."""
+    return Bridge(replace(turn, protocol="chat" if turn.protocol == PROTOCOL else ""), _FUNCTIONS_ONLY)
+
+
+def _prompting(turn: Turn, dialect: Dialect) -> Json:
+    bridge = _bridge(turn)
+    body = {"model": turn.model, **prompt(turn, dialect, bridge), "thinking": _thinking(turn)}
+    if turn.tools:
+        body |= _tools(turn, bridge)
+    config: Json = {}
+    if effort := turn.reasoning_effort:
+        config["effort"] = dialect.efforts.get(effort, effort)
+    if turn.format:
+        schema = turn.format.schema
+        config["format"] = wire.JsonSchemaFormat(schema={"type": "object"} if schema is None else schema)
+    return body | {"output_config": config or None}
+
+
+def _thinking(turn: Turn) -> Json | None:
+    if turn.thinking is None:
+        return None
+    thinking: Json = {"type": turn.thinking}
+    if turn.thinking == "enabled":
+        thinking["budget_tokens"] = turn.thinking_budget or _LEAST_BUDGET
+    if turn.hide_reasoning:
+        thinking["display"] = "omitted"
+    elif getattr(getattr(turn.wire, "thinking", None), "display", None) == "summarized":
+        thinking["display"] = "summarized"  # which is not every model's default
+    return thinking
+
+
+def _tools(turn: Turn, bridge: Bridge) -> Json:
+    flat = bridge.settings(turn.tool_choice)
+    by_name = {bridge.name(tool): tool for tool in turn.tools}
+    tools = [_definition(by_name[each.function.name], each.function) for each in flat["tools"]]
+    choice: Json
+    match flat["tool_choice"]:
+        case {"function": {"name": name}}:
+            choice = {"type": "tool", "name": name}
+        case _:
+            mode = turn.tool_choice.mode if turn.tool_choice else "auto"
+            choice = {"type": "any" if mode == "required" else mode}
+    if turn.parallel_tool_calls is not None and choice["type"] != "none":
+        choice["disable_parallel_tool_use"] = not turn.parallel_tool_calls
+    asked = turn.tool_choice or turn.parallel_tool_calls is not None
+    return {"tools": tools, "tool_choice": choice if asked else None}
+
+
+def _definition(tool: Tool, flat: Any) -> Json:
+    if tool.kind == "server":
+        return tool.native_to(PROTOCOL)
+    definition = {
+        "name": flat.name,
+        "description": flat.description or None,
+        "input_schema": {"type": "object"} | flat.parameters,
+        "strict": flat.strict or None,
+        "defer_loading": tool.deferred or None,
+    }
+    return without_nulls(definition) | tool.native_to(PROTOCOL)

@@ -1,0 +1,148 @@
+"""A conversation as `system` and `messages`, in the order that Anthropic demands."""
+
+import re
+from typing import Any
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import GatewayError
+from gateway.core.items import Compaction, Item, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from gateway.core.turn import Turn
+from gateway.protocols.chat.bridge import Bridge
+from gateway.protocols.client import Dialect
+from gateway.protocols.messages.blocks import PROTOCOL, json_object, part_to_block, thinking_block
+from gateway.protocols.messages.request import Request, is_billing_line
+from gateway.protocols.replay import retold
+
+Json = dict[str, Any]
+
+_ILLEGAL_IN_ID = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class _Speech(Struct):
+    """One message, with the results of its calls, which must come directly after it."""
+
+    role: str
+    blocks: list[Any] = []
+    fields: Json = {}
+    calls: list[Json] = []  # those that go after its other blocks
+    awaited: int = 0
+    results: list[Json] = []
+
+
+def prompt(turn: Turn, dialect: Dialect, bridge: Bridge) -> Json:
+    writer = _Writer(dialect, bridge, as_sent=turn.protocol == PROTOCOL)
+    if isinstance(turn.wire, Request) and isinstance(turn.wire.system, list):
+        writer.system += _blocks([Text(block.text) for block in turn.wire.system if is_billing_line(block)])
+    writer.system += _blocks([Text(turn.instructions or "")])
+    answered = {item.call_id for item in turn.input if type(item) is ToolResult}
+    for each in turn.input:
+        # A call that was cut short was never made.
+        if not (type(each) is ToolCall and each.status == "incomplete" and each.call_id not in answered):
+            for item in retold(each):
+                writer.add(item)
+    return {"system": _content(writer.system) or None, "messages": writer.messages()}
+
+
+class _Writer:
+    def __init__(self, dialect: Dialect, bridge: Bridge, as_sent: bool) -> None:
+        self.system: list[Any] = []
+        self._dialect = dialect
+        self._bridge = bridge
+        self._as_sent = as_sent
+        self._speeches: list[_Speech] = []
+        self._callers: dict[str, _Speech] = {}
+
+    def add(self, item: Item) -> None:
+        match item:
+            case Message():
+                self._add_message(item)
+            case ToolCall():
+                speech = self._callers[item.call_id] = self._speech("assistant")
+                (speech.blocks if self._as_sent else speech.calls).append(self._use(item))
+                speech.awaited += 1
+            case ToolResult():
+                if caller := self._callers.pop(item.call_id, None):
+                    caller.awaited -= 1
+                (caller.results if caller else self._speech("user").blocks).append(self._result(item))
+            # Anthropic refuses thinking that it did not sign. Other servers read it.
+            case Reasoning() if item.signature or (item.text and self._dialect.reasoning_fields):
+                block = msgspec.to_builtins(thinking_block(item)) | item.native_to(PROTOCOL)
+                self._speech("assistant").blocks.append(
+                    block if item.signature else block | {"signature": ""}
+                )
+            case Opaque() if native := item.native_to(PROTOCOL):
+                self._speech("assistant").blocks.append(native)
+            case Compaction():
+                raise GatewayError("This model cannot read another server's compaction item.", param="input")
+
+    def messages(self) -> list[Json]:
+        messages: list[Json] = []
+        results: list[Json] = []
+        for speech in self._speeches:
+            if results and speech.role != "user":
+                messages.append({"role": "user", "content": results})
+                results = []
+            content = _content(results + speech.blocks + speech.calls)
+            messages.append({"role": speech.role, "content": content, **speech.fields})
+            results = speech.results
+        return [*messages, {"role": "user", "content": results}] if results else messages
+
+    def _speech(self, role: str) -> _Speech:
+        last = self._speeches[-1] if self._speeches else None
+        if last is None or last.role != role or (last.results and not last.awaited):
+            self._speeches.append(last := _Speech(role))
+        return last
+
+    def _add_message(self, message: Message) -> None:
+        role: str = message.role
+        blocks, fields = _blocks(message.content), message.native_to(PROTOCOL)
+        if role in ("system", "developer"):
+            is_text = all(isinstance(part, Text) for part in message.content)
+            if is_text and not (self._speeches or fields):
+                self.system += blocks
+                return
+            role = "system" if self._as_sent or (is_text and self._dialect.late_system) else "user"
+        if blocks or fields:
+            speech = self._speech(role)
+            speech.blocks += blocks
+            speech.fields |= fields
+
+    def _use(self, call: ToolCall) -> Json:
+        arguments = None if call.kind == "custom" else json_object(call.arguments)
+        block: Json = {"type": "tool_use", "id": _id(call.call_id), "name": self._bridge.name(call)}
+        block["input"] = {"input": call.arguments} if arguments is None else arguments
+        return block | call.native_to(PROTOCOL)
+
+    def _result(self, result: ToolResult) -> Json:
+        parts = result.content
+        if result.kind == "search":
+            found = ", ".join(map(self._bridge.name, result.tools))
+            parts = [*parts, Text(f"These tools can now be called: {found or 'none'}")]
+        block: Json = {"type": "tool_result", "tool_use_id": _id(result.call_id)}
+        if content := _content(_blocks(parts)):
+            block["content"] = content
+        if result.is_error:
+            block["is_error"] = True
+        return block | result.native_to(PROTOCOL)
+
+
+def _blocks(parts: list[Part]) -> list[Any]:
+    """Anthropic refuses an empty text."""
+    return [part_to_block(part) for part in parts if getattr(part, "text", None) != ""]
+
+
+def _content(blocks: list[Any]) -> str | list[Any]:
+    """A string where one will do, since every server takes that."""
+    match blocks:
+        case [{"type": "text", "text": str(text), **rest}] if not rest:
+            return text
+    return blocks
+
+
+def _id(call_id: str) -> str:
+    """Other servers make ids such as `functions.f:0`, which Anthropic refuses."""
+    legal = _ILLEGAL_IN_ID.sub("_", call_id)
+    return call_id if call_id and legal == call_id else f"{legal}_{crc32(call_id.encode()):08x}"

@@ -1,0 +1,203 @@
+"""A Messages upstream's answer as core events."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from gateway.core.events import Arguments, Event, Finish, FinishReason, Usage
+from gateway.core.items import REDACTED, Opaque, Reasoning
+from gateway.protocols.chat.bridge import Bridge, raw_input
+from gateway.protocols.client import upstream_error
+from gateway.protocols.lanes import LaneReader, unreadable
+from gateway.protocols.messages.blocks import PROTOCOL, UNSIGNED, citation_from_wire, json_object
+from gateway.protocols.messages.usage import usage_from_wire
+from gateway.protocols.wire import encode
+
+Json = dict[str, Any]
+
+_REASONS: dict[str | None, FinishReason] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+# These follow from the core's finish and items, so they stay true when an enforcer changes those.
+_DERIVED = (None, "end_turn", "stop_sequence", "tool_use", "max_tokens", "refusal")
+
+
+# Looser than the wire structs, which refuse the types and fields that a vendor adds over time.
+class _Stop(Struct):
+    stop_reason: str | None = None
+    stop_sequence: str | None = None
+    stop_details: Json | None = None
+    container: Json | None = None
+
+
+class _Piece(_Stop):
+    """A delta, or the part of a block that the core has words for."""
+
+    type: str = ""
+    text: str = ""
+    thinking: str = ""
+    signature: str | None = None
+    data: str = ""
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    partial_json: str = ""
+    caller: Json | None = None
+    citation: Json | None = None
+    citations: list[Json] | None = None
+    content: Any = None
+    encrypted_content: Any = None
+
+
+class _Message(_Stop):
+    content: list[Json] | None = None
+    usage: Json | None = None
+    context_management: Json | None = None
+    error: Any = None
+
+
+class _Event(Struct):
+    type: str = ""
+    index: int = 0
+    delta: _Piece = field(default_factory=_Piece)
+    content_block: Json | None = None
+    message: _Message | str | None = None
+    usage: Json | None = None
+    context_management: Json | None = None
+    error: Any = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_message = msgspec.json.Decoder(_Message).decode
+
+
+class MessagesReader(LaneReader):
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
+        self._bridge = bridge
+        self._wrapped: dict[int, list[str]] = {}  # the arguments of open calls that stand for a custom tool's
+        self._usage: Json = {}
+        self._told: Usage | None = None
+        self._finish = Finish()
+        self._citations: dict[int, list[Json]] = {}
+        self._vendors: dict[int, tuple[Json, list[str]]] = {}  # open blocks of Anthropic's own, with input
+
+    def feed(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            return
+        event = _decode_event(data)
+        kind = event.type
+        if kind == "content_block_delta":
+            self._delta(event.index, event.delta)
+        elif kind == "content_block_start":
+            self._start(event.index, event.content_block or {})
+        elif kind == "content_block_stop":
+            self._stop(event.index)
+        elif kind == "message_start" and isinstance(event.message, _Message):
+            self._message(event.message)
+        elif kind == "message_delta":
+            self._ending(event.delta, event.usage, event.context_management)
+        elif kind == "message_stop":
+            self.finished = self.closed = True
+        elif kind == "error" or event.error:
+            raise upstream_error(data)
+
+    def whole(self, body: bytes) -> None:
+        message = _decode_message(body)
+        if message.error:
+            raise upstream_error(body)
+        if message.content is None:
+            raise unreadable("it is not a Message")
+        self._message(message)
+        self.finished = True
+
+    def flush(self) -> None:
+        for index in [*self._citations, *self._wrapped]:
+            self._stop(index)
+        super().flush()
+        total, told = usage_from_wire(self._usage), self._told or Usage()
+        rest = {name: getattr(total, name) - getattr(told, name) for name in Usage.__match_args__}
+        self.events += (Usage(**rest, native=total.native), self._finish)
+
+    def _message(self, message: _Message) -> None:
+        self._ending(message, message.usage, message.context_management)
+        for index, block in enumerate(message.content or ()):
+            self._start(-1 - index, block)
+            self._stop(-1 - index)
+
+    def _ending(self, stop: _Stop, usage: Json | None, context_management: Json | None) -> None:
+        self._usage |= {name: value for name, value in (usage or {}).items() if value is not None}
+        reason = stop.stop_reason
+        fields = {
+            "stop_reason": None if reason in _DERIVED else reason,
+            "stop_details": stop.stop_details,
+            "container": stop.container,
+            "context_management": context_management,
+        }
+        native = self._finish.native_to(PROTOCOL) | {name: value for name, value in fields.items() if value}
+        if reason:
+            self.finished = True
+            sequence = stop.stop_sequence if reason == "stop_sequence" else None
+            self._finish = Finish(_REASONS.get(reason, "stop"), sequence)
+        self._finish.native = {PROTOCOL: native} if native else None
+
+    def _add(self, index: int, event: Event) -> None:
+        if self._told is None:
+            # The input's count goes first, but not sooner: until an event, the request can be retried.
+            self._told = usage_from_wire(self._usage)
+            self.events.append(self._told)
+        self.add(index, event)
+
+    def _start(self, index: int, fields: Json) -> None:
+        kind = fields.get("type")
+        if kind not in ("text", "thinking", "redacted_thinking", "tool_use"):
+            self._vendors[index] = fields, []
+            return
+        block = msgspec.convert(fields, _Piece)
+        if kind == "tool_use":
+            call = self._bridge.restored(block.name, block.id)
+            if call.kind == "custom":
+                self._wrapped[index] = []
+            if block.caller and block.caller.get("type") != "direct":
+                call.native = {PROTOCOL: {"caller": block.caller}}
+            self._add(index, call)
+            if block.input:
+                self._delta(index, _Piece(partial_json=encode(block.input).decode()))
+        elif kind == "redacted_thinking":
+            self._add(index, Reasoning(signature=REDACTED + block.data))
+        else:
+            self._delta(index, block)
+
+    def _delta(self, index: int, delta: _Piece) -> None:
+        if delta.text:
+            self._add(index, delta.text)
+        elif index in self._vendors:
+            block, pieces = self._vendors[index]
+            pieces.append(delta.partial_json)
+            if delta.type == "compaction_delta":
+                block |= {"content": delta.content, "encrypted_content": delta.encrypted_content}
+        elif index in self._wrapped:
+            self._wrapped[index].append(delta.partial_json)
+        elif delta.partial_json:
+            self._add(index, Arguments(delta.partial_json))
+        elif (signature := delta.signature if delta.signature != UNSIGNED else None) or delta.thinking:
+            self._add(index, Reasoning(delta.thinking, signature or None))
+        if delta.citation or delta.citations:
+            # They come before their text, and the core measures a citation's span as it arrives.
+            cited = [delta.citation] if delta.citation else delta.citations or []
+            self._citations.setdefault(index, []).extend(cited)
+
+    def _stop(self, index: int) -> None:
+        for citation in self._citations.pop(index, ()):
+            self._add(index, citation_from_wire(citation))
+        if index in self._wrapped:
+            self._add(index, Arguments(raw_input("".join(self._wrapped.pop(index)))))
+        if index in self._vendors:
+            block, pieces = self._vendors.pop(index)
+            if text := "".join(pieces):
+                block["input"] = json_object(text) or {}
+            self._add(index, Opaque(native={PROTOCOL: block}))
+        self.stop(index)

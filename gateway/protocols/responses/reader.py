@@ -1,0 +1,225 @@
+"""A Responses upstream's answer as core events."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.events import Arguments, Finish, Usage
+from gateway.core.items import Citation, Item, Message, Opaque, Reasoning, Refusal, Text, ToolCall, ToolRun
+from gateway.models import responses as wire
+from gateway.models.decode import InvalidRequest, convert
+from gateway.protocols.client import upstream_error
+from gateway.protocols.lanes import LaneReader, unreadable
+from gateway.protocols.responses.items import citation_from_wire, item_from_wire, logprobs_from_wire
+from gateway.protocols.responses.tools import PROTOCOL
+
+Json = dict[str, Any]
+
+_STREAMED = {"message": "content", "function_call": "arguments", "custom_tool_call": "input"}
+_TRANSLATED = {*_STREAMED, "reasoning", "tool_search_call", "mcp_call", "compaction"}
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
+_THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_USAGE = {"input_tokens", "output_tokens", "total_tokens", "input_tokens_details", "output_tokens_details"}
+
+
+# Looser than the wire structs: servers leave out fields that OpenAI requires, and vendors add types.
+class _Response(Struct):
+    status: str | None = None
+    output: list[Json] | None = None
+    usage: Json | None = None
+    incomplete_details: Json | None = None
+    error: Any = None
+
+
+class _Event(Struct):
+    type: str = ""
+    output_index: int | None = None
+    item_id: str | None = None
+    content_index: int = 0
+    summary_index: int = 0
+    delta: Any = None
+    logprobs: msgspec.Raw = msgspec.Raw(b"[]")
+    item: Json | None = None
+    annotation: Json | None = None
+    response: _Response | None = None
+    error: Any = None
+
+
+class _Heard(Struct):
+    """What the deltas of one item have said, so that its `done` event adds only the rest."""
+
+    opened: bool = False
+    spoke: bool = False
+    cited: bool = False
+    done: bool = False
+    arguments: list[str] = []
+    thought: tuple[str, int] | None = None  # the kind and the number of the last part
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_response = msgspec.json.Decoder(_Response).decode
+_decode_logprobs = msgspec.json.Decoder(list[wire.Logprob] | None).decode
+
+
+class ResponsesReader(LaneReader):
+    def __init__(self, logprobs: bool) -> None:
+        super().__init__()
+        self._logprobs = logprobs
+        self._heard: dict[Hashable, _Heard] = {}
+        self._usage = Usage()
+        self._finish = Finish()
+
+    def feed(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            self.closed = True
+            return
+        event = _decode_event(data)
+        kind = event.type
+        lane: Hashable = event.output_index
+        if lane is None:
+            lane = event.item_id or str((event.item or {}).get("id"))
+        if type(event.delta) is str:
+            self._delta(lane, event, event.delta)
+        elif kind == "response.output_item.added" and event.item:
+            self._added(lane, event.item)
+        elif kind == "response.output_item.done" and event.item:
+            self._done(lane, event.item)
+        elif kind == "response.output_text.annotation.added" and event.annotation:
+            self._of(lane).cited = True
+            self.add(_part_lane(lane, event), _citation(event.annotation))
+        elif kind in _ENDS and event.response:
+            self.closed = True
+            self._ending(replace(event.response, status=kind.removeprefix("response.")))
+        elif kind == "error" or event.error:
+            raise upstream_error(data)
+
+    def whole(self, body: bytes) -> None:
+        response = _decode_response(body)
+        if response.output is None and not response.error:
+            raise unreadable("it is not a Response")
+        self._ending(response)
+
+    def flush(self) -> None:
+        super().flush()
+        self.events += (self._usage, self._finish)
+
+    def _of(self, lane: Hashable) -> _Heard:
+        return self._heard.get(lane) or self._heard.setdefault(lane, _Heard())
+
+    def _delta(self, lane: Hashable, event: _Event, delta: str) -> None:
+        kind, heard = event.type, self._of(lane)
+        if kind == "response.output_text.delta":
+            logprobs = logprobs_from_wire(_decode_logprobs(event.logprobs) or ()) if self._logprobs else None
+            if delta or logprobs:
+                heard.spoke = True
+                self.add(_part_lane(lane, event), Text(delta, logprobs) if logprobs else delta)
+        elif not delta:
+            return
+        elif kind in _ARGUMENTS:
+            heard.arguments.append(delta)
+            self.add(lane, Arguments(delta))
+        elif kind in _THOUGHTS:
+            part = kind, event.summary_index + event.content_index
+            if heard.thought is None or heard.thought[0] == kind:  # the text or its summary, not both
+                self.add(lane, Reasoning(delta if heard.thought in (None, part) else f"\n\n{delta}"))
+                heard.thought = part
+        elif kind == "response.refusal.delta":
+            heard.spoke = True
+            self.add(lane, Refusal(delta))
+
+    def _added(self, lane: Hashable, fields: Json) -> None:
+        kind = fields.get("type")
+        if kind in ("function_call", "custom_tool_call") or (kind == "message" and fields.get("phase")):
+            item = _item(fields | {_STREAMED[kind]: [] if kind == "message" else ""})
+            self._of(lane).opened = True
+            self.add(lane, replace(item, arguments="") if isinstance(item, ToolCall) else item)
+
+    def _done(self, lane: Hashable, fields: Json) -> None:
+        heard, item = self._of(lane), _item(fields)
+        if heard.done:
+            return
+        heard.done = True
+        if isinstance(item, Message) and (heard.spoke or heard.opened):
+            for part in item.content:
+                if not heard.spoke:
+                    self.add(lane, part)  # type: ignore[arg-type]
+                elif not heard.cited and isinstance(part, Text):
+                    for citation in part.citations or ():
+                        self.add(lane, citation)
+        elif isinstance(item, ToolCall) and heard.opened:
+            said = "".join(heard.arguments)
+            if item.arguments.startswith(said) and fields.get(_STREAMED[fields["type"]]):
+                self.add(lane, Arguments(item.arguments[len(said) :]))
+        elif isinstance(item, Reasoning):
+            rest = replace(item, text="") if heard.thought else item
+            if rest.text or rest.signature or rest.native:
+                self.add(lane, rest)
+        else:
+            self.add(lane, item)
+        if isinstance(item, ToolCall) and fields.get("status") == "incomplete":
+            self._finish = Finish("length")
+        self.stop(lane)
+
+    def _ending(self, response: _Response) -> None:
+        if response.error or response.status not in (None, "completed", "incomplete"):
+            raise upstream_error(response.error or f"its response has the status '{response.status}'.")
+        streamed = list(self._heard)
+        for index, fields in enumerate(response.output or ()):
+            lane: Hashable = fields.get("id") if fields.get("id") in streamed else index
+            if lane in self._heard or all(isinstance(each, int) for each in streamed):
+                self._done(lane, fields)
+        if response.status == "incomplete":
+            reason = (response.incomplete_details or {}).get("reason")
+            self._finish = Finish("content_filter" if reason == "content_filter" else "length")
+        self._usage = _usage(response.usage or {})
+        self.finished = True
+
+
+def _part_lane(lane: Hashable, event: _Event) -> Hashable:
+    """A further text of a message becomes a message, so that its citations' spans stay true."""
+    return (lane, event.content_index) if event.content_index else lane
+
+
+def _converted(fields: Json, shape: Any) -> Any:
+    try:
+        return convert(fields, shape)[0]
+    except InvalidRequest as error:
+        raise unreadable(error.message.rstrip(".")) from None
+
+
+def _citation(fields: Json) -> Citation:
+    if fields.get("type") == "url_citation":
+        return citation_from_wire(_converted(fields, wire.Annotation))
+    return Citation(native={PROTOCOL: fields})
+
+
+def _item(fields: Json) -> Item:
+    kind, id = fields.get("type"), fields.get("id")
+    if not isinstance(kind, str) or kind not in _TRANSLATED:
+        return Opaque(id=id if isinstance(id, str) else None, native={PROTOCOL: fields})
+    implied = {"role": "assistant"} if kind == "message" else {"call_id": ""} if kind in _STREAMED else {}
+    given = {name: value for name, value in fields.items() if value is not None}
+    item = item_from_wire(_converted(implied | given, wire.Item))
+    if not isinstance(item, Opaque | ToolRun):  # the upstream needs those back under its own ids
+        item.id = None
+    if isinstance(item, Message):
+        item.content = [part for part in item.content if isinstance(part, Text | Refusal)]
+    return item
+
+
+def _usage(fields: Json) -> Usage:
+    inputs, outputs = (fields.get(f"{side}_tokens_details") or {} for side in ("input", "output"))
+    known = ({"cached_tokens", "cache_write_tokens"}, {"reasoning_tokens"})
+    details = {name: value for name, value in fields.items() if name not in _USAGE}
+    if inputs.keys() - known[0]:
+        details["input_tokens_details"] = dict.fromkeys(known[0], 0) | inputs
+    if outputs.keys() - known[1]:
+        details["output_tokens_details"] = dict.fromkeys(known[1], 0) | outputs
+    counts = {name: value for name, value in (inputs | outputs | fields).items() if value is not None}
+    usage = msgspec.convert(counts | {"native": None}, Usage)
+    usage.native = {PROTOCOL: details} if details else None
+    return usage
