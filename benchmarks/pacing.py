@@ -38,7 +38,7 @@ def serving(server: str, itl: float) -> Iterator[str]:
     first, *others = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {first})
     flags = [f"--port={port}", f"--server={server}", f"--itl={itl}", "--store=memory"]
-    command = [sys.executable, "-c", "from gateway.cli import main; main()", "serve", *flags]
+    command = [sys.executable, "-m", "gateway", "serve", *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         os.sched_setaffinity(0, others or {first})
         try:

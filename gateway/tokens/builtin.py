@@ -6,11 +6,14 @@ character. So every text decodes to itself, in any process.
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain
 from string import ascii_lowercase, digits, punctuation
+from typing import TypeVar
 
 from gateway.tokens.tokenizer import Tokenizer
+
+T = TypeVar("T")
 
 # An alphabet, its longest run, and how the run is written.
 _KINDS = (
@@ -60,16 +63,27 @@ def _ids(text: str) -> tuple[int, ...]:
     return tuple(map(_token_id, _TOKEN.finditer(text)))
 
 
-class _Words(dict[str, tuple[int, ...]]):
-    """The ids of what follows a space, up to the next one. Most text repeats its words."""
+def _count(text: str) -> int:
+    return sum(1 for _ in _TOKEN.finditer(text))
 
-    def __missing__(self, word: str) -> tuple[int, ...]:
-        ids = _ids(" " + word)
+
+class _ByWord(dict[str, T]):
+    """Applies a function to text from space to space, and remembers: most text repeats its words."""
+
+    def __init__(self, function: Callable[[str], T]) -> None:
+        self._function = function
+
+    def over(self, text: str) -> Iterator[T]:
+        first, *words = text.split(" ")
+        return chain((self._function(first),), map(self.__getitem__, words))
+
+    def __missing__(self, word: str) -> T:
+        result = self._function(" " + word)
         if len(word) <= _REMEMBERED_LENGTH:
             if len(self) >= _REMEMBERED_WORDS:
                 self.clear()
-            self[word] = ids
-        return ids
+            self[word] = result
+        return result
 
 
 class Builtin(Tokenizer):
@@ -77,23 +91,20 @@ class Builtin(Tokenizer):
     vocab_size = _FIRST_CHARACTER_ID + 0x110000
 
     def __init__(self) -> None:
-        self._words = _Words()
+        self._ids = _ByWord(_ids)
+        self._counts = _ByWord(_count)
 
     def encode(self, text: str) -> list[int]:
-        return list(chain.from_iterable(self._ids_by_word(text)))
+        return list(chain.from_iterable(self._ids.over(text)))
 
     def count(self, text: str) -> int:
-        return sum(map(len, self._ids_by_word(text)))
+        return sum(self._counts.over(text))
 
     def decode(self, ids: Sequence[int]) -> str:
         return "".join([_spelling(token_id) for token_id in ids if 0 <= token_id < self.vocab_size])
 
     def split(self, text: str) -> list[str]:
         return [token[0] for token in _TOKEN.finditer(text)]
-
-    def _ids_by_word(self, text: str) -> Iterator[tuple[int, ...]]:
-        first, *words = text.split(" ")
-        return chain((_ids(first),), map(self._words.__getitem__, words))
 
 
 BUILTIN: Tokenizer = Builtin()

@@ -1,6 +1,6 @@
 """What the simulator says to a turn, as tokens that have yet to be timed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from random import Random
 from zlib import crc32
@@ -10,11 +10,14 @@ from msgspec.structs import replace
 
 from gateway.backends.simulator import calls, lengths
 from gateway.backends.simulator.script import Line
-from gateway.backends.simulator.words import one_token_words, prose
+from gateway.backends.simulator.words import logprob_of, one_token_words, prose
+from gateway.core.errors import GatewayError
 from gateway.core.events import Arguments, Event, Finish
-from gateway.core.items import Message, Reasoning, Refusal, ToolCall
+from gateway.core.items import Message, Reasoning, Refusal, Text, ToolCall
 from gateway.core.turn import Turn
 from gateway.tokens import Tokenizer
+
+MAX_ECHOED_LOGPROBS = 1_000_000
 
 
 class Passage(Struct):
@@ -30,7 +33,7 @@ class Plan(Struct):
     steps: list[Passage | Line]
     input_tokens: int
     cap: int | None
-    echoed: Sequence[str] = ()
+    echo: Text | None = None
     last_prompt_token: str = ""
 
     @property
@@ -61,9 +64,9 @@ class Author:
                 list(self._invent(turn, demands, question, asked_tokens, seed)), input_tokens, demands.cap
             )
         if turn.echo:
-            plan.echoed = self._spell(prompt, by_token=turn.logprobs is not None)
+            plan.echo = self._echo(prompt, input_tokens, turn.logprobs)
         if turn.logprobs is not None and prompt:
-            plan.last_prompt_token = "".join(self._spell(prompt[-64:], by_token=True)[-1:])
+            plan.last_prompt_token = "".join(self._spell(prompt[-64:])[-1:])
         return plan
 
     def _invent(
@@ -109,13 +112,23 @@ class Author:
         tokens = self.tokenizer.split(text) or ([text] if text or opening else [])
         return Passage(event_of, tokens, len(tokens), opening)
 
-    def _spell(self, prompt: str | list[int], by_token: bool) -> list[str]:
-        text = prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt)
-        if not by_token:
-            return [text]
+    def _echo(self, prompt: str | list[int], length: int, alternatives: int | None) -> Text:
+        if alternatives is None:
+            return Text(prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt))
+        if length * (alternatives + 1) > MAX_ECHOED_LOGPROBS:
+            raise GatewayError(
+                f"The simulator echoes at most {MAX_ECHOED_LOGPROBS} logprobs, alternatives included.",
+                param="echo",
+            )
+        tokens = self._spell(prompt)
+        pairs = zip(tokens, [None, *tokens], strict=False)
+        return Text("".join(tokens), [logprob_of(token, previous, alternatives) for token, previous in pairs])
+
+    def _spell(self, prompt: str | list[int]) -> list[str]:
         if isinstance(prompt, str):
-            return self.tokenizer.split(text)
-        tokens = self.tokenizer.split(text)
+            return self.tokenizer.split(prompt)
+        # One id alone may be half a character, so the text is split where that gives a piece for each.
+        tokens = self.tokenizer.split(self.tokenizer.decode(prompt))
         return tokens if len(tokens) == len(prompt) else [self.tokenizer.decode([id]) for id in prompt]
 
 

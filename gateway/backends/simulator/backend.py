@@ -1,7 +1,7 @@
 """The simulator as a backend: it plans an answer, then lets it out on time."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable
 from functools import partial
 from itertools import islice
 from random import Random
@@ -16,7 +16,7 @@ from gateway.backends.simulator.script import Delay, Script, Step
 from gateway.backends.simulator.words import logprob_of
 from gateway.core.backend import Abilities, Backend, Caller, Drawing, Embeddings, TokenCount
 from gateway.core.errors import SERVER_ERROR, GatewayError
-from gateway.core.events import Events, Finish, Usage
+from gateway.core.events import Event, Events, Finish, Usage
 from gateway.core.items import Reasoning, Text
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
 from gateway.tokens import BUILTIN, count_prompt, load_tokenizer
@@ -63,8 +63,10 @@ class Simulator(Backend):
         arrived = monotonic()
         plan = await self._plan(turn)
         counts = not any(isinstance(step, Usage) for step in plan.steps)
-        opening = [Usage(plan.input_tokens)] if counts else []
-        previous = plan.echoed[-1] if plan.echoed else plan.last_prompt_token
+        opening: list[Event] = [Usage(plan.input_tokens)] if counts else []
+        if plan.echo:
+            opening.append(plan.echo)
+        previous = plan.last_prompt_token
         finish = Finish()
         reasoning_tokens = 0
         with self._engine.admit(arrived, plan.input_tokens, plan.output_tokens) as pace:
@@ -76,11 +78,8 @@ class Simulator(Backend):
                     if pace.tokens and counts:
                         yield Usage(0, pace.tokens, reasoning_tokens=reasoning_tokens)
                     raise step.with_traceback(None)
-                if opening:
-                    yield opening.pop()
-                if plan.echoed:
-                    yield _echo(plan.echoed, turn.logprobs)
-                    plan.echoed = ()
+                while opening:
+                    yield opening.pop(0)
                 if isinstance(step, Finish):
                     finish = step
                 elif not isinstance(step, Passage):
@@ -103,8 +102,10 @@ class Simulator(Backend):
                     if length < step.length:
                         finish = Finish("length")
                         break
+        for event in opening:
+            yield event
         if counts:
-            yield sum(opening, Usage(0, pace.tokens, reasoning_tokens=reasoning_tokens))
+            yield Usage(0, pace.tokens, reasoning_tokens=reasoning_tokens)
         yield finish
 
     async def count(self, turn: Turn, caller: Caller) -> TokenCount:
@@ -158,7 +159,7 @@ class Simulator(Backend):
             scripted = self.script.take()
         author = self._author or await self._load()
         (prompt,) = prompts_of(turn)
-        heavy = len(prompt) > _SMALL or bool(turn.tools or turn.format)
+        heavy = len(prompt) > _SMALL or bool(turn.tools or turn.format or turn.echo)
         return await _compute(partial(author.plan, turn, prompt, scripted), heavy)
 
     async def _count(self, work: Work) -> int:
@@ -182,10 +183,3 @@ class Simulator(Backend):
 
 async def _compute(work: Callable[[], T], heavy: bool) -> T:
     return await asyncio.to_thread(work) if heavy else work()
-
-
-def _echo(tokens: Sequence[str], alternatives: int | None) -> Text:
-    if alternatives is None:
-        return Text("".join(tokens))
-    pairs = zip(tokens, [None, *tokens], strict=False)
-    return Text("".join(tokens), [logprob_of(token, previous, alternatives) for token, previous in pairs])

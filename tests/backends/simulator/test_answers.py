@@ -208,6 +208,11 @@ async def test_logprobs_are_a_distribution_and_an_echo_scores_the_same(ask):
         assert (answer.usage.input_tokens, answer.usage.output_tokens) == (len(echoed.logprobs), 0)
 
 
+async def test_an_echo_with_too_many_logprobs_is_refused(ask):
+    with pytest.raises(GatewayError, match="echoes at most"):
+        await ask(fast(), prompt=[1] * 50_000, echo=True, logprobs=20)
+
+
 async def test_injected_errors_follow_the_rate_and_the_seed_and_come_before_any_event():
     async def failures(seed):
         simulator, failed = fast(error_rate=25, random_seed=seed), []
