@@ -1,5 +1,6 @@
 """Puts the checks that a ruling needs around a backend's events, and retries a bad answer."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 
@@ -18,6 +19,7 @@ from gateway.fields.ruling import Duties, Ruling
 from gateway.tokens import BUILTIN, count_prompt
 
 ATTEMPTS = 3
+COUNT_SECONDS = 2.0  # a finished answer waits no longer for an exact count
 MAX_HELD = 32 << 20  # about characters
 _EVENT_WEIGHT = 32
 _LAST_EVENTS = 16
@@ -180,8 +182,9 @@ async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, 
     usage = Usage(output_tokens=max(0, tokens - reported.output_tokens))
     if not reported.input_tokens:
         if count is not None:
-            with suppress(GatewayError):
-                usage.input_tokens = (await count(turn)).tokens
+            with suppress(GatewayError, TimeoutError):
+                async with asyncio.timeout(COUNT_SECONDS):
+                    usage.input_tokens = (await count(turn)).tokens
         usage.input_tokens = usage.input_tokens or count_prompt(turn, BUILTIN)
     return usage
 

@@ -167,6 +167,7 @@ def test_stop_sequences(stage, client, kind, protocol):
     if protocol == "messages":
         assert (reply.raw.stop_reason, reply.raw.stop_sequence) == ("stop_sequence", "##")
         assert reply.raw.usage.output_tokens > 0
+        assert kind == "agent" or reply.raw.usage.input_tokens == 77
 
 
 @over(*CLIENTS)
