@@ -45,7 +45,9 @@ def upstream_error(body: Any, status: int = 200, retry_after: float | None = Non
     The upstream's words are kept. The backend removes keys and URLs from them.
     """
     error = _error_object(body)
-    message = str(error.get("message") or error.get("detail") or "")[:MAX_MESSAGE]
+    message = str(error.get("message") or error.get("detail") or "")
+    if len(message) > MAX_MESSAGE:
+        message = message[:MAX_MESSAGE].rpartition(" ")[0]  # half a key could not be found and removed
     code, kind = error.get("code"), str(error.get("type"))
     if status < 300:
         numbered = isinstance(code, int) and 400 <= code < 600
@@ -62,11 +64,12 @@ def upstream_error(body: Any, status: int = 200, retry_after: float | None = Non
         return GatewayError(message, status=429, code=code, retry_after=retry_after)
     if status in (503, 529):
         return GatewayError(message, status=503, code=OVERLOADED, retry_after=retry_after)
-    if status in (400, 404, 413, 422):
+    # llama.cpp answers 500 or 501 to what its model or its flags do not allow.
+    if status in (400, 404, 413, 422, 501) or (status == 500 and "is not supported" in message):
         param = error.get("param")
         return GatewayError(
             message,
-            status=400 if status == 422 else status,
+            status=status if status in (404, 413) else 400,
             code=code if isinstance(code, str) else None,
             param=param if isinstance(param, str) else None,
         )
