@@ -48,6 +48,9 @@ class Bridge:
             self._names[key] = name
         return name
 
+    def offers(self, *names: str) -> bool:
+        return all(name in self._by_name for name in names)
+
     def settings(self, choice: ToolChoice | None) -> dict[str, Any]:
         """The request's `tools` and `tool_choice`."""
         tools = self._tools

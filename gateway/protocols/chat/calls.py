@@ -127,9 +127,12 @@ class Calls:
                 call = known
             elif name:  # without one it is a server that gives every fragment a new id
                 return None
-        if call and name and call.name and (name != call.name or text.startswith("{")) and call.is_whole:
-            return None
-        return call
+        if not (call and name and call.name):
+            return call
+        # A second name starts a call, unless the server repeats the name or sends it in pieces.
+        if name == call.name:
+            return None if text.startswith("{") and call.is_whole else call
+        return None if call.is_whole or self._bridge.offers(call.name, name) else call
 
     def _queue(self, entry: _Call | Event) -> None:
         self._waiting.append(entry)

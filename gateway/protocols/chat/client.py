@@ -1,12 +1,10 @@
 """A turn as a Chat request, and the upstream's answer as events."""
 
-from typing import Any
-
 import msgspec
 from msgspec import Struct
 
 from gateway.core.events import Event
-from gateway.core.items import Citation, Logprob, Reasoning, Refusal, Text
+from gateway.core.items import Citation, Logprob, Message, Reasoning, Refusal, Text
 from gateway.core.turn import Format, Turn
 from gateway.models import chat as wire
 from gateway.protocols.chat.bridge import Bridge
@@ -63,8 +61,15 @@ class _Piece(Struct):
     thinking: "str | list[_Piece]" = ""
 
 
+class _Source(Struct):
+    url: str
+    title: str | None = None
+    start_index: int | None = None
+    end_index: int | None = None
+
+
 class _Annotation(Struct):
-    url_citation: dict[str, Any] | None = None
+    url_citation: _Source | None = None
 
 
 class _Delta(Struct, gc=False):
@@ -128,6 +133,8 @@ class ChatReader(ChoiceReader[_Choice]):
         if isinstance(text, list):
             thought = thought or "".join([_joined(piece.thinking) for piece in text])
             text = _joined(text)
+        if self.turn.prefill and choice.delta is None and isinstance(start := self.turn.input[-1], Message):
+            text = text.removeprefix(start.text)  # llama.cpp repeats it, in a plain answer only
         if self.turn.logprobs is not None and choice.logprobs and choice.logprobs.content:
             self._scores += logprobs_from_wire(choice.logprobs.content, self.turn.logprobs)
         if thought:
@@ -135,9 +142,10 @@ class ChatReader(ChoiceReader[_Choice]):
         if text:
             self._say(Text(text, self._scores) if self._scores else text, text)
         for annotation in delta.annotations or ():
-            if (source := annotation.url_citation) and (url := source.get("url")):
-                span = source.get("start_index"), source.get("end_index")
-                self._say(Citation(url, source.get("title") or "", *span), url)
+            if source := annotation.url_citation:
+                self._say(
+                    Citation(source.url, source.title or "", source.start_index, source.end_index), source.url
+                )
         if delta.refusal:
             self._say(Refusal(delta.refusal), delta.refusal)
         fragments = delta.tool_calls or (

@@ -162,7 +162,7 @@ class _Writer:
         return message
 
     def _add_result(self, result: ToolResult) -> None:
-        parts = [part for part in result.content if not isinstance(part, _MEDIA)]
+        parts: list[Part] = [part for part in result.content if not isinstance(part, _MEDIA)]
         if len(parts) < len(result.content):
             media = [part for part in result.content if isinstance(part, _MEDIA)]
             self._media += [Text(f"Attached to the result of {result.call_id}:"), *media]

@@ -60,10 +60,10 @@ class CompletionsReader(ChoiceReader[_Choice]):
         self.read(data)
 
     def take(self, choice: _Choice) -> None:
-        if choice.logprobs and self.turn.logprobs is not None:
-            if logprobs := _logprobs(choice.logprobs, self.turn.logprobs):
-                return self.events.append(Text(choice.text or "", logprobs))
-        if choice.text:
+        wanted = self.turn.logprobs
+        if choice.logprobs and wanted is not None and (logprobs := _logprobs(choice.logprobs, wanted)):
+            self.events.append(Text(choice.text or "", logprobs))
+        elif choice.text:
             self.events.append(choice.text)
 
 
@@ -72,7 +72,7 @@ def _logprobs(scores: _Scores, alternatives: int) -> list[Logprob]:
         return logprobs_from_wire(scores.content, alternatives)
     rows = zip(scores.tokens or (), scores.token_logprobs or (), strict=False)
     return [
-        Logprob(*row, top=[Logprob(*pair) for pair in _likeliest(top or {}, alternatives)])
+        Logprob(row[0], row[1], top=[Logprob(*pair) for pair in _likeliest(top or {}, alternatives)])
         for row, top in zip_longest(rows, scores.top_logprobs or ())
         if row
     ]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.core.backend import Embeddings
-from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.turn import EmbeddingTask
 from gateway.models import embeddings as wire
 from gateway.protocols.completions.request import batch_of
@@ -28,12 +27,6 @@ def to_task(request: wire.CreateEmbedding, extra: dict[str, Any]) -> EmbeddingTa
 
 
 def body(task: EmbeddingTask, result: Embeddings) -> bytes:
-    if len(result.vectors) != len(task.inputs):
-        message = f"The model gave {len(result.vectors)} vectors for {len(task.inputs)} inputs."
-        raise GatewayError(message, status=502, code=SERVER_ERROR)
-    if task.dimensions and any(len(vector) != task.dimensions for vector in result.vectors):
-        message = f"The model ignores 'dimensions': its vectors have {len(result.vectors[0])}. Remove it."
-        raise GatewayError(message, code="unsupported_parameter", param="dimensions")
     form: Any = _packed if task.wire.encoding_format == "base64" else list
     data = [
         wire.Embedding(index=index, embedding=form(vector)) for index, vector in enumerate(result.vectors)

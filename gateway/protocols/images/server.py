@@ -19,6 +19,10 @@ Drawings = AsyncGenerator[Drawing | Usage, None]
 
 _TRANSLATED = ("model", "prompt", "n", "size", "output_format", "stream", "partial_images")
 
+# All that the protocol's answers can name, though its requests can name more.
+_SIZES = ("1024x1024", "1024x1536", "1536x1024")
+_QUALITIES = ("low", "medium", "high")
+
 
 def to_task(request: wire.CreateImage, extra: dict[str, Any]) -> ImageTask:
     if not request.prompt:
@@ -54,7 +58,7 @@ async def body(drawings: Drawings) -> bytes:
     answer = wire.ImagesResponse(
         created=int(time.time()),
         data=[wire.Image(b64_json=each.data, revised_prompt=each.revised_prompt) for each in finished],
-        size=finished[0].size,
+        size=finished[0].size if finished[0].size in _SIZES else None,
         output_format=finished[0].format,
         usage=_usage_to_wire(usage),
     )
@@ -89,13 +93,14 @@ def error_frame(error: GatewayError) -> bytes:
 
 
 def _frame(task: ImageTask, drawing: Drawing, event: Any, **fields: Any) -> bytes:
+    quality = task.other.get("quality")
     return event_frame(
         event(
             b64_json=drawing.data,
             created_at=int(time.time()),
-            size=drawing.size or "auto",
+            size=drawing.size if drawing.size in _SIZES else "auto",
             output_format=drawing.format,
-            quality=task.other.get("quality", "auto"),
+            quality=quality if quality in _QUALITIES else "auto",
             background=task.other.get("background", "auto"),
             **fields,
         )
