@@ -78,7 +78,8 @@ async def features(options):
                     continue
                 async with processes.gateway("hypercorn", *arguments, env=env) as server:
                     if request:
-                        assert expected in (body := (await ask(server.port, request)).body), body
+                        body = (await ask(server.port, request)).body
+                        assert expected in body, body
                         load = await measure(server, request, options.seconds, len(body))
                     else:
                         load = await _on_sockets(server, options.seconds / 2)

@@ -13,8 +13,8 @@ CONNECTIONS = 25
 
 def post(path, body):
     data = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nauthorization: Bearer sk-bench"
-    return b"%b\r\ncontent-length: %d\r\n\r\n%b" % (head.encode(), len(data), data)
+    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(data)}\r\n"
+    return head.encode() + b"content-type: application/json\r\nauthorization: Bearer sk-bench\r\n\r\n" + data
 
 
 def get(path):

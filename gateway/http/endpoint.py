@@ -55,6 +55,7 @@ class Endpoint:
         try:
             if scope["type"] == "http":
                 exchange = Exchange(host, visit, envelope, scope, receive, send)
+                exchange.flushes &= not self._public
                 await self._serve(exchange, headers, mounted)
             else:
                 await self._serve_socket(host, WebSocket(scope, receive, send), visit, headers, mounted)

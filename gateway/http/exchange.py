@@ -56,6 +56,7 @@ class Exchange:
         self.tenant = ""
         self.answer_headers: list[tuple[bytes, bytes]] = []
         self.error_source: str | None = None  # for x-platform-error-source, where the status does not tell
+        self.flushes = host.flushes  # the body's end waits for the observers
         self.started = False
         self.gone = False
         self._receive = receive
@@ -133,13 +134,15 @@ class Exchange:
 
     async def write(self, data: bytes, last: bool = False) -> None:
         """After the last write, the body's end waits for `finish` if that has anything to do first."""
-        self._end_is_due = last and (self.host.flushes or self._unread)
+        self._end_is_due = last and (self.flushes or self._unread)
         await self._post(
             {"type": "http.response.body", "body": data, "more_body": self._end_is_due or not last}
         )
 
     async def send(self, body: bytes, status: int = 200, content_type: tuple[bytes, bytes] = JSON) -> None:
-        await self.start(status, (content_type, (b"content-length", b"%d" % len(body))))
+        # With a length, the body would end at its last byte, before the flush.
+        length = () if self.flushes else ((b"content-length", b"%d" % len(body)),)
+        await self.start(status, (content_type, *length))
         await self.write(body, last=True)
 
     async def json(self, value: Any, status: int = 200) -> None:

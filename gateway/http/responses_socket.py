@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -267,7 +268,7 @@ class _Connection:
             await self._socket.send_text(event.decode())
 
 
-def _as_items(input: str | list[wire.Item] | None) -> list[wire.Item]:
+def _as_items(input: str | Sequence[str | wire.Item] | None) -> Sequence[str | wire.Item]:
     return [wire.Message(role="user", content=input)] if isinstance(input, str) else input or []
 
 

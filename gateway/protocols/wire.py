@@ -2,6 +2,7 @@
 
 import mimetypes
 from collections.abc import Collection
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,13 +26,17 @@ def parse(body: bytes, type: type[T]) -> tuple[T, dict[str, Any]]:
 
 def leftovers(struct: msgspec.Struct, translated: Collection[str], prefix: str = "") -> dict[str, Any]:
     """The fields that are set and were not translated, so that a field new to a schema gets a verdict."""
-    return {
-        prefix + wire_name: msgspec.to_builtins(value)
-        for wire_name, value in zip(
-            struct.__struct_encode_fields__, msgspec.structs.astuple(struct), strict=True
-        )
-        if value is not None and wire_name not in translated
-    }
+    found = {}
+    for name, wire_name in _untranslated(type(struct), frozenset(translated)):
+        if (value := getattr(struct, name)) is not None:
+            found[prefix + wire_name] = msgspec.to_builtins(value)
+    return found
+
+
+@cache
+def _untranslated(kind: type[msgspec.Struct], translated: frozenset[str]) -> list[tuple[str, str]]:
+    names = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
+    return [(name, wire_name) for name, wire_name in names if wire_name not in translated]
 
 
 def carried(protocol: str, struct: msgspec.Struct, translated: Collection[str]) -> Native | None:

@@ -81,6 +81,8 @@ class Run:
             if self.journal:
                 self.journal.close()
             self.outbox.close()
+            # Else a cycle would keep the whole request in memory until the next collection.
+            self.plan.choices[0].ctx.commit = _too_late
             assemblers = self.production.assemblers
             report.outcome = self.outcome
             report.deltas = sum([assembler.deltas for assembler in assemblers]) // len(assemblers)
@@ -187,3 +189,7 @@ class Run:
         else:
             self.refused = True
             self.outbox.abandon()
+
+
+async def _too_late() -> None:
+    raise asyncio.CancelledError

@@ -20,6 +20,7 @@ log = logging.getLogger("gateway.store")
 
 BUSY_SECONDS = 10
 MAX_GROUP = 256
+PAGE_BYTES = 16_384  # a quarter of the writes for a long prompt
 MEMORY_BYTES = 64 * 2**20
 NOTICE_POLL_SECONDS = 0.01
 NOTICES_KEPT = 10_000
@@ -169,6 +170,7 @@ class SQLite(Database):
         connection = sqlite3.connect(
             self._path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
+        connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:

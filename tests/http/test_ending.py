@@ -83,6 +83,12 @@ def test_normal_end(staged, serve):
     assert steps == ["running", "cleanup", "commit", "terminal", "flush", "body end", "returned"]
 
 
+def test_plain_answer_ends_after_the_flush(staged, serve):
+    app, steps = staged
+    assert serve(app).post("/responses", model="a", input="0").json()["status"] == "completed"
+    assert steps[:5] == ["running", "cleanup", "commit", "flush", "body end"]
+
+
 @pytest.mark.parametrize("stream", [True, False])
 def test_disconnect_keeps_the_order(staged, serve, stream):
     app, steps = staged

@@ -27,6 +27,7 @@ from gateway.core.items import (
     ToolOffer,
     ToolResult,
     ToolRun,
+    user_message,
 )
 from gateway.models import responses as wire
 from gateway.protocols.responses.tools import PROTOCOL, SEARCH_TOOL, tools_from_wire, tools_to_wire
@@ -40,10 +41,9 @@ _RESULT = _ECHOED | {"call_id", "output", "tools", "execution"}
 _RUN = _ECHOED | {"server_label", "name", "arguments", "output"}
 
 
-def items_from_wire(items: str | Sequence[wire.Item] | None) -> list[Item]:
-    if isinstance(items, str):
-        return [Message("user", [Text(items)])]
-    return [item_from_wire(item) for item in items or ()]
+def items_from_wire(items: str | Sequence[str | wire.Item] | None) -> list[Item]:
+    listed = [items] if isinstance(items, str) else items or ()
+    return [user_message(item) if isinstance(item, str) else item_from_wire(item) for item in listed]
 
 
 def item_from_wire(item: wire.Item) -> Item:
