@@ -56,7 +56,7 @@ interface ConversationItems {
 
 alias Prompting = {
   `model`?: string;
-  input?: string | Item[];
+  input?: string | (string | Item)[];
   instructions?: string;
   previous_response_id?: string;
 };

@@ -18,6 +18,7 @@ _BORROWED: dict[str, type] = {
     "seed": int,
     "presence_penalty": float,
     "frequency_penalty": float,
+    "reasoning_effort": str,
 }
 
 

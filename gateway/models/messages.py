@@ -180,6 +180,9 @@ class CreateMessage(
 class DeltaUsage(Struct, kw_only=True, omit_defaults=True):
     input_tokens: int | None = field(default_factory=lambda: None)
     output_tokens: int = field(default_factory=lambda: 0)
+    output_tokens_details: OutputTokensDetails | None = field(
+        default_factory=lambda: None
+    )
     cache_creation_input_tokens: int | None = field(default_factory=lambda: None)
     cache_read_input_tokens: int | None = field(default_factory=lambda: None)
     server_tool_use: dict[str, Any] | None = field(default_factory=lambda: None)
@@ -361,6 +364,10 @@ class OutputConfig(
     effort: str | None = None
     format: JsonSchemaFormat | None = None
     task_budget: dict[str, Any] | None = None
+
+
+class OutputTokensDetails(Struct, kw_only=True, omit_defaults=True):
+    thinking_tokens: int = field(default_factory=lambda: 0)
 
 
 class Ping(Struct, kw_only=True, omit_defaults=True, tag_field='type', tag='ping'):
@@ -802,6 +809,9 @@ Source: TypeAlias = Base64Source | TextSource | ContentSource | UrlSource | File
 class Usage(Struct, kw_only=True, omit_defaults=True):
     input_tokens: int = field(default_factory=lambda: 0)
     output_tokens: int = field(default_factory=lambda: 0)
+    output_tokens_details: OutputTokensDetails | None = field(
+        default_factory=lambda: None
+    )
     cache_creation_input_tokens: int | None = field(default_factory=lambda: None)
     cache_read_input_tokens: int | None = field(default_factory=lambda: None)
     server_tool_use: dict[str, Any] | None = field(default_factory=lambda: None)

@@ -319,7 +319,43 @@ class CodeInterpreterTool(
 
 class Compact(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     model: str | None = None
-    input: str | list[Item] | None = None
+    input: (
+        str
+        | list[
+            str
+            | Message
+            | FunctionCall
+            | FunctionCallOutput
+            | CustomToolCall
+            | CustomToolCallOutput
+            | Reasoning
+            | ItemReference
+            | Compaction
+            | CompactionTrigger
+            | AdditionalTools
+            | ToolSearchCall
+            | ToolSearchOutput
+            | WebSearchCall
+            | FileSearchCall
+            | ImageGenerationCall
+            | CodeInterpreterCall
+            | ComputerCall
+            | ComputerCallOutput
+            | LocalShellCall
+            | LocalShellCallOutput
+            | ShellCall
+            | ShellCallOutput
+            | ApplyPatchCall
+            | ApplyPatchCallOutput
+            | McpCall
+            | McpListTools
+            | McpApprovalRequest
+            | McpApprovalResponse
+            | Program
+            | ProgramOutput
+        ]
+        | None
+    ) = None
     instructions: str | None = None
     previous_response_id: str | None = None
     prompt_cache_key: str | None = None
@@ -489,7 +525,43 @@ class CountInputTokens(
     Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
     model: str | None = None
-    input: str | list[Item] | None = None
+    input: (
+        str
+        | list[
+            str
+            | Message
+            | FunctionCall
+            | FunctionCallOutput
+            | CustomToolCall
+            | CustomToolCallOutput
+            | Reasoning
+            | ItemReference
+            | Compaction
+            | CompactionTrigger
+            | AdditionalTools
+            | ToolSearchCall
+            | ToolSearchOutput
+            | WebSearchCall
+            | FileSearchCall
+            | ImageGenerationCall
+            | CodeInterpreterCall
+            | ComputerCall
+            | ComputerCallOutput
+            | LocalShellCall
+            | LocalShellCallOutput
+            | ShellCall
+            | ShellCallOutput
+            | ApplyPatchCall
+            | ApplyPatchCallOutput
+            | McpCall
+            | McpListTools
+            | McpApprovalRequest
+            | McpApprovalResponse
+            | Program
+            | ProgramOutput
+        ]
+        | None
+    ) = None
     instructions: str | None = None
     previous_response_id: str | None = None
     conversation: str | ConversationRef | None = None
@@ -524,7 +596,43 @@ class CreateFrame(
     tag='response.create',
 ):
     model: str | None = None
-    input: str | list[Item] | None = None
+    input: (
+        str
+        | list[
+            str
+            | Message
+            | FunctionCall
+            | FunctionCallOutput
+            | CustomToolCall
+            | CustomToolCallOutput
+            | Reasoning
+            | ItemReference
+            | Compaction
+            | CompactionTrigger
+            | AdditionalTools
+            | ToolSearchCall
+            | ToolSearchOutput
+            | WebSearchCall
+            | FileSearchCall
+            | ImageGenerationCall
+            | CodeInterpreterCall
+            | ComputerCall
+            | ComputerCallOutput
+            | LocalShellCall
+            | LocalShellCallOutput
+            | ShellCall
+            | ShellCallOutput
+            | ApplyPatchCall
+            | ApplyPatchCallOutput
+            | McpCall
+            | McpListTools
+            | McpApprovalRequest
+            | McpApprovalResponse
+            | Program
+            | ProgramOutput
+        ]
+        | None
+    ) = None
     instructions: str | None = None
     previous_response_id: str | None = None
     conversation: str | ConversationRef | None = None
@@ -568,7 +676,43 @@ class CreateResponse(
     Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
     model: str | None = None
-    input: str | list[Item] | None = None
+    input: (
+        str
+        | list[
+            str
+            | Message
+            | FunctionCall
+            | FunctionCallOutput
+            | CustomToolCall
+            | CustomToolCallOutput
+            | Reasoning
+            | ItemReference
+            | Compaction
+            | CompactionTrigger
+            | AdditionalTools
+            | ToolSearchCall
+            | ToolSearchOutput
+            | WebSearchCall
+            | FileSearchCall
+            | ImageGenerationCall
+            | CodeInterpreterCall
+            | ComputerCall
+            | ComputerCallOutput
+            | LocalShellCall
+            | LocalShellCallOutput
+            | ShellCall
+            | ShellCallOutput
+            | ApplyPatchCall
+            | ApplyPatchCallOutput
+            | McpCall
+            | McpListTools
+            | McpApprovalRequest
+            | McpApprovalResponse
+            | Program
+            | ProgramOutput
+        ]
+        | None
+    ) = None
     instructions: str | None = None
     previous_response_id: str | None = None
     conversation: str | ConversationRef | None = None

@@ -137,7 +137,7 @@ USER = [{"role": "user", "content": "hi"}]
         ({"input": [{"id": "a", "call_id": "c", "output": "x"}]}, "input[0].type", "Missing"),
         ({"input": [{"type": "nope"}]}, "input[0].type", "'function_call'"),
         ({"input": [{"type": []}]}, "input[0].type", "not one of"),
-        ({"input": ["hi"]}, "input[0]", "expected object"),
+        ({"input": [7]}, "input[0]", "expected"),
         ({"agent_reference": {"type": "other", "name": "a"}}, "agent_reference.type", "'agent_reference'"),
         ({"agent_reference": {"name": " "}}, "agent_reference.name", "regex"),
     ],

@@ -54,12 +54,7 @@ def rows(path, count):
             {"max_completion_tokens": 20, "requested_osl": 20, "reasoning_effort": "low", **DEMANDS},
         ),
         ("/v1/responses", {"input": MESSAGES, "reasoning_effort": "high"}, {"reasoning_effort": "high"}),
-        pytest.param(
-            "/v1/responses",
-            {"input": ["one", "two"]},
-            {},
-            marks=pytest.mark.xfail(strict=True, reason="Responses refuses a list of strings as input"),
-        ),
+        ("/v1/responses", {"input": ["one", "two"]}, {}),
         (
             "/v1/chat/completions",
             {"messages": MESSAGES, "max_completion_tokens": 20, "reasoning_effort": "low", **DEMANDS},

@@ -59,6 +59,10 @@ class Simulator(Backend):
         self.script.extend(steps)
         self.abilities = _SCRIPTED
 
+    async def start(self) -> None:
+        if self.options.tokenizer != BUILTIN.name:
+            await self._load()
+
     async def generate(self, turn: Turn, caller: Caller) -> Events:
         arrived = monotonic()
         plan = await self._plan(turn)
@@ -169,10 +173,7 @@ class Simulator(Backend):
 
     async def _load(self) -> Author:
         name = BUILTIN.name if self.options.no_tokenizer else self.options.tokenizer
-        try:
-            tokenizer = await _compute(partial(load_tokenizer, name), heavy=name != BUILTIN.name)
-        except ValueError as error:
-            raise GatewayError(str(error), status=500, code=SERVER_ERROR) from error
+        tokenizer = await _compute(partial(load_tokenizer, name), heavy=name != BUILTIN.name)
         self._author = Author(tokenizer, self.options.tool_rounds)
         return self._author
 

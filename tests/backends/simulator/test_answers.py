@@ -231,6 +231,6 @@ async def test_injected_errors_follow_the_rate_and_the_seed_and_come_before_any_
 
 
 async def test_a_tokenizer_that_cannot_be_loaded_is_named_unless_turned_off(ask, tmp_path):
-    with pytest.raises(GatewayError, match="Cannot load the tokenizer"):
-        await ask(fast(tokenizer=str(tmp_path)))
+    with pytest.raises(ValueError, match="Cannot load the tokenizer"):
+        await fast(tokenizer=str(tmp_path)).start()
     assert (await ask(fast(tokenizer=str(tmp_path), no_tokenizer=True))).items
