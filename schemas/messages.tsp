@@ -199,11 +199,16 @@ model Stop {
 
 alias Counts = {
   output_tokens: integer = 0;
+  output_tokens_details: OutputTokensDetails | null;
   cache_creation_input_tokens: integer | null;
   cache_read_input_tokens: integer | null;
   server_tool_use: Json | null;
   iterations: Json[] | null;
 };
+
+model OutputTokensDetails {
+  thinking_tokens: integer = 0;
+}
 
 model Usage {
   input_tokens: integer = 0;

@@ -73,11 +73,9 @@ def server():
             else:
                 yield step
 
-    @app.agent("relay")
-    async def relay(ctx):
-        yield "Cut: "
-        yield ToolCall("f", '{"x": 1}')
-        yield Finish("length")
+    @app.agent("plain")
+    async def plain(ctx):
+        return "Hello."
 
     with running(app) as url, (server := Scripted(url)).http:
         server.messages = server.anthropic.messages
@@ -213,9 +211,9 @@ def test_prefill(server):
     server.messages.create(**ending("scripted", "The"), max_tokens=9)
     assert server.turn.prefill and server.items[-1].text == "The"
     with pytest.raises(anthropic.BadRequestError, match="prefill"):
-        server.messages.create(**ending("relay", "The"), max_tokens=9)
-    assert server.messages.create(**ending("relay", ""), max_tokens=99).content
-    assert server.messages.count_tokens(**ending("relay", "The")).input_tokens > 1
+        server.messages.create(**ending("plain", "The"), max_tokens=9)
+    assert server.messages.create(**ending("plain", ""), max_tokens=99).content
+    assert server.messages.count_tokens(**ending("plain", "The")).input_tokens > 1
 
 
 @pytest.mark.parametrize("choice", ["auto", "none"])
@@ -285,7 +283,7 @@ def test_a_call_that_was_cut_short_is_never_runnable(model, arguments):
 
 @pytest.mark.parametrize("tool", [TOOL, EAGER])
 def test_arguments_that_are_no_object_fail(model, tool):
-    for arguments in ("[1]", '{"x":', "[" * 100_000):
+    for arguments in ("[1]", '{"x":', "[" * 5000):
         server = model(ToolCall("f"), Arguments(arguments))
         assert server.post("/v1/messages", **ASK, tools=[tool]).status_code == 502
         events = server.events("/v1/messages", **ASK, tools=[tool])

@@ -84,8 +84,15 @@ def _input(turn: Turn, dialect: Dialect) -> list[Json]:
             sent += _reasoning(each, dialect)
         # A call that was cut short was never made.
         elif each.status != "incomplete" or type(each) is not ToolCall or each.call_id in answered:
-            sent += map(_item, retold(each))
+            sent += [_item(item if turn.protocol == PROTOCOL else _plain(item)) for item in retold(each)]
     return sent
+
+
+def _plain(item: Item) -> Item:
+    """Some servers take only a string as a tool's output."""
+    if type(item) is ToolResult and all(type(part) is Text for part in item.content):
+        return replace(item, content=[Text(item.text)])
+    return item
 
 
 def _item(item: Item) -> Json:
@@ -94,9 +101,7 @@ def _item(item: Item) -> Json:
         if type(part := item.content[0]) is Text and not (part.native or part.citations):
             return {"type": "message", "role": item.role, "content": part.text, **item.native_to(PROTOCOL)}
     elif type(item) is ToolResult and item.is_error:
-        item = replace(item, content=[Text(ERROR_MARKER), *item.content])
-    if type(item) is ToolResult and all(type(p) is Text and not p.native_to(PROTOCOL) for p in item.content):
-        item = replace(item, content=[Text(item.text)])
+        item = _plain(replace(item, content=[Text(ERROR_MARKER), *item.content]))
     fields: Json = msgspec.to_builtins(item_to_wire(item))
     # An id would make the upstream look for a stored item.
     return {name: value for name, value in fields.items() if name not in ("id", "status")}

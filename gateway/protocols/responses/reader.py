@@ -49,6 +49,13 @@ class _Event(Struct):
     error: Any = None
 
 
+class _Part(Struct):
+    text: str | None = None
+    refusal: str | None = None
+    annotations: list[Json] | None = None
+    logprobs: list[wire.Logprob] | None = None
+
+
 class _Heard(Struct):
     """What the deltas of one item have said, so that its `done` event adds only the rest."""
 
@@ -88,7 +95,7 @@ class ResponsesReader(LaneReader):
             self._added(lane, event.item)
         elif kind == "response.output_item.done" and event.item:
             self._done(lane, event.item)
-        elif kind == "response.output_text.annotation.added" and event.annotation:
+        elif kind == "response.output_text.annotation.added" and event.annotation and self._of(lane).spoke:
             self._of(lane).cited = True
             self.add(_part_lane(lane, event), _citation(event.annotation))
         elif kind in _ENDS and event.response:
@@ -134,9 +141,8 @@ class ResponsesReader(LaneReader):
     def _added(self, lane: Hashable, fields: Json) -> None:
         kind = fields.get("type")
         if kind in ("function_call", "custom_tool_call") or (kind == "message" and fields.get("phase")):
-            item = _item(fields | {_STREAMED[kind]: [] if kind == "message" else ""})
             self._of(lane).opened = True
-            self.add(lane, replace(item, arguments="") if isinstance(item, ToolCall) else item)
+            self.add(lane, _item(fields | {_STREAMED[kind]: None}))
 
     def _done(self, lane: Hashable, fields: Json) -> None:
         heard, item = self._of(lane), _item(fields)
@@ -145,14 +151,14 @@ class ResponsesReader(LaneReader):
         heard.done = True
         if isinstance(item, Message) and (heard.spoke or heard.opened):
             for part in item.content:
-                if not heard.spoke:
-                    self.add(lane, part)  # type: ignore[arg-type]
+                if not heard.spoke and isinstance(part, Text | Refusal):
+                    self.add(lane, part)
                 elif not heard.cited and isinstance(part, Text):
                     for citation in part.citations or ():
                         self.add(lane, citation)
         elif isinstance(item, ToolCall) and heard.opened:
             said = "".join(heard.arguments)
-            if item.arguments.startswith(said) and fields.get(_STREAMED[fields["type"]]):
+            if item.arguments.startswith(said):
                 self.add(lane, Arguments(item.arguments[len(said) :]))
         elif isinstance(item, Reasoning):
             rest = replace(item, text="") if heard.thought else item
@@ -201,14 +207,25 @@ def _item(fields: Json) -> Item:
     kind, id = fields.get("type"), fields.get("id")
     if not isinstance(kind, str) or kind not in _TRANSLATED:
         return Opaque(id=id if isinstance(id, str) else None, native={PROTOCOL: fields})
-    implied = {"role": "assistant"} if kind == "message" else {"call_id": ""} if kind in _STREAMED else {}
-    given = {name: value for name, value in fields.items() if value is not None}
-    item = item_from_wire(_converted(implied | given, wire.Item))
+    if kind == "message":
+        parts = [_part(part) for part in msgspec.convert(fields.get("content") or [], list[_Part])]
+        native = {PROTOCOL: {"phase": fields["phase"]}} if fields.get("phase") else None
+        return Message("assistant", [part for part in parts if part], native=native)
+    given = {"call_id": "", _STREAMED[kind]: ""} if kind in _STREAMED else {}
+    given |= {name: value for name, value in fields.items() if value is not None}
+    item = item_from_wire(_converted(given, wire.Item))
     if not isinstance(item, Opaque | ToolRun):  # the upstream needs those back under its own ids
         item.id = None
-    if isinstance(item, Message):
-        item.content = [part for part in item.content if isinstance(part, Text | Refusal)]
+    if isinstance(item, ToolCall) and kind == "function_call":
+        item.arguments = given["arguments"]  # none mean "{}" only if the call was not cut short
     return item
+
+
+def _part(part: _Part) -> Text | Refusal | None:
+    if part.text is None:
+        return None if part.refusal is None else Refusal(part.refusal)
+    citations = [_citation(annotation) for annotation in part.annotations or ()]
+    return Text(part.text, logprobs_from_wire(part.logprobs or ()), citations or None)
 
 
 def _usage(fields: Json) -> Usage:
