@@ -141,7 +141,24 @@ def test_a_result_directly_follows_its_call():
         ("tool", "A"),
         ("user", "wait"),
         ("assistant", "So"),
+        ("user", ""),
     ]
+
+
+@pytest.mark.parametrize(
+    ("prefill", "dialect", "last"),
+    [
+        (False, {}, ("user", "")),
+        (True, {}, ("assistant", "So")),
+        (False, {"prefill_body": {"continue_final_message": True}}, ("assistant", "So")),
+        (False, OPENAI, ("assistant", "So")),
+    ],
+)
+def test_a_final_assistant_message_is_continued_only_as_a_prefill(prefill, dialect, last):
+    assert (
+        outline(sent(said("user", "hi"), said("assistant", "So"), prefill=prefill, dialect=dialect))[-1]
+        == last
+    )
 
 
 def test_an_id_may_come_again_in_a_later_turn():

@@ -76,8 +76,10 @@ class Bridge:
     def replayed(self, call: ToolCall) -> wire.ToolCall:
         if self._is_custom(call):
             return call_to_wire(ToolCall(self.name(call), call.arguments, call.call_id, "custom"))
-        arguments = {"input": call.arguments} if call.kind == "custom" else call.arguments or "{}"
-        return call_to_wire(ToolCall(self.name(call), arguments, call.call_id))
+        text = encode({"input": call.arguments}).decode() if call.kind == "custom" else call.arguments or "{}"
+        return wire.FunctionToolCall(
+            id=call.call_id, function=wire.FunctionCall(name=self.name(call), arguments=text)
+        )
 
     def restored(self, name: str, call_id: str) -> ToolCall:
         """A call by this name, without its arguments."""

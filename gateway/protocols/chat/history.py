@@ -1,7 +1,7 @@
 """A conversation as Chat messages, in the order that chat templates demand."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeGuard
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import (
@@ -44,7 +44,12 @@ def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
     for position in range(leading, len(items)):
         writer.add(items[position], position in answered)
     writer.close_turn()
-    return writer.messages
+    messages = writer.messages
+    # A server with no flag for a prefill, such as llama.cpp, takes any final assistant message for one.
+    may_continue = not (turn.prefill or dialect.prefill_body or dialect.late_system)
+    if may_continue and messages and messages[-1]["role"] == "assistant":
+        messages.append({"role": "user", "content": ""})
+    return messages
 
 
 def _plain_items(turn: Turn) -> Iterator[Item]:
@@ -69,6 +74,10 @@ def _is_system(item: Item) -> bool:
         and item.role in ("system", "developer")
         and not any(isinstance(part, _MEDIA) for part in item.content)
     )
+
+
+def _is_plain(parts: Sequence[Part]) -> TypeGuard[Sequence[Text]]:
+    return len(parts) == 1 and type(parts[0]) is Text and not parts[0].native
 
 
 def _answered(items: list[Item]) -> set[int]:
@@ -143,11 +152,11 @@ class _Writer:
         self._after.clear()
 
     def _assistant(self) -> Wire:
-        message: Wire = {"role": "assistant"}
+        message: Wire = {"role": "assistant", "content": ""}
         parts = [part for said in self._said for part in said.content]
-        if any(part.native_to(PROTOCOL) for part in parts):
+        if _is_plain(parts) or any(part.native_to(PROTOCOL) for part in parts):
             message["content"] = self._content(parts)
-        else:
+        elif parts:
             texts = ["".join([text_of([part]) for part in said.content]) for said in self._said]
             message["content"] = "\n\n".join(filter(None, texts))
         if self._calls:
@@ -156,8 +165,7 @@ class _Writer:
             message |= dict.fromkeys(self._dialect.reasoning_fields, "\n\n".join(self._thoughts))
         for said in self._said:
             message |= said.native_to(PROTOCOL)
-        if any(isinstance(part, _MEDIA) for part in parts):
-            media = [part for part in parts if isinstance(part, _MEDIA)]
+        if media := [part for part in parts if isinstance(part, _MEDIA)]:
             self._after.insert(0, {"role": "user", "content": self._content([Text("You showed:"), *media])})
         return message
 
@@ -188,7 +196,7 @@ class _Writer:
 
     def _content(self, parts: list[Part]) -> str | list[Any]:
         """A string where one will do, since every server takes that."""
-        if len(parts) == 1 and type(parts[0]) is Text and not parts[0].native:
+        if _is_plain(parts):
             return parts[0].text
         if parts and (self._as_sent or any(isinstance(part, _MEDIA) for part in parts)):
             return [part_to_wire(part) for part in parts]
