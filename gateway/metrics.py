@@ -78,6 +78,10 @@ class Metrics(Observer):
         self._streams = self._at["open_streams",]
         self._recoveries = {True: self._at["recoveries", "resumed"], False: self._at["recoveries", "ended"]}
 
+    def visit_started(self, visit: Visit) -> None:
+        if visit.method == "WEBSOCKET":
+            self.stream_started(visit)
+
     def stream_started(self, visit: Visit) -> None:
         if "counted" not in visit.notes:
             visit.notes["counted"] = True

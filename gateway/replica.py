@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from starlette.types import ASGIApp
 
@@ -36,7 +36,10 @@ class Replica:
     def __init__(self, app: "Gateway") -> None:
         self._settings = settings = app.settings
         if settings.upstream and ANY not in app.models.served:
-            options = {"protocol": settings.upstream_protocol, "api_key_env": settings.upstream_key_env}
+            options: dict[str, Any] = {
+                "protocol": settings.upstream_protocol,
+                "api_key_env": settings.upstream_key_env,
+            }
             app.upstream(
                 ANY, settings.upstream, profile=settings.profile, **{k: v for k, v in options.items() if v}
             )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import logging
 import resource
 import socket
 from collections.abc import Callable
@@ -33,6 +34,8 @@ def run_worker(
             ready()
             await told_to_stop.wait()
             await app.drain()  # the port stays open meanwhile, so that /readiness can say no
+            for name in ("asyncio", "uvicorn.error"):
+                logging.getLogger(name).addFilter(_is_no_cancellation)
 
         try:
             telemetry.set_global_provider()
@@ -43,3 +46,8 @@ def run_worker(
         await serve(app, app.settings, listener, until_drained)
 
     uvloop.run(work())
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """Both servers cancel the connections that outlast the drain, and then report that as a fault."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))

@@ -1,0 +1,97 @@
+import re
+
+import pytest
+
+from gateway import Gateway
+from gateway.settings import SettingsError, all_settings, given
+from tests.support import ROOT
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for setting in all_settings().values():
+        for variable in setting.variables:
+            monkeypatch.delenv(variable, raising=False)
+
+
+def test_flag_keyword_variable_file_default_in_that_order(monkeypatch):
+    assert Gateway().settings.lease == 10
+    with given(file={"lease": 4}):
+        assert Gateway().settings.lease == 4
+        monkeypatch.setenv("GATEWAY_LEASE", "3")
+        assert Gateway().settings.lease == 3
+        assert Gateway(lease=2).settings.lease == 2
+        with given(flags={"lease": "1"}):
+            assert Gateway(lease=2).settings.lease == 1
+
+
+def test_the_port_comes_from_port_alone(monkeypatch):
+    monkeypatch.setenv("GATEWAY_PORT", "tcp://10.0.0.1:80")
+    assert Gateway().settings.port == 8088
+    monkeypatch.setenv("PORT", "9000")
+    assert Gateway().settings.port == 9000
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("api_key", "one, two", ["one", "two"]),
+        ("ignore_fields", "a,b", ["a", "b"]),
+        ("cors_origin", "", []),
+        ("steering", "Yes", True),
+        ("steering", "TRUE", True),
+        ("steering", "0", False),
+        ("log_format", "JSON\r", "json"),
+    ],
+)
+def test_variables_as_people_write_them(monkeypatch, name, text, value):
+    monkeypatch.setenv(f"GATEWAY_{name.upper()}", text)
+    assert getattr(Gateway().settings, name) == value
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "cause"),
+    [
+        ("GATEWAY_API_KEY", "", "a key cannot be empty"),
+        ("GATEWAY_WORKERS", "many", "GATEWAY_WORKERS: Expected `int`"),
+        ("GATEWAY_SERVER", "nginx", "use one of hypercorn, uvicorn"),
+        ("PORT", "70000", "PORT: "),
+    ],
+)
+def test_a_bad_variable_is_named(monkeypatch, variable, text, cause):
+    monkeypatch.setenv(variable, text)
+    with pytest.raises(SettingsError, match=cause):
+        Gateway()
+
+
+def test_a_misspelt_keyword_gets_a_hint():
+    with pytest.raises(SettingsError, match="did you mean 'api_key'"):
+        Gateway(apikey="k")
+
+
+def test_foundrys_variables_count_only_there_and_last(monkeypatch):
+    def times(**settings):
+        settings = Gateway(**settings).settings
+        return settings.drain, settings.ping_seconds
+
+    monkeypatch.setenv("AGENTSERVER_GRACEFUL_SHUTDOWN_TIMEOUT_SECONDS", "7")
+    monkeypatch.setenv("WS_KEEPALIVE_INTERVAL", "3")
+    assert times() == (25, 15)
+    assert times(foundry=True) == (7, 3)
+    assert times(foundry=True, drain=1, websocket_ping=2) == (1, 2)
+    monkeypatch.setenv("WS_KEEPALIVE_INTERVAL", "0")
+    assert times(foundry=True) == (7, None)
+
+
+def row(setting):
+    default = (
+        "off" if setting.kind == "switch" else "" if setting.default in (None, []) else f"`{setting.default}`"
+    )
+    choices = f": {', '.join(setting.choices)}" if setting.choices else ""
+    listed = " (a list)" if setting.kind == "list" else ""
+    return f"| `{setting.name}` | {default} | {setting.description}{choices}{listed} |"
+
+
+def test_the_manual_has_every_setting_and_no_other():
+    rows = re.findall(r"^\| `[a-z_]+` \|.*", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
+    assert set(rows) == {row(setting) for setting in all_settings().values()}
