@@ -7,6 +7,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Router, request_response
 
 from gateway import Gateway
+from gateway.core.items import Message, Reasoning, Text, user_message
+from gateway.core.turn import Turn
+from gateway.protocols.client import Dialect
+from gateway.protocols.messages import client
 from gateway.testing import running
 from tests.http.test_recorded_clients import RECORDS, STATELESS
 from tests.support import Server
@@ -384,3 +388,13 @@ def test_counting(front):
     response = front.post("/v1/responses/input_tokens", model="m", input="hi", instructions="A")
     assert response.json()["input_tokens"] == 42 and "x-gateway-estimated" not in response.headers
     assert front.sent == {"model": "m", "system": "A", "messages": HI}
+
+
+def test_unsigned_reasoning_goes_only_to_a_server_that_reads_it():
+    turn = Turn(input=[user_message("hi"), Reasoning("Hm"), Message("assistant", [Text("a")])])
+
+    def said(dialect):
+        return json.loads(client.request(turn, dialect).body)["messages"][1]["content"]
+
+    assert said(Dialect()) == [{"type": "thinking", "thinking": "Hm", "signature": ""}, text("a")]
+    assert said(Dialect(reasoning_fields=())) == "a"

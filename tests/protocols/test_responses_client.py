@@ -227,6 +227,21 @@ def test_a_cut_answer_is_incomplete(front, reason):
     assert [item["status"] for item in last["response"]["output"]] == ["completed", "incomplete"]
 
 
+def test_llama_cpp_names_a_call_by_its_call_id_and_hides_a_cut(front):
+    item = {"type": "function_call", "call_id": "fc_1", "name": "f", "arguments": '{"x":1}'}
+    front.answers(
+        stream=[
+            {"type": "response.output_item.added", "item": item | {"arguments": ""}},
+            {"type": "response.function_call_arguments.delta", "item_id": "fc_1", "delta": '{"x":1}'},
+            {"type": "response.output_item.done", "item": item},
+            {"type": "response.completed", "response": response(item)},
+        ]
+    )
+    assert essence(front.post("/v1/responses", **ASK).json()["output"]) == [item]
+    capped = front.post("/v1/responses", **ASK, max_output_tokens=USAGE["output_tokens"]).json()
+    assert capped["incomplete_details"] == {"reason": "max_output_tokens"}
+
+
 def test_logprobs(front):
     logprobs = [{"token": "a", "logprob": -0.5, "bytes": [97], "top_logprobs": []}]
     front.answers(
@@ -281,9 +296,12 @@ def test_reading_undoes_encoding():
     def content(output):
         """Messages may be split between their parts."""
         items = [each for item in essence(output) for each in flat(item)]
-        return [
-            each for each in items if each not in ({"type": "reasoning"}, {"type": "output_text", "text": ""})
-        ]
+        empty = (
+            {"type": "reasoning"},
+            {"type": "output_text", "text": ""},
+            {"type": "refusal", "refusal": ""},
+        )
+        return [each for each in items if each not in empty]
 
     def flat(item):
         if "role" not in item:

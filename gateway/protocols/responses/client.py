@@ -55,7 +55,7 @@ def count_request(turn: Turn, dialect: Dialect) -> Request:
 
 
 def reader(turn: Turn, dialect: Dialect) -> ResponsesReader:
-    return ResponsesReader(logprobs=turn.logprobs is not None)
+    return ResponsesReader(turn)
 
 
 def _prompting(turn: Turn, dialect: Dialect) -> Json:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gateway.core.events import Arguments, Finish, Usage
 from gateway.core.items import Citation, Item, Message, Opaque, Reasoning, Refusal, Text, ToolCall, ToolRun
+from gateway.core.turn import Turn
 from gateway.models import responses as wire
 from gateway.models.decode import InvalidRequest, convert
 from gateway.protocols.client import upstream_error
@@ -73,9 +74,10 @@ _decode_logprobs = msgspec.json.Decoder(list[wire.Logprob] | None).decode
 
 
 class ResponsesReader(LaneReader):
-    def __init__(self, logprobs: bool) -> None:
+    def __init__(self, turn: Turn) -> None:
         super().__init__()
-        self._logprobs = logprobs
+        self._logprobs = turn.logprobs is not None
+        self._cap = turn.max_output_tokens
         self._heard: dict[Hashable, _Heard] = {}
         self._usage = Usage()
         self._finish = Finish()
@@ -88,14 +90,14 @@ class ResponsesReader(LaneReader):
         kind = event.type
         lane: Hashable = event.output_index
         if lane is None:
-            lane = event.item_id or str((event.item or {}).get("id"))
+            lane = event.item_id or _name(event.item or {})
         if type(event.delta) is str:
             self._delta(lane, event, event.delta)
         elif kind == "response.output_item.added" and event.item:
             self._added(lane, event.item)
         elif kind == "response.output_item.done" and event.item:
             self._done(lane, event.item)
-        elif kind == "response.output_text.annotation.added" and event.annotation and self._of(lane).spoke:
+        elif kind == "response.output_text.annotation.added" and event.annotation:
             self._of(lane).cited = True
             self.add(_part_lane(lane, event), _citation(event.annotation))
         elif kind in _ENDS and event.response:
@@ -149,11 +151,11 @@ class ResponsesReader(LaneReader):
         if heard.done:
             return
         heard.done = True
-        if isinstance(item, Message) and (heard.spoke or heard.opened):
+        if isinstance(item, Message) and (heard.spoke or heard.opened or heard.cited):
             for part in item.content:
                 if not heard.spoke and isinstance(part, Text | Refusal):
-                    self.add(lane, part)
-                elif not heard.cited and isinstance(part, Text):
+                    self.add(lane, replace(part, citations=None) if isinstance(part, Text) else part)
+                if not heard.cited and isinstance(part, Text):
                     for citation in part.citations or ():
                         self.add(lane, citation)
         elif isinstance(item, ToolCall) and heard.opened:
@@ -173,16 +175,23 @@ class ResponsesReader(LaneReader):
     def _ending(self, response: _Response) -> None:
         if response.error or response.status not in (None, "completed", "incomplete"):
             raise upstream_error(response.error or f"its response has the status '{response.status}'.")
-        streamed = list(self._heard)
+        streamed = set(self._heard)
+        numbered = all(isinstance(lane, int) for lane in streamed)
         for index, fields in enumerate(response.output or ()):
-            lane: Hashable = fields.get("id") if fields.get("id") in streamed else index
-            if lane in self._heard or all(isinstance(each, int) for each in streamed):
+            lane: Hashable = _name(fields) if _name(fields) in streamed else index
+            if numbered or lane in streamed:
                 self._done(lane, fields)
-        if response.status == "incomplete":
+        self._usage = _usage(response.usage or {})
+        # llama.cpp says `completed` even of an answer that the cap cut short.
+        if response.status == "incomplete" or (self._cap and self._usage.output_tokens >= self._cap):
             reason = (response.incomplete_details or {}).get("reason")
             self._finish = Finish("content_filter" if reason == "content_filter" else "length")
-        self._usage = _usage(response.usage or {})
         self.finished = True
+
+
+def _name(item: Json) -> str:
+    """What a server that sends no indexes calls an item. llama.cpp's calls have only a `call_id`."""
+    return str(item.get("id") or item.get("call_id"))
 
 
 def _part_lane(lane: Hashable, event: _Event) -> Hashable:
