@@ -1,6 +1,7 @@
 """Python agents, model servers and a simulator behind the OpenAI and Anthropic protocols."""
 
 from gateway.app import Gateway
+from gateway.backends.adapters import relay
 from gateway.backends.simulator import Delay
 from gateway.core.errors import GatewayError
 from gateway.core.events import Finish, Usage
@@ -23,10 +24,11 @@ from gateway.core.items import (
 )
 from gateway.core.turn import Format, ToolChoice, Turn
 from gateway.runtime.context import Context
+from gateway.tools.server import MCPServer
 from gateway.version import __version__
 
 __all__ = [
     "Audio", "Citation", "Context", "Delay", "File", "Finish", "Format", "Gateway", "GatewayError", "Image",
-    "Item", "Logprob", "Message", "Picture", "Reasoning", "Refusal", "Text", "Tool", "ToolCall", "ToolChoice",
-    "ToolResult", "ToolRun", "Turn", "Usage", "__version__",
+    "Item", "Logprob", "MCPServer", "Message", "Picture", "Reasoning", "Refusal", "Text", "Tool", "ToolCall",
+    "ToolChoice", "ToolResult", "ToolRun", "Turn", "Usage", "__version__", "relay",
 ]  # fmt: skip

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
 from starlette.responses import JSONResponse
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
@@ -21,11 +22,13 @@ from gateway.protocols.errors import openai_error
 from gateway.replica import Replica
 from gateway.runtime.models import Models
 from gateway.settings import Settings, sources
+from gateway.tools.server import MCPServer
 
 log = logging.getLogger("gateway")
 
 F = TypeVar("F")
 AsyncF = TypeVar("AsyncF", bound=Callable[..., Awaitable[Any]])
+Tools = Iterable[Callable[..., Any] | MCPServer]
 
 
 class Gateway:
@@ -52,16 +55,21 @@ class Gateway:
             raise TypeError('an agent needs a name, as in @app.agent("helper")')
 
         def register(agent: Any) -> Any:
-            self.add_backend(name, Agent(agent, honours, resumable))
+            backend = Agent(agent, honours, resumable)
+            self.models.add(name, backend, backend.takes_tools)
             return agent
 
         return register
 
-    def upstream(self, name: str, url: str | Iterable[str] | None = None, **options: Any) -> None:
+    def upstream(
+        self, name: str, url: str | Iterable[str] | None = None, *, tools: Tools = (), **options: Any
+    ) -> None:
         """Serve a model server's model as `name`. With the name "*", it gets every other name."""
         from gateway.backends.upstream import make_upstream
 
         self.add_backend(name, make_upstream(name, url=url, **options))
+        if tools:
+            self.attach_tools(name, tools)
 
     def simulator(
         self,
@@ -70,13 +78,24 @@ class Gateway:
         ttft_ms: float | None = None,
         itl_ms: float | None = None,
         script: Iterable[Step] | None = None,
+        tools: Tools = (),
         **options: Any,
     ) -> Simulator:
         """Serve a simulated model. Options that are not given here come from the settings."""
         options = {k: v for k, v in {"ttft": ttft_ms, "itl": itl_ms, **options}.items() if v is not None}
         simulator = Simulator(self._sources.for_simulator(options), script)
         self.add_backend(name, simulator)
+        if tools:
+            self.attach_tools(name, tools)
         return simulator
+
+    def attach_tools(self, model: str, tools: Tools, *, max_calls: int | None = None) -> None:
+        """Run these functions and MCP servers' tools for a model, at most `max_calls` times in a request."""
+        self.models.attach_tools(model, tools, max_calls)
+
+    def settings_with(self, overrides: Mapping[str, Any]) -> Settings:
+        """Its settings, had these been given as flags."""
+        return replace(self._sources, flags={**self._sources.flags, **overrides}).resolve()
 
     def alias(self, name: str, model: str) -> None:
         self.models.alias(name, model)
@@ -126,6 +145,7 @@ class Gateway:
         finally:
             if replica := self.replica:
                 await replica.close()
+                await self.models.disconnect()
                 self.replica = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gateway.backends.adapters import adapter_for
 from gateway.core.backend import Abilities, Backend, Caller, TokenCount
 from gateway.core.events import BREAK, Events
 from gateway.core.items import ToolCall
@@ -18,14 +19,18 @@ Handler = Callable[[Context], AsyncGenerator[Any, None] | Awaitable[Any]]
 
 
 class Agent(Backend):
-    def __init__(self, handler: Handler, honours: Iterable[str] = (), resumable: bool = False) -> None:
-        if inspect.isfunction(handler) and not (
-            inspect.isasyncgenfunction(inspect.unwrap(handler))
-            or inspect.iscoroutinefunction(inspect.unwrap(handler))
-        ):
-            raise TypeError(f"the agent {handler.__name__} must be an `async def`")
-        self._handler = handler
-        self.abilities = Abilities("agent", frozenset(honours))
+    def __init__(self, agent: Any, honours: Iterable[str] = (), resumable: bool = False) -> None:
+        """`agent` is a handler, or another framework's agent."""
+        honours = frozenset([honours] if isinstance(honours, str) else honours)
+        adapter = adapter_for(agent)
+        self.takes_tools = adapter is None
+        if adapter:
+            adapter.check(agent, honours)
+            self._handler: Handler = lambda ctx: adapter.relay(agent, ctx, honours, {})
+        else:
+            _check_handler(agent)
+            self._handler = agent
+        self.abilities = Abilities("agent", honours)
         self.resumable = resumable
 
     async def generate(self, turn: Turn, caller: Caller) -> Events:
@@ -45,6 +50,23 @@ class Agent(Backend):
         assert isinstance(caller, Context)
         whole = replace(turn, input=await caller.history() + turn.input)
         return TokenCount(count_prompt(whole, BUILTIN), estimated=True)
+
+
+def _check_handler(handler: Any) -> None:
+    if not callable(handler) or inspect.isclass(handler):
+        advice = "Call its .compile() first" if hasattr(handler, "compile") else "Wrap it in an `async def`"
+        raise TypeError(
+            "an agent is an `async def`, an Agent of the OpenAI Agents SDK or of pydantic-ai, or a compiled "
+            f"LangGraph graph, not {type(handler).__name__}. {advice}."
+        )
+    name = getattr(handler, "__name__", type(handler).__name__)
+    forms = (handler, inspect.unwrap(handler), type(handler).__call__)
+    if not any(inspect.isasyncgenfunction(form) or inspect.iscoroutinefunction(form) for form in forms):
+        raise TypeError(f"the agent {name} must be an `async def`")
+    try:
+        inspect.signature(handler, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise TypeError(f"the agent {name} must take one argument, its Context") from None
 
 
 async def _returned(answer: Awaitable[Any]) -> Events:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gateway.core.events import Events, Usage
-from gateway.core.items import Item, Message
+from gateway.core.items import Item, Message, ToolRun
 from gateway.core.turn import Turn
 from gateway.runtime.generate import generate
 from gateway.runtime.history import History
@@ -39,6 +39,8 @@ class Context:
         """The request's headers by lower-case name, without its credentials."""
         self.request = request
         """The turn's settings and tools."""
+        self.protocol = request.protocol
+        """What the client speaks, also in an agent that another has asked."""
         self.state: dict[str, Any] = {}
         """What `checkpoint` has saved."""
         self.resumed = False
@@ -47,6 +49,7 @@ class Context:
         self.depth = 0
         self.add_usage: Callable[[Usage], None] = lambda usage: None
         self.commit: Callable[[], Awaitable[None]] = _keep_nothing
+        self.approved: dict[str, asyncio.Task[ToolRun]] = {}  # the calls made on a client's approval
         self._earlier = earlier
         self._stored = stored
         self._generators: list[Events] = []
@@ -81,10 +84,15 @@ class Context:
 
         Without `input` it gets this conversation and its instructions. Yields text, reasoning and whole
         tool calls, to pass on or to keep. Its usage is added to this turn's either way.
+
+        The gateway runs the functions and MCP servers among `tools`, up to `max_tool_calls` times.
         """
         events = generate(self, model, input, settings)
-        self._generators = [*(g for g in self._generators if getattr(g, "ag_frame", None)), events]
+        self.close_at_end(events)
         return events
+
+    def close_at_end(self, events: Events) -> None:
+        self._generators = [*(g for g in self._generators if getattr(g, "ag_frame", None)), events]
 
     async def seal(self, text: str) -> str:
         return await self.services.sealer.seal(self.tenant, text)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.core.errors import GatewayError, masked
 from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
 from gateway.core.ids import new_id
-from gateway.core.items import Item, ToolCall, user_message
+from gateway.core.items import Item, Tool, ToolCall, user_message
 from gateway.core.observer import Report
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.turn import Turn
@@ -30,7 +30,14 @@ async def generate(
         raise GatewayError(f"Models called each other more than {MAX_DEPTH} deep.", status=500)
     if settings.get("n", 1) != 1:
         raise TypeError("generate() gives one answer: call it once for each")
+    tools = list(settings.pop("tools", None) or ())
+    max_calls = settings.pop("max_tool_calls", None)
     turn = Turn(**{"stream": True, **settings}, model=model)
+    turn.tools = [tool for tool in tools if isinstance(tool, Tool)]
+    toolbox = None
+    if len(turn.tools) < len(tools) or max_calls is not None:
+        to_run = [tool for tool in tools if not isinstance(tool, Tool)]
+        toolbox = ctx.services.models.find(model).toolbox_with(to_run, max_calls)
     if input is None:
         turn.input = await ctx.history() + await ctx.input_items()
         turn.instructions = "\n\n".join(filter(None, [ctx.request.instructions, turn.instructions])) or None
@@ -38,7 +45,7 @@ async def generate(
     else:
         turn.input = [user_message(input)] if isinstance(input, str) else list(input)
 
-    plan = await plan_nested(ctx, turn)
+    plan = await plan_nested(ctx, turn, toolbox)
     [choice] = plan.choices
     report = Report(ctx.id, turn, plan.served.name, plan.kind, plan.ignored, time.monotonic(), nested=True)
     answer = Answer()

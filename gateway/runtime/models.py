@@ -1,33 +1,73 @@
 """The backends by name."""
 
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
 from msgspec import Struct
 
 from gateway.core.backend import Backend
 from gateway.core.errors import GatewayError
 
+if TYPE_CHECKING:
+    from gateway.tools.connections import Connections
+    from gateway.tools.toolbox import Toolbox
+
 ANY = "*"
 
 
-class Served(Struct, frozen=True):
+class Served(Struct):
     name: str
     backend: Backend
+    takes_tools: bool = True  # whether it can call a client's tools
+    toolbox: "Toolbox | None" = None  # the tools that the gateway runs for it
+    alias_of: str | None = None
+
+    def toolbox_with(self, tools: Any, max_calls: int | None) -> "Toolbox":
+        from gateway.tools.toolbox import Toolbox
+
+        if self.backend.abilities.kind == "agent":
+            raise TypeError(f"'{self.name}' is an agent: give the tools to its model, in ctx.generate()")
+        return Toolbox(tools, max_calls, self.toolbox)
 
 
 class Models:
     def __init__(self) -> None:
         self.served: dict[str, Served] = {}
 
-    def add(self, name: str, backend: Backend) -> None:
+    @cached_property
+    def connections(self) -> "Connections":
+        from gateway.tools.connections import Connections
+
+        return Connections()
+
+    async def disconnect(self) -> None:
+        """Close the connections to MCP servers."""
+        if "connections" in vars(self):
+            await self.connections.close()
+
+    def add(self, name: str, backend: Backend, takes_tools: bool = True) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError('a model needs a name, as in @app.agent("helper")')
         if name in self.served:
             raise ValueError(f"two models are named '{name}'")
-        self.served[name] = Served(name, backend)
+        self.served[name] = Served(name, backend, takes_tools)
 
     def alias(self, name: str, model: str) -> None:
         if model not in self.served:
             raise ValueError(f"the alias '{name}' needs a model named '{model}'. There are: {self._listed()}")
-        self.add(name, self.served[model].backend)
+        served = self.served[model]
+        self.add(name, served.backend, served.takes_tools)
+        self.served[name].toolbox, self.served[name].alias_of = served.toolbox, model
+
+    def attach_tools(self, model: str, tools: Any, max_calls: int | None) -> None:
+        if model not in self.served:
+            raise ValueError(f"the tools need a model named '{model}'. There are: {self._listed()}")
+        tools = list(tools) if isinstance(tools, Iterator) else tools
+        self.served[model].toolbox = self.served[model].toolbox_with(tools, max_calls)
+        for served in self.served.values():
+            if served.alias_of == model:
+                self.attach_tools(served.name, tools, max_calls)
 
     def find(self, name: str) -> Served:
         if served := self.served.get(name) or self.served.get(ANY):

@@ -1,6 +1,7 @@
 """From an order to the choices that answer it: input opened, history joined, fields judged."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,10 @@ from gateway.runtime.models import Served
 from gateway.runtime.order import Order
 from gateway.runtime.services import Services
 
+if TYPE_CHECKING:
+    from gateway.tools.loop import Loop
+    from gateway.tools.toolbox import Toolbox
+
 MAX_CHOICES = 128
 
 
@@ -28,11 +33,14 @@ class Choice(Struct):
     ruling: Ruling[Turn]
     order: Order
     kept: Sequence[Item] = ()  # a resumed run's output so far
+    loop: "Loop | None" = None  # with tools that the gateway runs
 
     def events(self) -> Events:
         ctx = self.ctx
         if not self.order.generate:
             return _nothing()
+        if self.loop:
+            return self.loop.events(ctx)
         events = enforce(
             self.ruling,
             lambda turn: self.backend.generate(turn, ctx),
@@ -56,9 +64,15 @@ class Plan(Struct):
         return self.served.backend.abilities.kind
 
 
-async def make_plan(services: Services, order: Order, history: History | None) -> Plan:
+async def make_plan(
+    services: Services,
+    order: Order,
+    history: History | None,
+    parent: Context | None = None,
+    toolbox: "Toolbox | None" = None,
+) -> Plan:
     served = services.models.find(order.turns[0].model)
-    backend = served.backend
+    backend, toolbox = served.backend, toolbox or served.toolbox
     _check_size(order.turns, services.limits.items)
     plan = Plan(served, [], [], [], {})
     for number, turn in enumerate(order.turns):
@@ -70,10 +84,21 @@ async def make_plan(services: Services, order: Order, history: History | None) -
             items = [*(await history.items() if history else ()), *earlier, *items]
         turn = replace(turn, input=items, tools=all_tools(turn.tools, [*earlier, *items]))
         plan.turns.append(turn)
+        loop, verdicts = None, None
         if order.compact:
             turn = summary_turn(turn)
+        elif toolbox and turn.prompt is None:
+            from gateway.tools.prepare import prepare
+
+            loop = await prepare(services, served, toolbox, turn, order.tenant, parent)
+            turn, verdicts = loop.next_turn(), loop.verdicts
+        elif turn.tools and not served.takes_tools:
+            verdicts = _tools_withheld(turn)
         ruling = judge(turn, backend.abilities, services.ignore_fields)
         plan.ignored, plan.verdicts = ruling.ignored, ruling.verdicts
+        if verdicts:
+            plan.verdicts |= verdicts
+            plan.ignored = [name for name, verdict in plan.verdicts.items() if verdict == "ignored"]
 
         offered = ruling.work
         if plan.kind == "agent" and turn.protocol != "responses":
@@ -88,16 +113,24 @@ async def make_plan(services: Services, order: Order, history: History | None) -
                 seed = None if offered.seed is None else offered.seed + choice
                 request = replace(offered, n=1, choice=choice, seed=seed)
             ctx = Context(services, id, order.tenant, order.headers, request, earlier, history)
-            plan.choices.append(Choice(ctx, backend, ruling, order))
+            plan.choices.append(Choice(ctx, backend, ruling, order, loop=loop))
     return plan
 
 
-async def plan_nested(parent: Context, turn: Turn) -> Plan:
+async def plan_nested(parent: Context, turn: Turn, toolbox: "Toolbox | None") -> Plan:
     order = Order(id=parent.id, tenant=parent.tenant, headers=parent.headers, turns=[turn])
-    plan = await make_plan(parent.services, order, None)
+    plan = await make_plan(parent.services, order, None, parent, toolbox)
     ctx = plan.choices[0].ctx
     ctx.depth, ctx.add_usage = parent.depth + 1, parent.add_usage
+    ctx.protocol, ctx.approved = parent.protocol, parent.approved
     return plan
+
+
+def _tools_withheld(turn: Turn) -> dict[str, str]:
+    if turn.tool_choice and turn.tool_choice.mode == "required":
+        message = f"The agent '{turn.model[:256]}' calls only tools of its own. Remove 'tool_choice'."
+        raise GatewayError(message, code="unsupported_parameter", param="tool_choice")
+    return {"tools": "ignored"}
 
 
 def _check_size(turns: list[Turn], max_items: int) -> None:

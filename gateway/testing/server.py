@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import Any
 
 import uvloop
@@ -14,8 +14,11 @@ from gateway.settings import Settings
 
 
 @contextmanager
-def running(app: Any) -> Iterator[str]:
-    """Serve a `Gateway`, or any ASGI app, and give its base URL. Leaving the block is a SIGTERM."""
+def running(app: Any, around: AbstractAsyncContextManager[Any] | None = None) -> Iterator[str]:
+    """Serve a `Gateway`, or any ASGI app, and give its base URL. Leaving the block is a SIGTERM.
+
+    `around` is entered on the server's event loop, for as long as it serves.
+    """
     started: Future[None] = Future()
     stop: Future[None] = Future()
 
@@ -28,7 +31,8 @@ def running(app: Any) -> Iterator[str]:
     async def main() -> None:
         if isinstance(app, Gateway):
             await app.start()
-        await serve(app, app.settings if isinstance(app, Gateway) else Settings(), listener, until)
+        async with around or nullcontext():
+            await serve(app, app.settings if isinstance(app, Gateway) else Settings(), listener, until)
 
     with listen("127.0.0.1", 0) as listener, ThreadPoolExecutor(1, "gateway-test-server") as pool:
         server = pool.submit(uvloop.run, main())

@@ -1,0 +1,26 @@
+"""What the loop needs from a tool of either kind."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from gateway.core.items import Tool
+from gateway.tools.server import MCPServer
+
+if TYPE_CHECKING:
+    from gateway.runtime.context import Context
+
+FUNCTIONS = "gateway"  # the server label of Python functions
+
+
+class Runnable(Struct, frozen=True):
+    definition: Tool
+    # Takes the arguments as JSON text. The words of a `GatewayError` are the only ones that get out.
+    call: Callable[[str, "Context"], Awaitable[str]]
+    server: MCPServer | None = None
+    needs_approval: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.server.name if self.server else FUNCTIONS
