@@ -13,6 +13,8 @@ from gateway import Gateway, Message, Reasoning, ToolCall, ToolResult
 def add_agents(app):
     @app.agent("echo")
     async def echo(ctx):
+        if ctx.request.instructions == "pause":  # ends while its first commit is under way
+            await asyncio.sleep(0)
         earlier = [item.text for item in await ctx.history() if isinstance(item, Message)]
         return json.dumps([earlier, await ctx.input_text()])
 

@@ -10,7 +10,6 @@ import msgspec
 
 from gateway.core.errors import GatewayError
 from gateway.core.ids import new_id
-from gateway.core.items import Item, Message
 from gateway.core.turn import Turn
 from gateway.http import answering, foundry
 from gateway.http.exchange import Exchange
@@ -29,6 +28,7 @@ from gateway.protocols.responses.request import (
     wants_compaction,
 )
 from gateway.protocols.wire import parse
+from gateway.runtime.compaction import retained
 from gateway.runtime.inputs import give_ids
 from gateway.runtime.models import ANY
 from gateway.runtime.order import Keeping, Order
@@ -100,15 +100,10 @@ async def compact(exchange: Exchange) -> None:
         raise GatewayError("Send the 'input' or the 'previous_response_id' to compact.", param="input")
     order = _unstored_order(exchange, request, extra)
     order.compact = True
+    give_ids(order.turns[0].input, new_id)  # here, since it may refuse one
     run = await answering.start(exchange, order, None)
-    # The summary stands for the rest, but what the model was told to do stays word for word.
-    retained: list[Item] = [
-        msgspec.structs.replace(item)
-        for item in run.plan.turns[0].input
-        if isinstance(item, Message) and item.role in ("system", "developer")
-    ]
-    give_ids(retained, new_id)
-    await answering.deliver_plain(exchange, run, partial(compacted, order.id, retained))
+    kept = retained(run.plan.turns[0].input)
+    await answering.deliver_plain(exchange, run, partial(compacted, order.id, kept))
 
 
 def _turn(host: Host, request: Request, extra: dict[str, Any]) -> Turn:

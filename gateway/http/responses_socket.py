@@ -24,6 +24,7 @@ from gateway.models import responses as wire
 from gateway.protocols.errors import openai_error
 from gateway.protocols.responses.encoder import ResponsesEncoder
 from gateway.protocols.wire import encode, parse
+from gateway.runtime.compaction import since_compaction
 from gateway.runtime.order import Order
 from gateway.runtime.run import Run
 from gateway.store.responses import lasting
@@ -189,7 +190,8 @@ class _Connection:
         is_usable = run.outcome.status != "failed" and turn.memory_size <= self._host.max_body_bytes
         if is_usable and not run.journal:
             with suppress(GatewayError):  # it cannot be chained from, and the client will be told so
-                turn.memory = await run.plan.choices[0].ctx.history() + order.turns[0].input + output
+                earlier = await run.plan.choices[0].ctx.history()
+                turn.memory = since_compaction(earlier + order.turns[0].input + output)
         turn.run = None
 
     def _find(self, id: str | None) -> _Turn | None:

@@ -32,7 +32,7 @@ async def get(exchange: Exchange) -> None:
 
 
 async def cancel(exchange: Exchange) -> None:
-    record = await exchange.host.stored.cancel(exchange.tenant, exchange.path["id"])
+    record = await exchange.while_connected(exchange.host.stored.cancel(exchange.tenant, exchange.path["id"]))
     await exchange.json(response(record.shell, record.outcome))
 
 

@@ -8,13 +8,27 @@ from gateway.core.assembler import Assembler
 from gateway.core.backend import Caller
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events
-from gateway.core.items import Compaction, Message, ToolOffer, user_message
+from gateway.core.items import Compaction, Item, Message, ToolOffer, user_message
 from gateway.core.turn import Turn
 
 REQUEST = (
     "Summarise this conversation for someone who must continue it and will see nothing else. Keep the"
     " goals, decisions, facts, names, tool results and unfinished work. Answer with the summary alone."
 )
+
+
+def retained(items: list[Item]) -> list[Item]:
+    """The summary stands for the rest, but what the model was told to do stays word for word."""
+    return [item for item in items if isinstance(item, Message) and item.role in ("system", "developer")]
+
+
+def since_compaction(history: list[Item]) -> list[Item]:
+    """Stored history still holds the turns that its last summary replaced."""
+    for index in range(len(history) - 1, 0, -1):
+        if type(history[index]) is Compaction:
+            offers = [item for item in history[:index] if type(item) is ToolOffer]
+            return retained(history[:index]) + offers + history[index:]
+    return history
 
 
 def summary_turn(turn: Turn) -> Turn:

@@ -5,6 +5,7 @@ import asyncio
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item
 from gateway.core.outcome import RUNNING, Status
+from gateway.runtime.compaction import since_compaction
 from gateway.runtime.inputs import unsealed
 from gateway.runtime.seal import Sealer
 from gateway.store import Store
@@ -45,7 +46,7 @@ class History:
         self._reading = None
         self.position = position
 
-    async def stored_items(self) -> list[Item]:
+    async def _stored_items(self) -> list[Item]:
         if self._conversation_id is not None:
             before = END if self.position is None else self.position
             self.position, items = await self._store.conversations.history(
@@ -57,7 +58,7 @@ class History:
         return chain[1] if chain else []
 
     async def _read(self) -> list[Item]:
-        return await unsealed(await self.stored_items(), self._tenant, self._sealer)
+        return await unsealed(since_compaction(await self._stored_items()), self._tenant, self._sealer)
 
     def _forget_failure(self, reading: asyncio.Task[list[Item]]) -> None:
         if (reading.cancelled() or reading.exception()) and reading is self._reading:

@@ -15,22 +15,14 @@ from gateway.runtime.outbox import Outbox
 from gateway.runtime.production import Stop
 from gateway.runtime.services import Services
 from gateway.store.database import StoreUnavailable, to_json
+from gateway.store.lease import Lease, LeaseLost
+from gateway.store.log import Frames
 from gateway.store.records import Record
-from gateway.store.runs import (
-    LANES_TOPIC,
-    Admission,
-    Frames,
-    Idempotency,
-    Lease,
-    LeaseLost,
-    Resumable,
-    stop_topic,
-)
+from gateway.store.runs import LANES_TOPIC, Admission, Idempotency, Resumable, stop_topic
 
 T = TypeVar("T")
 
 UNSTORED_SECONDS = 600  # how long a background response with store:false can be read
-LOG_INTERVAL_SECONDS = 0.015  # between one run's log commits; followers wait at most this much longer
 BACKGROUND_PATIENCE_SECONDS = 300  # with a store that is away
 
 
@@ -155,10 +147,9 @@ class Journal:
     async def _log_forever(self, outbox: Outbox, stop: Callable[[Stop], None]) -> None:
         assert self.lease
         try:
-            while True:
+            while not outbox.closed:
                 await outbox.ready()
-                await self._write(outbox, partial(self._runs.log, self.lease))
-                await asyncio.sleep(LOG_INTERVAL_SECONDS)
+                await self._write(outbox, partial(self._services.store.log.append, self.lease))
         except (LeaseLost, StoreUnavailable):
             stop("lost")
 

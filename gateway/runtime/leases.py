@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from gateway.store.database import StoreUnavailable
-from gateway.store.runs import Lease, Runs
+from gateway.store.lease import Lease
+from gateway.store.runs import Runs
 
 BEATS_PER_LEASE = 4
 

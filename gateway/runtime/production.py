@@ -105,7 +105,7 @@ class Production:
 
     async def _consume(self, choice: Choice, assembler: Assembler, begin: Callable[[Usage], None]) -> None:
         feed = choice.ctx.add_usage = assembler.feed
-        pace_at = -1
+        pace_at, limit = -1, self._limits.output_chars
         async with aclosing(choice.events()) as events:
             async for event in events:
                 if self.stopped is not None:  # the handler swallowed its cancellation
@@ -114,10 +114,10 @@ class Production:
                     begin(event if isinstance(event, Usage) else assembler.answer.usage)
                     if not isinstance(event, Usage):
                         self.first_event = self.first_event or time.monotonic()
-                        pace_at = PACE_CHARS
+                        pace_at = min(PACE_CHARS, limit)
                 feed(event)
                 if assembler.size > pace_at > 0:
-                    pace_at = assembler.size + PACE_CHARS
+                    pace_at = min(assembler.size + PACE_CHARS, limit)
                     await self._pace()
         if self.stopped is None:
             begin(assembler.answer.usage)

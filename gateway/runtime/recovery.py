@@ -19,8 +19,9 @@ from gateway.runtime.outbox import Outbox
 from gateway.runtime.plan import make_plan
 from gateway.runtime.runtime import Runtime, SavedRequest
 from gateway.store.database import StoreUnavailable
+from gateway.store.lease import Lease, LeaseLost
 from gateway.store.records import Record
-from gateway.store.runs import Claim, Lease, LeaseLost, Orphan
+from gateway.store.runs import Claim, Orphan
 
 log = logging.getLogger("gateway")
 
@@ -103,7 +104,7 @@ class Recovery:
         record, state = journal.record, "more"
         encoder = self._encoder_for(record)
         while state == "more":
-            frames, state = await self._runs.read_log(record.tenant, record.id, journal.logged)
+            frames, state = await self._services.store.log.read(record.tenant, record.id, journal.logged)
             encoder.recall(frames.data)
             journal.logged = frames.end
         return encoder

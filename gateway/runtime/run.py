@@ -16,7 +16,7 @@ from gateway.runtime.outbox import Outbox
 from gateway.runtime.plan import Plan
 from gateway.runtime.production import Production, Stop
 from gateway.runtime.services import Services
-from gateway.store.runs import LeaseLost
+from gateway.store.lease import LeaseLost
 
 log = logging.getLogger("gateway")
 
@@ -107,13 +107,15 @@ class Run:
             if len(self.plan.choices) == 1:
                 self.plan.choices[0].ctx.commit = self._checkpoint
             production.start(self.plan.choices, self._begin)
-            if journal and self._encoder and not journal.lease:
-                await self._admit_stream(journal)
         except GatewayError as error:
             self.stop(error)
-        await production.done
-        if patience:
-            patience.cancel()
+        try:
+            if journal and self._encoder and not journal.lease:
+                await self._admit_stream(journal)
+            await production.done
+        finally:
+            if patience:
+                patience.cancel()
 
     async def _admit_stream(self, journal: Journal) -> None:
         """No client hears an id that is not stored. A run that ends at once needs only its last commit."""
@@ -122,8 +124,9 @@ class Run:
         if not self.production.done.done():
             try:
                 await journal.admit()
-            except GatewayError:
-                self.refused = True
+            except GatewayError as error:
+                self.stop(error)
+                await self.production.done
                 raise
             journal.attend(self.outbox, self.stop)
             self.outbox.release()

@@ -9,8 +9,8 @@ from gateway.core.outcome import RUNNING
 from gateway.runtime.history import previous_not_found
 from gateway.runtime.services import Services
 from gateway.store.database import StoreUnavailable
+from gateway.store.log import progress_topic
 from gateway.store.records import Record
-from gateway.store.runs import progress_topic
 
 
 class Stored:
@@ -44,7 +44,7 @@ class Stored:
             while True:
                 state = "running"
                 with suppress(StoreUnavailable):
-                    frames, state = await self._store.runs.read_log(tenant, id, start)
+                    frames, state = await self._store.log.read(tenant, id, start)
                     if frames.data:
                         start = frames.end
                         yield frames.data

@@ -3,6 +3,7 @@
 from gateway.store.conversations import Conversations
 from gateway.store.database import Database
 from gateway.store.janitor import Janitor
+from gateway.store.log import EventLog
 from gateway.store.responses import Responses
 from gateway.store.runs import Runs
 
@@ -13,6 +14,7 @@ class Store:
         self.responses = Responses(self.database)
         self.conversations = Conversations(self.database)
         self.runs = Runs(self.database, lease)
+        self.log = EventLog(self.database)
         self.janitor = Janitor(self.database)
 
 

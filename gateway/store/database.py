@@ -5,7 +5,8 @@ runs them on a thread of its own, so an agent that blocks the event loop holds n
 heartbeat. It may run one again after a rollback, so an operation changes nothing outside the database.
 
 SQL uses `$1` parameters, and these words where the dialects differ:
-`{now}` the database's clock in seconds, `{concat}` the string aggregate, `{each $1}` a JSON list as rows.
+`{now}` the database's clock in seconds, `{concat}` the string aggregate, `{each $1}` a JSON list as rows,
+`{locked}` what holds selected rows until the commit.
 """
 
 import asyncio
@@ -29,7 +30,7 @@ class Transaction(Protocol):
     async def run(self, sql: str, *args: Any) -> None: ...
     async def many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
-    async def notify(self, topic: str) -> None:
+    def notify(self, topic: str) -> None:
         """Wake the topic's watchers on every replica, once this commits."""
 
     async def exclusive(self) -> None:

@@ -36,12 +36,14 @@ _MISCONFIGURED = (
 def _dialect(sql: str) -> str:
     # An array, not a subquery: the planner takes a set-returning function for 100 rows, and scans.
     sql = re.sub(r"IN \{each (\$\d+)\}", r"= ANY (ARRAY(SELECT json_array_elements_text(\1::json)))", sql)
+    sql = sql.replace("{locked}", "FOR UPDATE")
     return sql.replace("{now}", "date_part('epoch', clock_timestamp())").replace("{concat}", "string_agg")
 
 
 class _Transaction:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
+        self._topics: list[str] = []
 
     async def rows(self, sql: str, *args: Any) -> Sequence[Row]:
         rows: Sequence[Row] = await self._connection.fetch(_dialect(sql), *args)
@@ -53,8 +55,12 @@ class _Transaction:
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
         await self._connection.executemany(_dialect(sql), rows)
 
-    async def notify(self, topic: str) -> None:
-        await self.run("SELECT pg_notify($1, $2)", CHANNEL, topic)
+    def notify(self, topic: str) -> None:
+        self._topics.append(topic)
+
+    async def send_notices(self) -> None:
+        if self._topics:
+            await self.run("SELECT pg_notify($1, topic) FROM unnest($2::text[]) topic", CHANNEL, self._topics)
 
     async def exclusive(self) -> None:
         await self.run("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
@@ -152,10 +158,12 @@ class Postgres(Database):
             try:
                 async with asyncio.timeout(OPERATION_SECONDS), (await self._opened()).acquire() as connection:
                     try:
+                        tx = _Transaction(connection)
                         if not writes:
-                            return await operation(_Transaction(connection))
+                            return await operation(tx)
                         async with connection.transaction():
-                            result = await operation(_Transaction(connection))
+                            result = await operation(tx)
+                            await tx.send_notices()
                             committing = True
                         return result
                     except asyncio.CancelledError:

@@ -1,54 +1,28 @@
-"""Unfinished responses: who owns each, what it has logged, and how it ends.
+"""Unfinished responses: who owns each, and how it ends.
 
-A run's row names its owner, a token made anew at each claim. Every write starts by locking that row
-under the token, so an owner that has been replaced changes nothing. Each write can be repeated, since
-a commit whose answer was lost has to be sent again.
-
+An owner's writes can be repeated, since a commit whose answer was lost has to be sent again.
 Locks are taken in this order: idempotency key, conversation, run.
 """
 
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from gateway.core.errors import GatewayError
-from gateway.core.ids import new_key
 from gateway.core.items import Item
-from gateway.core.outcome import RUNNING
 from gateway.store import conversations
 from gateway.store.database import Database, Transaction, to_json
+from gateway.store.lease import Lease, LeaseLost, hold, still_held
+from gateway.store.log import Frames, insert
 from gateway.store.records import INSERT, Record, index_items, to_row
 from gateway.store.responses import lasting
 
 StopRequest = Literal["cancelled", "steered"]
-LogState = Literal["more", "running", "ended"]
 
 IDEMPOTENCY_SECONDS = 24 * 3600
 MAX_QUEUED_TURNS = 9
-LOG_PAGE = 64
 
 _RUN = "tenant = $1 AND response_id = $2"
-
-
-class LeaseLost(Exception):
-    """Another replica owns the run now, or has ended it."""
-
-
-class Lease(Struct, frozen=True):
-    tenant: str
-    id: str
-    owner: str = field(default_factory=new_key)
-
-
-class Frames(Struct, frozen=True):
-    """SSE frames, numbered from `first`."""
-
-    first: int
-    data: bytes
-
-    @property
-    def end(self) -> int:
-        return self.first + self.data.count(b"\n\n")
 
 
 class Idempotency(Struct, frozen=True):
@@ -81,10 +55,6 @@ class Claim(Struct):
     stop: StopRequest | None
     request: str | None
     checkpoint: str | None
-
-
-def progress_topic(id: str) -> str:
-    return f"progress {id}"
 
 
 def stop_topic(id: str) -> str:
@@ -166,26 +136,18 @@ class Runs:
             position = (
                 await conversations.lock(tx, lease.tenant, conversation_id) if conversation_id else None
             )
-            await self._hold(tx, lease)
+            await hold(tx, lease)
             await _set_start(tx, lease, "in_progress", position)
             return position
 
         return await self._database.write(write)
 
-    async def log(self, lease: Lease, frames: Frames) -> None:
-        async def write(tx: Transaction) -> None:
-            await self._hold(tx, lease)
-            await _log(tx, lease, frames)
-
-        if frames.data:
-            await self._database.write(write)
-
     async def checkpoint(self, lease: Lease, frames: Frames, output: list[Item], checkpoint: str) -> None:
         key, output_json = (lease.tenant, lease.id), to_json(output)
 
         async def write(tx: Transaction) -> None:
-            await self._hold(tx, lease)
-            await _log(tx, lease, frames)
+            await hold(tx, lease)
+            await insert(tx, [(lease, frames)])
             await tx.run(
                 "UPDATE gw_responses SET output = $3 WHERE tenant = $1 AND id = $2", *key, output_json
             )
@@ -212,7 +174,7 @@ class Runs:
                 *(*key, record.status, result, output, record.expires_at),
             )
             await index_items(tx, record, record.output)
-            await _log(tx, lease, frames)
+            await insert(tx, [(lease, frames)])
             if conversation and length is not None and record.status in ("completed", "incomplete"):
                 items = record.input + lasting(record.output)
                 await conversations.append(tx, lease.tenant, conversation, length, items)
@@ -241,9 +203,14 @@ class Runs:
 
     async def renew(self, owners: list[str]) -> set[str]:
         """Extend these leases. Returns those that are still held."""
-        sql = "UPDATE gw_runs SET lease_until = {now} + $1 WHERE owner IN {each $2} RETURNING owner"
-        rows = await self._database.write(lambda tx: tx.rows(sql, self.lease_seconds, to_json(owners)))
-        return {row[0] for row in rows}
+
+        async def write(tx: Transaction) -> set[str]:
+            held = await still_held(tx, owners)
+            sql = "UPDATE gw_runs SET lease_until = {now} + $1 WHERE owner IN {each $2}"
+            await tx.run(sql, self.lease_seconds, to_json(owners))
+            return held
+
+        return await self._database.write(write)
 
     async def request_stop(self, tenant: str, id: str, why: StopRequest) -> None:
         await self._database.write(lambda tx: _request_stop(tx, tenant, id, why))
@@ -274,33 +241,6 @@ class Runs:
             return Claim(lease, *rows[0], *(points[0] if points else (None, None)))
 
         return await self._database.write(write)
-
-    async def read_log(self, tenant: str, id: str, start: int) -> tuple[Frames, LogState]:
-        """Some frames from number `start` on, and what lies beyond them."""
-
-        async def read(tx: Transaction) -> tuple[Frames, LogState]:
-            # The status first: once it is final, the log is whole.
-            status = await tx.rows(
-                "SELECT status FROM gw_responses WHERE tenant = $1 AND id = $2", tenant, id
-            )
-            rows = await tx.rows(
-                f"SELECT first_number, frames FROM gw_events WHERE {_RUN} AND last_number >= $3"
-                f" ORDER BY last_number LIMIT {LOG_PAGE}",
-                *(tenant, id, start),
-            )
-            data = b"".join(row[1] for row in rows)
-            if rows and rows[0][0] < start:
-                data = data.split(b"\n\n", start - rows[0][0])[-1]
-            if len(rows) == LOG_PAGE:
-                return Frames(start, data), "more"
-            return Frames(start, data), "running" if status and status[0][0] in RUNNING else "ended"
-
-        return await self._database.read(read)
-
-    async def _hold(self, tx: Transaction, lease: Lease) -> None:
-        sql = f"UPDATE gw_runs SET lease_until = {{now}} + $4 WHERE {_RUN} AND owner = $3 RETURNING 1"
-        if not await tx.rows(sql, lease.tenant, lease.id, lease.owner, self.lease_seconds):
-            raise LeaseLost
 
 
 async def _reserve(tx: Transaction, lease: Lease, idempotency: Idempotency) -> str | None:
@@ -350,16 +290,7 @@ async def _request_stop(tx: Transaction, tenant: str, id: str, why: StopRequest)
     await tx.run(
         f"UPDATE gw_runs SET stop = $3 WHERE {_RUN} AND (stop IS NULL OR stop = 'steered')", tenant, id, why
     )
-    await tx.notify(stop_topic(id))
-
-
-async def _log(tx: Transaction, lease: Lease, frames: Frames) -> None:
-    if frames.data:
-        await tx.run(
-            "INSERT INTO gw_events VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
-            *(lease.tenant, lease.id, frames.first, frames.end - 1, frames.data),
-        )
-        await tx.notify(progress_topic(lease.id))
+    tx.notify(stop_topic(id))
 
 
 async def _remove(tx: Transaction, lease: Lease) -> bool:
@@ -371,6 +302,5 @@ async def _remove(tx: Transaction, lease: Lease) -> bool:
     if resumable_by is not None:
         await tx.run(f"DELETE FROM gw_resume_points WHERE {_RUN}", *key)
     if lane is not None:
-        await tx.notify(LANES_TOPIC)
-    await tx.notify(progress_topic(lease.id))
+        tx.notify(LANES_TOPIC)
     return True

@@ -57,6 +57,7 @@ MIGRATIONS: list[str] = [
         stop TEXT,
         PRIMARY KEY (tenant, response_id)
     );
+    CREATE INDEX gw_runs_by_owner ON gw_runs (owner);
     CREATE INDEX gw_runs_by_lane ON gw_runs (tenant, lane) WHERE lane IS NOT NULL;
 
     CREATE TABLE gw_resume_points (

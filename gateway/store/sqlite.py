@@ -30,7 +30,7 @@ NOTICES_KEPT = 10_000
 def _dialect(sql: str) -> str:
     sql = re.sub(r"\{each (\$\d+)\}", r"(SELECT value FROM json_each(\1))", sql)
     sql = sql.replace("{now}", "((julianday('now') - 2440587.5) * 86400.0)")
-    return sql.replace("{concat}", "group_concat").replace("$", "?")
+    return sql.replace("{concat}", "group_concat").replace("{locked}", "").replace("$", "?")
 
 
 class _Transaction:
@@ -50,7 +50,7 @@ class _Transaction:
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
         self.connection.executemany(_dialect(sql), rows)
 
-    async def notify(self, topic: str) -> None:
+    def notify(self, topic: str) -> None:
         self.topics.add(topic)
 
     async def exclusive(self) -> None:

@@ -304,6 +304,8 @@ def test_compaction_is_sealed_and_stands_for_the_conversation(server):
     triggered = create(server, input=[{"role": "user", "content": "pears"}, {"type": "compaction_trigger"}])
     assert [item["type"] for item in triggered["output"]] == ["compaction"]
     assert "pears" in said(create(server, input=triggered["output"]))[2]
+    [summary] = said(create(server, input="more", previous_response_id=triggered["id"]))[1]
+    assert summary.startswith("This conversation began earlier")
 
 
 def test_input_tokens_equal_usage_or_are_marked(server):

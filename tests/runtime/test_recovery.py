@@ -165,6 +165,8 @@ def test_database_away_gives_503_and_service_returns(postgres, serve):
         ):
             answer = server.post("/responses", **{"model": "echo", "input": "x"} | body)
             assert (answer.status_code, answer.json()["error"]["code"]) == (503, "service_unavailable")
+        brief = server.post("/responses", model="echo", input="x", stream=True, instructions="pause")
+        assert brief.status_code == 503
         assert server.http.get(f"/responses/{id}").status_code == 503
         assert server.post("/responses", model="echo", input="x", store=False).status_code == 200
     finally:
@@ -175,8 +177,8 @@ def test_database_away_gives_503_and_service_returns(postgres, serve):
 def test_full_disk_fails_the_response(spawn):
     server = spawn(AGENTS, "--lease", "1")
     kept = server.post("/responses", model="echo", input="kept").json()
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
-    assert server.post("/responses", model="echo", input="x" * 500_000).status_code == 503
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1_500_000, resource.RLIM_INFINITY))
+    assert server.post("/responses", model="echo", input="x" * 2_000_000).status_code == 503
     events = server.events("/responses", model="slow", input="2", instructions="x")
     assert events[-1]["type"] == "response.completed"
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
@@ -189,4 +191,4 @@ def test_full_disk_fails_the_response(spawn):
         assert list(events)[-1]["type"] == "response.failed"
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     assert server.http.get(f"/responses/{kept['id']}").json() == kept
-    assert server.post("/responses", model="echo", input="x" * 500_000).status_code == 200
+    assert server.post("/responses", model="echo", input="x" * 2_000_000).status_code == 200

@@ -7,8 +7,10 @@ from gateway.core.errors import GatewayError
 from gateway.core.ids import new_id
 from gateway.core.items import user_message
 from gateway.store import Store, schema, sqlite
+from gateway.store.lease import Lease, LeaseLost
+from gateway.store.log import Frames
 from gateway.store.records import Record
-from gateway.store.runs import Frames, Idempotency, Lease, LeaseLost
+from gateway.store.runs import Idempotency
 from tests.agents import make_app
 from tests.runtime.test_background import ended
 
@@ -79,7 +81,7 @@ async def test_every_write_can_be_repeated_but_not_by_a_replaced_owner(store):
     old, new = Lease("t", running.id), Lease("t", running.id)
     await store.runs.admit(running, old)
     for _ in range(2):
-        await store.runs.log(old, Frames(0, b"a\n\nb\n\n"))
+        await store.log.append(old, Frames(0, b"a\n\nb\n\n"))
     await store.runs.hand_over(old)
     [orphan] = await store.runs.orphans()
     assert (await store.runs.claim(orphan, new)).crashes == 0
@@ -88,12 +90,12 @@ async def test_every_write_can_be_repeated_but_not_by_a_replaced_owner(store):
 
     running.status, running.result.ended_at = "completed", 1.0
     with pytest.raises(LeaseLost):
-        await store.runs.log(old, Frames(2, b"late\n\n"))
+        await store.log.append(old, Frames(2, b"late\n\n"))
     with pytest.raises(LeaseLost):
         await store.runs.finish(old, running, Frames(2, b"late\n\n"))
     for _ in range(2):
         await store.runs.finish(new, running, Frames(2, b"c\n\n"))
-    assert await store.runs.read_log("t", running.id, 1) == (Frames(1, b"b\n\nc\n\n"), "ended")
+    assert await store.log.read("t", running.id, 1) == (Frames(1, b"b\n\nc\n\n"), "ended")
 
 
 async def test_retention_ages_a_chain_by_its_newest_turn(store):

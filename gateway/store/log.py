@@ -1,0 +1,103 @@
+"""The event log of background streams. All of a replica's runs share each commit."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core.outcome import RUNNING
+from gateway.store.database import Database, Transaction
+from gateway.store.lease import Lease, LeaseLost, still_held
+
+LogState = Literal["more", "running", "ended"]
+
+PAUSE_SECONDS = 0.008  # between commits: it bounds their rate, and adds to a follower's delay
+PAGE_ROWS = 32
+
+
+class Frames(Struct, frozen=True):
+    """SSE frames, numbered from `first`."""
+
+    first: int
+    data: bytes
+
+    @property
+    def end(self) -> int:
+        return self.first + self.data.count(b"\n\n")
+
+
+Entry = tuple[Lease, Frames]
+
+
+def progress_topic(id: str) -> str:
+    return f"progress {id}"
+
+
+async def insert(tx: Transaction, entries: Sequence[Entry]) -> None:
+    """The leases must be locked."""
+    rows = [(lease.tenant, lease.id, f.first, f.end - 1, f.data) for lease, f in entries if f.data]
+    if rows:
+        await tx.many("INSERT INTO gw_events VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING", rows)
+    for lease, _ in entries:
+        tx.notify(progress_topic(lease.id))
+
+
+class EventLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
+        self._committer: asyncio.Task[None] | None = None
+
+    async def append(self, lease: Lease, frames: Frames) -> None:
+        if not frames.data:
+            return
+        committed = asyncio.get_running_loop().create_future()
+        self._waiting.append(((lease, frames), committed))
+        if self._committer is None or self._committer.done():
+            self._committer = asyncio.create_task(self._commit_groups())
+        await committed
+
+    async def read(self, tenant: str, id: str, start: int) -> tuple[Frames, LogState]:
+        """Some frames from number `start` on, and what lies beyond them."""
+        # One statement, so a final status comes with the whole log.
+        rows = await self._database.rows(
+            "SELECT r.status, e.first_number, e.frames FROM gw_responses r LEFT JOIN ("
+            " SELECT first_number, frames FROM gw_events"
+            " WHERE tenant = $1 AND response_id = $2 AND last_number >= $3"
+            f" ORDER BY last_number LIMIT {PAGE_ROWS}"
+            ") e ON TRUE WHERE r.tenant = $1 AND r.id = $2 ORDER BY e.first_number",
+            *(tenant, id, start),
+        )
+        status, first, _ = rows[0] if rows else (None, None, None)
+        data = b""
+        if first is not None:
+            data = b"".join(row[2] for row in rows).split(b"\n\n", start - first)[-1]
+        return Frames(start, data), "more" if len(
+            rows
+        ) == PAGE_ROWS else "running" if status in RUNNING else "ended"
+
+    async def _commit_groups(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            failure: Exception | None = None
+            held: set[str] = set()
+            try:
+                held = await self._database.write(partial(_write, entries=[entry for entry, _ in group]))
+            except Exception as error:
+                failure = error
+            for (lease, _), committed in group:
+                if committed.done():
+                    continue
+                if lease.owner in held:
+                    committed.set_result(None)
+                else:
+                    committed.set_exception(failure or LeaseLost())
+            await asyncio.sleep(PAUSE_SECONDS)
+
+
+async def _write(tx: Transaction, entries: list[Entry]) -> set[str]:
+    held = await still_held(tx, [lease.owner for lease, _ in entries])
+    await insert(tx, [entry for entry in entries if entry[0].owner in held])
+    return held
