@@ -10,7 +10,7 @@ from gateway import Gateway, GatewayError, Usage
 from gateway.backends.agent import Agent
 from gateway.metrics import FAMILIES, Metrics
 from gateway.runtime.models import Models
-from tests.support import ROOT, eventually
+from tests.support import ROOT, eventually, free_port
 
 
 def samples(text, name):
@@ -107,6 +107,23 @@ def test_gateways_in_one_process_keep_apart(serve):
     one.http.get("/health")
     assert [total(each, "requests_total", route="/health") for each in (one, two)] == [1, 0]
     assert not [family for family in REGISTRY.collect() if family.name.startswith("gateway")]
+
+
+def test_upstream_health(app, serve):
+    behind = Gateway(store="memory")
+    behind.simulator("*", fast=True)
+    alive, dead = serve(behind).url, f"http://127.0.0.1:{free_port()}"
+    app.upstream("smol", [f"{dead}/v1", f"{alive}/v1"])
+    server = serve(app)
+
+    def one_is_down():
+        assert server.post("/responses", model="smol", input="a").json()["status"] == "completed"
+        return total(server, "upstream_healthy", model="smol") == 1
+
+    eventually(one_is_down)
+    [down] = [s for s in samples(server.http.get("/metrics").text, "upstream_healthy") if not s.value]
+    assert down.labels == {"model": "smol", "upstream": "smol/1"}
+    assert total(server, "upstream_in_flight") == 0
 
 
 def worker(folder, health):

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 from gateway import logs
+from gateway.backends.simulator.options import SimulatorOptions
 from gateway.cli.messages import announce, refuse
 from gateway.cli.target import load
 from gateway.cli.worker import run_worker
 from gateway.http.access import is_loopback
 from gateway.serving import listen
-from gateway.settings import SettingsError, all_settings
+from gateway.settings import SettingsError, Sources, all_settings
 
 
 def main(argv: list[str]) -> int:
@@ -24,7 +25,11 @@ def main(argv: list[str]) -> int:
 
 
 def _serve(target: str | None, flags: dict[str, Any]) -> int:
-    app = load(target, flags)
+    try:
+        app = load(target, flags)
+    except SettingsError:
+        logs.configure(Sources(flags=flags).resolve().log_format)
+        raise
     settings = app.settings
     logs.configure(settings.log_format)
     if settings.workers > 1 and settings.store == "memory":
@@ -48,7 +53,13 @@ def _serve(target: str | None, flags: dict[str, Any]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gateway serve", argument_default=argparse.SUPPRESS)
+    parser = argparse.ArgumentParser(
+        prog="gateway serve",
+        usage="%(prog)s [target] [options]",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    simulator = parser.add_argument_group("simulator")
     parser.add_argument(
         "target",
         nargs="?",
@@ -56,14 +67,15 @@ def _parser() -> argparse.ArgumentParser:
         help="agent.py, package.module:app or gateway.toml; else the simulator",
     )
     for setting in all_settings().values():
+        group = simulator if setting.name in SimulatorOptions.__struct_fields__ else parser
         described = setting.description.replace("%", "%%")
         if setting.kind == "switch":
-            parser.add_argument(setting.flag, action="store_true", help=described)
+            group.add_argument(setting.flag, action="store_true", help=described)
         elif setting.kind == "list":
-            parser.add_argument(setting.flag, action="append", metavar="X", help=f"{described} (repeatable)")
+            group.add_argument(setting.flag, action="append", metavar="X", help=f"{described} (repeatable)")
         else:
             default = "" if setting.default is None else f" (default: {setting.default})"
-            parser.add_argument(
+            group.add_argument(
                 setting.flag, metavar="|".join(setting.choices or "X"), help=described + default
             )
     return parser

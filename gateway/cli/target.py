@@ -25,10 +25,7 @@ def load(target: str | None, flags: dict[str, Any]) -> Gateway:
         raise SettingsError(f"{_short(error.filename or '')}:{error.lineno}: {error.msg}") from None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not frame.filename.startswith(_OURS)]
-        own = [frame for frame in theirs if Path(frame.filename).is_relative_to(folder_of(target))]
-        places = [frame for frame in own if "site-packages" not in frame.filename] or theirs
-        where = f"{_short(places[-1].filename)}:{places[-1].lineno}: " if places else ""
+        where = _place(frames)
         if isinstance(error, ModuleNotFoundError) and error.msg.startswith("No module named"):
             raise SettingsError(f"{where}{error}: install it into {sys.prefix}") from None
         is_refusal = frames[-1].filename.startswith(_OURS) or str(error).startswith("Gateway.")
@@ -40,6 +37,14 @@ def load(target: str | None, flags: dict[str, Any]) -> Gateway:
 def folder_of(target: str | None) -> Path:
     source = (target or "").partition(":")[0]
     return Path(source).resolve().parent if source.lower().endswith((".py", ".toml")) else Path.cwd()
+
+
+def _place(frames: traceback.StackSummary) -> str:
+    """The innermost line that the user wrote, or else the outermost one of an installed package."""
+    python = (*_OURS, os.path.dirname(os.__file__))
+    theirs = [frame for frame in frames if not frame.filename.startswith(python)]
+    places = [frame for frame in theirs if "site-packages" not in frame.filename] or theirs[:1]
+    return f"{_short(places[-1].filename)}:{places[-1].lineno}: " if places else ""
 
 
 def _short(file: str) -> str:

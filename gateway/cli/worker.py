@@ -41,6 +41,10 @@ def run_worker(
             telemetry.set_global_provider()
             await app.start()
         except (ValueError, OSError) as error:
+            if isinstance(error, OSError) and error.filename:
+                raise SettingsError(
+                    f"cannot use {error.filename} ({error.strerror}): choose another path"
+                ) from None
             raise SettingsError(str(error)) from None
         gc.freeze()  # what the imports made stays, and need not be walked again
         await serve(app, app.settings, listener, until_drained)

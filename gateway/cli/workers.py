@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,10 +35,16 @@ def supervise(
     listener: socket.socket,
     ready: Callable[[], object],
 ) -> int:
-    with TemporaryDirectory(prefix="gateway-") as folder:
-        flags = {"metrics_dir": settings.metrics_dir or folder, **flags}
+    with ExitStack() as stack:
+        if settings.workers > 1 and not (settings.metrics_dir or settings.no_metrics):
+            try:
+                flags = {**flags, "metrics_dir": stack.enter_context(TemporaryDirectory(prefix="gateway-"))}
+            except OSError:
+                raise SettingsError(
+                    "workers need a writable temporary folder: set --metrics-dir, or --no-metrics"
+                ) from None
         if settings.reload:
-            flags.setdefault("drain", 0)  # a draining worker would refuse its share of the new requests
+            flags = {"drain": 0, **flags}  # a draining worker would refuse its share of the new requests
         supervisor = Supervisor(settings.workers, (target, flags, settings.log_format, listener))
         ticks = _changes(folder_of(target)) if settings.reload else _no_changes()
         return supervisor.run(ticks, ready)

@@ -116,6 +116,8 @@ def slow(*values):
         slow("--tokenizer some/model", "tokenizers", "tokenizers"),
         slow("--store memory --workers 2", None, "use SQLite or PostgreSQL"),
         slow("--host 0.0.0.0", None, "set --api-key"),
+        slow("--record-requests no/such/x.jsonl", None, "choose another path"),
+        slow("nothing.py --log-format json", None, '"message":"there is no file nothing.py"'),
         slow("--lease soon", None, "--lease: Expected `float`"),
     ],
 )
@@ -156,7 +158,7 @@ def test_a_missing_target_is_named(monkeypatch, target):
     monkeypatch.setattr(sys, "path", list(sys.path))
     with pytest.raises(SettingsError, match=re.escape(target.partition(":")[0])) as caught:
         load(target, {})
-    assert not caught.value.__cause__
+    assert not caught.value.__cause__ and not re.search(r"\.py:\d", str(caught.value))
 
 
 @pytest.mark.parametrize("name", SERVERS)
