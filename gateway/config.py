@@ -1,19 +1,41 @@
-"""gateway.toml: settings at the top level, then models, aliases, upstreams and profiles."""
+"""gateway.toml: settings at the top level, then models, aliases, upstreams, profiles and MCP servers."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from gateway.app import Gateway
+from gateway.backends.simulator.options import SimulatorOptions
 from gateway.backends.upstream.options import Options, Target
 from gateway.backends.upstream.profiles import PROFILES, is_file, load_profile
 from gateway.backends.upstream.tables import converted, read_toml, within
 from gateway.runtime.models import ANY
 from gateway.settings import SettingsError, all_settings, given, refuse_unknown
+from gateway.tools.server import MCPServer
 
 Table = dict[str, Any]
 
-SECTIONS = ("models", "aliases", "upstreams", "profiles")
-_MODEL_KEYS = ("upstream", "simulator", *Options.__struct_fields__)
+
+class _Attachment(Struct):
+    tools: list[str] = []  # names of MCP servers
+    max_tool_calls: Annotated[int, Meta(ge=1)] | None = None
+
+
+class _Mcp(Struct):
+    command: list[str] | None = None
+    env: dict[str, str] | None = None
+    cwd: str = "."  # from the file's folder
+    url: str | None = None
+    headers: dict[str, str] | None = None
+    require_approval: bool | str | list[str] = False
+    allowed_tools: list[str] | None = None
+    timeout: float = 60
+
+
+SECTIONS = ("models", "aliases", "upstreams", "profiles", "mcp")
+_MODEL_KEYS = ("upstream", "simulator", *_Attachment.__struct_fields__, *Options.__struct_fields__)
 
 
 def load_config(path: Path) -> Gateway:
@@ -35,6 +57,9 @@ class _Declarations:
         self._aliases = _section(document, "aliases", str)
         self._upstreams = _section(document, "upstreams", dict)
         self._profiles = _section(document, "profiles", dict)
+        self._mcp = {
+            name: self._server(name, table) for name, table in _section(document, "mcp", dict).items()
+        }
 
     def add_to(self, app: Gateway) -> None:
         for name, table in self._profiles.items():
@@ -60,24 +85,37 @@ class _Declarations:
             if not name:
                 raise SettingsError("a model needs a name")
             _refuse_strays(table, _MODEL_KEYS)
-            if "simulator" in table:
-                options = table.pop("simulator")
-                if table or not (options is True or isinstance(options, dict)):
-                    raise SettingsError(
-                        "write simulator = true, or simulator = { ttft = 20 }, and no other key"
-                    )
-                app.simulator(name, **({} if options is True else options))
-                return
-            options = self._target(table)
-            if isinstance(fallbacks := options.get("fallbacks"), list):
-                options["fallbacks"] = [self._fallback(fallback) for fallback in fallbacks]
-        app.upstream(name, **options)
+            own = {key: table.pop(key) for key in _Attachment.__struct_fields__ if key in table}
+            attachment = converted(own, _Attachment, "key")
+            if attachment.tools and not self._mcp:
+                raise SettingsError("tools lists the names of [mcp.NAME] tables, and there is none")
+            if attachment.max_tool_calls and not attachment.tools:
+                raise SettingsError("max_tool_calls limits the calls to tools, and none is listed")
+            refuse_unknown(attachment.tools, self._mcp, "MCP server")
+            if simulated := "simulator" in table:
+                app.simulator(name, **_simulator_options(table))
+            else:
+                table = self._target(table)
+                if isinstance(fallbacks := table.get("fallbacks"), list):
+                    table["fallbacks"] = [self._fallback(fallback) for fallback in fallbacks]
+        if not simulated:
+            app.upstream(name, **table)  # its errors name the model
+        if servers := [self._mcp[server] for server in attachment.tools]:
+            app.attach_tools(name, servers, max_calls=attachment.max_tool_calls)
+
+    def _server(self, name: str, table: Table) -> MCPServer:
+        with within(f"[mcp.{name}]"):
+            _refuse_strays(table, _Mcp.__struct_fields__)
+            options = converted(table, _Mcp, "key")
+            cwd = None if options.url and "cwd" not in table else (self._folder / options.cwd).resolve()
+            keywords: Table = asdict(options) | {"cwd": cwd}
+            return MCPServer(name, **keywords)
 
     def _add_default(self, app: Gateway) -> None:
         """What `gateway serve` does without a file."""
         settings = app.settings
         if settings.upstream and settings.profile in self._profiles:
-            own = {"protocol": settings.upstream_protocol, "api_key_env": settings.upstream_key_env}
+            own: Table = {"protocol": settings.upstream_protocol, "api_key_env": settings.upstream_key_env}
             app.upstream(ANY, settings.upstream, profile=self._profiles[settings.profile], **own)
         elif not (settings.upstream or self._models):
             if self._upstreams:
@@ -115,6 +153,14 @@ def _section(document: Table, name: str, kind: type) -> Table:
         shape = f"a [{name}.NAME] table for each" if kind is dict else f'[{name}] and then "NAME" = "MODEL"'
         raise SettingsError(f"{name}: write {shape}, and put a name that has a dot in quotes")
     return section
+
+
+def _simulator_options(table: Table) -> Table:
+    options = {} if table["simulator"] is True else table["simulator"]
+    if len(table) > 1 or not isinstance(options, dict):
+        raise SettingsError("write simulator = true, or simulator = { ttft = 20 }, and no upstream's keys")
+    refuse_unknown(options, [*SimulatorOptions.__struct_fields__, "ttft_ms", "itl_ms"], "simulator option")
+    return options
 
 
 def _refuse_strays(table: Table, known: tuple[str, ...]) -> None:

@@ -152,6 +152,8 @@ def load_profile(source: ProfileSource, protocol: UpstreamProtocol | None = None
     if is_file(source):
         with within(source):
             return _changed(read_toml(Path(source)), protocol)
+    if not isinstance(source, str):
+        raise SettingsError("profile: give a profile's name, a file's path or a table of changes")
     return _changed({"base": source}, protocol)
 
 

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -31,13 +31,12 @@ def converted(table: Mapping[str, Any], type: type[S], what: str) -> S:
     except msgspec.ValidationError as error:
         cause, _, key = str(error).partition(" - at `$.")
         key = key.rstrip("`")
-        if choices := getattr(type.__annotations__.get(key), "__args__", None):
-            cause += _among(choices)
+        cause += _among(get_args(get_type_hints(type).get(key)))
         raise SettingsError(f"{key}: {cause}" if key else cause) from None
 
 
 def _among(choices: tuple[Any, ...]) -> str:
-    words = [w for choice in choices for w in getattr(choice, "__args__", [choice]) if isinstance(w, str)]
+    words = [w for choice in choices for w in get_args(choice) or [choice] if isinstance(w, str)]
     return f"; use one of {', '.join(words)}" if words else ""
 
 

@@ -152,7 +152,8 @@ class Trials:
         return True
 
     async def _is_steady(self, **settings: Any) -> bool:
-        hot = {"temperature": 1.0 if self._subject.protocol == "messages" else 1.8, "max_output_tokens": 16}
+        heat = 1.0 if self._subject.protocol == "messages" else 1.8
+        hot: dict[str, Any] = {"temperature": heat, "max_output_tokens": 16}
         return len({(await self._ask(STORY, **hot | settings)).written for _ in range(3)}) == 1
 
     async def _temperature(self) -> bool | None:
@@ -204,11 +205,14 @@ class Trials:
         return (await self._ask(HELLO, format=Format())).text.lstrip().startswith("{")
 
     async def _calls(self, question: str, **settings: Any) -> list[ToolCall]:
-        return (await self._ask(question, **{"tools": TOOLS, "max_output_tokens": 128} | settings)).calls
+        settings.setdefault("tools", TOOLS)
+        return (await self._ask(question, max_output_tokens=128, **settings)).calls
 
     async def _none(self) -> bool | None:
         reply = await self._ask(WEATHER, tools=TOOLS, tool_choice=ToolChoice("none"))
-        if reply.calls or '"get_weather"' in reply.text:  # the call's markup, as text
+        if (
+            reply.calls or "get_weather" in reply.text or set("<{") & set(reply.text)
+        ):  # the call's markup, as text
             return False
         return True if await self._calls(WEATHER) else None
 
@@ -271,7 +275,7 @@ class Trials:
         return reply.text.startswith("Once upon a time")
 
     async def _prolongs(self, **extra: Any) -> bool | None:
-        question = "What is 1 + 1? Answer with the number alone."
+        question = "What is the capital of France?"
         if (await self._ask(question, max_output_tokens=64, extra=extra)).usage.output_tokens < 60:
             return False
         return True if (await self._ask(question, max_output_tokens=64)).usage.output_tokens < 60 else None
@@ -346,6 +350,7 @@ async def _outcome(trial: Trial) -> tuple[Result, str]:
     return "unclear" if passed is None else "honoured" if passed else "ignored", ""
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str) -> object:
     with suppress(ValueError):
         return msgspec.json.decode(text)
+    return None
