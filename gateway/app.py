@@ -23,6 +23,7 @@ from gateway.replica import Replica
 from gateway.runtime.models import Models
 from gateway.settings import Settings, sources
 from gateway.tools.server import MCPServer
+from gateway.tools.workshop import Workshop
 
 log = logging.getLogger("gateway")
 
@@ -41,6 +42,7 @@ class Gateway:
         self._sources = sources(settings)
         self.settings: Settings = self._sources.resolve()
         self.models = Models()
+        self.models.workshop = Workshop()
         self.observers: list[Observer] = []
         self.tenant_of = tenant_of
         self.invocations = InvocationHandlers()
@@ -145,7 +147,7 @@ class Gateway:
         finally:
             if replica := self.replica:
                 await replica.close()
-                await self.models.disconnect()
+                await self.models.workshop.close()
                 self.replica = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

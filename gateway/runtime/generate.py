@@ -37,7 +37,8 @@ async def generate(
     toolbox = None
     if len(turn.tools) < len(tools) or max_calls is not None:
         to_run = [tool for tool in tools if not isinstance(tool, Tool)]
-        toolbox = ctx.services.models.find(model).toolbox_with(to_run, max_calls)
+        models = ctx.services.models
+        toolbox = models.workshop.toolbox(models.find(model), to_run, max_calls)
     if input is None:
         turn.input = await ctx.history() + await ctx.input_items()
         turn.instructions = "\n\n".join(filter(None, [ctx.request.instructions, turn.instructions])) or None

@@ -1,7 +1,6 @@
 """The backends by name."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -10,8 +9,8 @@ from gateway.core.backend import Backend
 from gateway.core.errors import GatewayError
 
 if TYPE_CHECKING:
-    from gateway.tools.connections import Connections
     from gateway.tools.toolbox import Toolbox
+    from gateway.tools.workshop import Workshop
 
 ANY = "*"
 
@@ -23,28 +22,12 @@ class Served(Struct):
     toolbox: "Toolbox | None" = None  # the tools that the gateway runs for it
     alias_of: str | None = None
 
-    def toolbox_with(self, tools: Any, max_calls: int | None) -> "Toolbox":
-        from gateway.tools.toolbox import Toolbox
-
-        if self.backend.abilities.kind == "agent":
-            raise TypeError(f"'{self.name}' is an agent: give the tools to its model, in ctx.generate()")
-        return Toolbox(tools, max_calls, self.toolbox)
-
 
 class Models:
+    workshop: "Workshop"  # set by the app, since tools are a layer above
+
     def __init__(self) -> None:
         self.served: dict[str, Served] = {}
-
-    @cached_property
-    def connections(self) -> "Connections":
-        from gateway.tools.connections import Connections
-
-        return Connections()
-
-    async def disconnect(self) -> None:
-        """Close the connections to MCP servers."""
-        if "connections" in vars(self):
-            await self.connections.close()
 
     def add(self, name: str, backend: Backend, takes_tools: bool = True) -> None:
         if not isinstance(name, str) or not name:
@@ -64,7 +47,7 @@ class Models:
         if model not in self.served:
             raise ValueError(f"the tools need a model named '{model}'. There are: {self._listed()}")
         tools = list(tools) if isinstance(tools, Iterator) else tools
-        self.served[model].toolbox = self.served[model].toolbox_with(tools, max_calls)
+        self.served[model].toolbox = self.workshop.toolbox(self.served[model], tools, max_calls)
         for served in self.served.values():
             if served.alias_of == model:
                 self.attach_tools(served.name, tools, max_calls)

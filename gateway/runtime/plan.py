@@ -88,9 +88,7 @@ async def make_plan(
         if order.compact:
             turn = summary_turn(turn)
         elif toolbox and turn.prompt is None:
-            from gateway.tools.prepare import prepare
-
-            loop = await prepare(services, served, toolbox, turn, order.tenant, parent)
+            loop = await services.models.workshop.loop(services, served, toolbox, turn, order.tenant, parent)
             turn, verdicts = loop.next_turn(), loop.verdicts
         elif turn.tools and not served.takes_tools:
             verdicts = _tools_withheld(turn)

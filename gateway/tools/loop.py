@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gateway.core.assembler import Assembler
 from gateway.core.backend import Backend
-from gateway.core.errors import GatewayError
+from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
 from gateway.core.items import Item, Opaque, ToolCall, ToolRun
 from gateway.core.outcome import Answer
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from gateway.runtime.context import Context
 
 log = logging.getLogger("gateway")
+
+_RETRIED = (408, 409, 429)
 
 
 class Granted(Struct):
@@ -66,6 +68,20 @@ class Loop(Struct, kw_only=True):
         return safe_name(run.name)
 
     async def events(self, ctx: "Context") -> Events:
+        acted = False
+        try:
+            async with aclosing(self._rounds(ctx)) as events:
+                async for event in events:
+                    acted = acted or type(event) is ToolRun
+                    yield event
+        except GatewayError as error:
+            if ctx.depth or not acted or not (error.status >= 500 or error.status in _RETRIED):
+                raise
+            # The SDKs would send the request again, and its tools would act twice.
+            message = f"{error.message} Tools had run by then, and would run again if you retried."
+            raise GatewayError(message, status=424, code=error.code or SERVER_ERROR) from error
+
+    async def _rounds(self, ctx: "Context") -> Events:
         if self.granted:
             async with aclosing(self._carry_out_granted(ctx)) as events:
                 async for event in events:

@@ -38,7 +38,8 @@ def mcp_fields(carrier: Carrier, type: str) -> dict[str, Any]:
 
 def named_servers(turn: Turn, toolbox: Toolbox, forwards: bool) -> tuple[dict[str, Any], list[Tool]]:
     """The client's `mcp` tools by label, and its other tools. With `forwards`, the backend takes URLs."""
-    named, others = {}, []
+    named: dict[str, Any] = {}
+    others = []
     for tool in turn.tools:
         fields = mcp_fields(tool, "mcp")
         label = fields.get("server_label", "")

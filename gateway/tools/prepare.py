@@ -32,7 +32,7 @@ async def prepare(
     tools = list(toolbox.functions.values())
     if toolbox.servers:
         lasting = served.toolbox.servers if served.toolbox else ()
-        tools += await offer.server_tools(toolbox, services.models.connections, lasting, named)
+        tools += await offer.server_tools(toolbox, services.models.workshop.connections, lasting, named)
     speaks_mcp = (parent.protocol if parent else turn.protocol) == PROTOCOL
     offered = offer.by_offered_name(
         [tool for tool in tools if speaks_mcp or not tool.needs_approval], clients
@@ -54,8 +54,6 @@ async def prepare(
         n for n, tool in offered.items() if not clients or n in names or tool.label in named
     }
     if asked_limit is not None:
-        if asked_limit < 0:
-            raise invalid("max_tool_calls", "it cannot be negative.")
         loop.calls_left = min(loop.calls_left, asked_limit)
         loop.verdicts["max_tool_calls"] = "enforced"
         if any(tool.kind == "server" for tool in clients):

@@ -47,7 +47,7 @@ class MCPServer:
         check(find_spec("mcp"), "needs: pip install 'asgi-agent-gateway[mcp]'")
 
         self.name = name
-        self.command = tuple(map(os.fspath, command or ()))
+        self.command = tuple(os.fspath(word) for word in command or ())
         self.env = dict(env or {})
         self.cwd = os.fspath(cwd) if cwd else None
         self.url = url

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import random
 import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -169,6 +170,39 @@ def test_a_model_that_never_stops_is_stopped(app, model, ask):
     with pytest.raises(openai.APIStatusError, match="limit on calls"):
         ask(max_tool_calls=100)
     assert len(model.asked) == 4
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/chat/completions", "/v1/messages"])
+def test_a_failure_after_a_tool_has_run_is_not_one_that_sdks_retry(model, server, path):
+    busy = GatewayError("Busy.", status=503)
+    model.say(busy, ToolCall("add", {"a": 1}), busy)
+    chat = {"messages": [{"role": "user", "content": "hi"}], "max_tokens": 99}
+    body = {"input": "hi"} if path == "/v1/responses" else chat
+    assert [server.post(path, model="m", **body).status_code for _ in range(2)] == [503, 424]
+
+
+def test_any_script_keeps_the_bound_and_pairs_each_call_with_its_result(app, server):
+    for seed in range(40):
+        dice = random.Random(seed)
+        lines = [
+            Reasoning("hm"),
+            "Text.",
+            ToolCall("add", {"a": 1}),
+            ToolCall("add", "{"),
+            ToolCall("lookup"),
+        ]
+        rounds = [dice.choices(lines, [1, 1, 4, 1, 0.5], k=dice.randint(1, 4)) for _ in range(3)]
+        model = app.simulator(f"m{seed}", fast=True, script=[*rounds, *["End."] * 3], tools=[add])
+        limit = dice.randint(1, 6)
+        answer = server.post(
+            "/v1/responses", model=f"m{seed}", input="hi", tools=[LOOKUP], max_tool_calls=limit
+        )
+        assert answer.status_code in (200, 424, 502), (seed, answer.text)
+        assert sum(item["type"] == "mcp_call" for item in answer.json().get("output", ())) <= limit, seed
+        for turn in model.asked:
+            calls = [item.call_id for item in turn.input if isinstance(item, ToolCall)]
+            assert calls == [item.call_id for item in turn.input if isinstance(item, ToolResult)], seed
+            assert len(set(calls)) == len(calls) <= limit, seed
 
 
 def test_the_output_cap_spans_the_rounds(model, ask):

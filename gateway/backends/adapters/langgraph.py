@@ -1,7 +1,8 @@
 """A compiled LangGraph graph that keeps its conversation in `messages`."""
 
+import asyncio
 from collections.abc import Collection, Iterator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -28,7 +29,8 @@ def check(graph: Any, honours: Collection[str]) -> None:
 
 
 async def relay(graph: Any, ctx: Context, honours: Collection[str], options: dict[str, Any]) -> Events:
-    config = merge_configs(options.get("config"), {"callbacks": [_Meter(ctx)]})
+    meter = _Meter(ctx)
+    config = merge_configs(options.get("config"), {"callbacks": [meter]})
     if graph.checkpointer and "thread_id" not in config.get("configurable", {}):
         graph = graph.copy({"checkpointer": None})  # the gateway has the history, and would repeat it
     options = ({"context": ctx} if graph.context_schema is Context else {}) | options | {"config": config}
@@ -37,7 +39,8 @@ async def relay(graph: Any, ctx: Context, honours: Collection[str], options: dic
     streams_text = ctx.request.format is None
     state: Any = {}
     stream = graph.astream(given, stream_mode=["messages", "updates"], subgraphs=True, **options)
-    async with aclosing(stream):
+    async with aclosing(stream), AsyncExitStack() as before_closing:
+        before_closing.callback(meter.stop)
         async for namespace, mode, data in stream:
             if mode == "messages":
                 for part in watcher.parts(data[0]):
@@ -64,12 +67,22 @@ async def relay(graph: Any, ctx: Context, honours: Collection[str], options: dic
 
 
 class _Meter(BaseCallbackHandler):
-    """Counts every model call, also those that the graph keeps out of its stream."""
+    """Counts every model call, also those that the graph keeps out of its stream, and ends them all."""
 
     run_inline = True
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
+        self._reader = asyncio.current_task()
+        self._stopped = False
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
+        # Cancellation does not reach a node in a thread, and Python 3.11's `wait_for` can swallow it.
+        if self._stopped or (self._reader and self._reader.cancelling()):
+            raise asyncio.CancelledError
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         for choices in response.generations:
@@ -88,12 +101,14 @@ class _Watcher:
         self.cut_short = False
         self._waiting: dict[str | None, list[Any]] = {}  # by message id; the first is the one that streams
         self._passed: list[Any] = []  # of that one
+        self._closed: set[str | None] = set()
         self._arguments: dict[str | None, Any] = {}
 
     def parts(self, message: Any) -> Iterator[Event]:
         if isinstance(message, (AIMessage, ToolMessage)):
-            chunks = self._waiting.setdefault(message.id, [])
-            chunks.append(message)
+            if message.id in self._closed and not message.content:  # usage, after the last chunk
+                return
+            self._waiting.setdefault(message.id, []).append(message)
             yield from self.release()
 
     def release(self, ending: bool = False) -> Iterator[Event]:
@@ -107,6 +122,7 @@ class _Watcher:
             if isinstance(last, AIMessageChunk) and last.chunk_position != "last" and not ending:
                 return
             del self._waiting[id]
+            self._closed.add(id)
             self._close()
             yield BREAK
 
@@ -114,7 +130,7 @@ class _Watcher:
         if isinstance(message, ToolMessage):
             id, failed = message.tool_call_id, message.status == "error"
             yield common.tool_run(
-                message.name or "tool", self._arguments.pop(id, None), id, message.text, failed
+                message.name or "tool", self._arguments.pop(id, None), id, str(message.text), failed
             )
         elif (
             isinstance(message, AIMessageChunk) or message.text != self.last_text

@@ -10,7 +10,7 @@ from agents.exceptions import ModelRefusalError
 
 from gateway.backends.adapters import common
 from gateway.core.errors import GatewayError
-from gateway.core.events import BREAK, Events, Finish, Usage
+from gateway.core.events import BREAK, Event, Events, Finish, Usage
 from gateway.core.items import Audio, File, Image, Part, Reasoning, Refusal, ToolCall, ToolResult, ToolRun
 from gateway.runtime.context import Context
 from gateway.tools.values import as_json, as_text
@@ -34,22 +34,29 @@ async def relay(agent: Any, ctx: Context, honours: Collection[str], options: dic
     result = agents.Runner.run_streamed(agent, items, **{"context": ctx, "run_config": config, **options})
     # What a guardrail may yet reject is not shown.
     config = options.get("run_config", config)
-    guarded = agent.input_guardrails or any(
-        getattr(config, name, None) for name in ("input_guardrails", "output_guardrails")
-    )
-    watcher = _Watcher(hold=bool(guarded), only_answer=ctx.request.format is not None)
+    checks = len(agent.input_guardrails) + len(getattr(config, "input_guardrails", None) or ())
+
+    def input_passed() -> bool:
+        return sum(not each.output.tripwire_triggered for each in result.input_guardrail_results) >= checks
+
+    watcher = _Watcher(bool(getattr(config, "output_guardrails", None)), ctx.request.format is not None)
+    held: list[Event] = []
     try:
         async with aclosing(cast(AsyncGenerator[Any, None], result.stream_events())) as events:
             try:
                 async for event in events:
-                    for part in watcher.parts(event):
-                        yield part
+                    if (part := watcher.part(event)) is not None:
+                        held.append(part)
+                    if held and not watcher.guarded and input_passed():
+                        for part in held:
+                            yield part
+                        held.clear()
             finally:
                 if not result.is_complete:
                     result.cancel()  # closing alone would wait for the run to end
         if result.interruptions:
             raise GatewayError("The agent paused for an approval, which it cannot get here.", status=500)
-        for part in watcher.held:
+        for part in held:
             yield part
         if not watcher.answered and result.final_output is not None:
             yield BREAK
@@ -69,20 +76,19 @@ async def relay(agent: Any, ctx: Context, honours: Collection[str], options: dic
 
 
 class _Watcher:
-    def __init__(self, hold: bool, only_answer: bool) -> None:
-        self.held: list[Any] = []
+    def __init__(self, guarded: bool, only_answer: bool) -> None:
+        self.guarded = guarded  # the output has a guardrail
         self.answered = False  # the last thing that happened was text, and it was passed on
-        self._hold = hold
         self._only_answer = only_answer
         self._streams_text = True
         self._calls: dict[str, dict[str, Any]] = {}
 
-    def parts(self, event: Any) -> list[Any]:
-        part = None
+    def part(self, event: Any) -> Event | None:
+        part: Event | None = None
         if event.type == "agent_updated_stream_event":
             agent = event.new_agent
             self._streams_text = agent.output_type in (None, str) and not self._only_answer
-            self._hold = self._hold or bool(agent.output_guardrails)
+            self.guarded = self.guarded or bool(agent.output_guardrails)
         elif event.type == "run_item_stream_event":
             part = self._tool_run(event.item)
         elif event.data.type == "response.output_text.delta" and self._streams_text:
@@ -93,9 +99,7 @@ class _Watcher:
             part = Reasoning("\n\n")
         elif event.data.type == "response.completed":
             part = BREAK
-        if part is not None and self._hold:
-            self.held.append(part)
-        return [] if part is None or self._hold else [part]
+        return part
 
     def _tool_run(self, item: Any) -> ToolRun | None:
         if item.type not in (
