@@ -60,12 +60,12 @@ class Models:
 
     def only(self) -> str:
         """The name for a request that gives none."""
-        if len(self.served) != 1:
+        if len(self.served) != 1 or ANY in self.served:
             raise GatewayError(f"'model' is required. This server has: {self._listed()}.", param="model")
         return next(iter(self.served))
 
     def _listed(self) -> str:
-        return ", ".join(sorted(self.served)) or "none"
+        return ", ".join(sorted("any name" if name == ANY else name for name in self.served)) or "none"
 
     async def names(self) -> list[str]:
         names = [name for name in self.served if name != ANY]

@@ -113,7 +113,7 @@ class Postgres(Database):
     async def _open(self) -> None:
         try:
             await self._opened()
-        except _MISCONFIGURED as error:
+        except (ValueError, *_MISCONFIGURED) as error:
             raise ValueError(f"cannot open the PostgreSQL store: {error}") from None
         except _FAILURES as error:
             raise self._unavailable(error) from None

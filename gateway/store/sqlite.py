@@ -168,7 +168,7 @@ class SQLite(Database):
             with suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
         connection = sqlite3.connect(
-            self._path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         deadline = time.monotonic() + BUSY_SECONDS

@@ -58,7 +58,7 @@ def load_tokenizer(name: str) -> Tokenizer:
         import tokenizers
     except ImportError:
         raise ValueError(
-            f"The tokenizer '{name}' needs an extra: pip install 'asgi-agent-gateway[tokenizers]'"
+            f"The tokenizer '{name}' needs the 'tokenizers' extra: install tokenizers"
         ) from None
     path = Path(name).expanduser()
     try:

@@ -25,6 +25,7 @@ from gateway.protocols.chat.bridge import Bridge
 from gateway.protocols.chat.choices import PROTOCOL
 from gateway.protocols.chat.parts import part_to_wire
 from gateway.protocols.client import Dialect
+from gateway.protocols.replay import retold
 
 ERROR_MARKER = "[tool error]"
 
@@ -58,12 +59,8 @@ def _plain_items(turn: Turn) -> Iterator[Item]:
     for item in turn.input:
         if isinstance(item, (Message, ToolCall, ToolResult)) or (isinstance(item, Reasoning) and item.text):
             yield item
-        elif isinstance(item, ToolRun):
-            yield ToolCall(item.name, item.arguments, item.call_id)
-            yield ToolResult(item.call_id, [Text(item.output)], item.is_error)
-        elif isinstance(item, Picture):  # an assistant's message cannot hold an image
-            image = Image(f"data:image/{item.format};base64,{item.data}")
-            yield Message("user", [Text("The image that you made:"), image])
+        elif isinstance(item, (ToolRun, Picture)):
+            yield from retold(item)
         elif isinstance(item, Compaction):
             raise GatewayError("This model cannot read another server's compaction item.", param="input")
 
