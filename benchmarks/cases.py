@@ -64,8 +64,8 @@ def _responses(model, input=HELLO, **more):
     return "/responses", {"model": model, "input": input, **more}
 
 
-def _chat(model, count=0, path=CHAT, **more):
-    return path, {"model": model, "messages": messages(count) or [{"role": "user", "content": "hi"}], **more}
+def _chat(prompt, count=0, path=CHAT, **more):
+    return path, {"model": "m", "messages": messages(count) or [{"role": "user", "content": prompt}], **more}
 
 
 STREAMED_ECHO = Case("echo, stored and streamed", *_responses("echo", stream=True), HELLO)
@@ -86,7 +86,7 @@ PROXY = [
     Case("200 chunks, 2 ms apart", *_chat("paced", stream=True), TOKENS),
     Case("200 KB", *_chat("small", 100), HELLO),
     Case(
-        "200 chunks as Responses", "/v1/responses", {"model": "burst", "input": "hi", "stream": True}, TOKENS
+        "200 chunks as Responses", "/v1/responses", {"model": "m", "input": "burst", "stream": True}, TOKENS
     ),
     Case("200 chunks as Messages", *_chat("burst", path="/v1/messages", stream=True, max_tokens=999), TOKENS),
 ]

@@ -14,7 +14,6 @@ USAGE = {"prompt_tokens": 9, "completion_tokens": 200, "total_tokens": 209}
 
 
 class Request(msgspec.Struct):
-    model: str = ""
     stream: bool = False
 
 
@@ -46,9 +45,7 @@ SMALL_STREAM = HEAD + event({"content": "hello there"}) + TAIL
 BURST = HEAD + b"".join(DELTAS) + TAIL
 CHOICE = {"index": 0, "message": {"role": "assistant", "content": "hello there"}, "finish_reason": "stop"}
 SMALL = whole({**BASE, "object": "chat.completion", "choices": [CHOICE], "usage": USAGE})
-MODELS = whole(
-    {"object": "list", "data": [{"id": name, "object": "model"} for name in ("small", "burst", "paced")]}
-)
+MODELS = whole({"object": "list", "data": [{"id": "m", "object": "model"}]})
 
 
 class Connection(asyncio.Protocol):
@@ -69,13 +66,11 @@ class Connection(asyncio.Protocol):
         if not self.url.endswith(b"/chat/completions"):
             return self.transport.write(MODELS if self.url.endswith(b"/models") else whole({}))
         request = msgspec.json.decode(body, type=Request)
-        if request.model == "paced":
+        if b"paced" in body:
             self.transport.write(HEAD)
             self.pace(0)
         else:
-            self.transport.write(
-                BURST if request.model == "burst" else SMALL_STREAM if request.stream else SMALL
-            )
+            self.transport.write(BURST if b"burst" in body else SMALL_STREAM if request.stream else SMALL)
 
     def pace(self, number):
         if number == len(DELTAS):

@@ -193,7 +193,7 @@ OTHER = (
     _row("context_management", "ignored", "responses messages",
          "Nothing is cleared or compacted: a prompt that is too long is an error.", defaults=([], {})),
     _row("max_tool_calls", "ignored", "responses",
-         "It limits a vendor's own tools. Refused if the backend is given one of those."),
+         "Enforced for tools that the gateway runs. Refused if the backend is given a vendor's own tool."),
     _row("anthropic-beta", "ignored", "messages",
          "A header. The fields that it unlocks have their own rows.", defaults=([],)),
     _row("moderation", "refused", "responses chat", _REMOVE),

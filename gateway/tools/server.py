@@ -44,7 +44,7 @@ class MCPServer:
             rule = 'takes `require_approval` as "always", "never" or a list of names'
             check(require_approval in ("always", "never"), rule)
             require_approval = require_approval == "always"
-        check(find_spec("mcp"), "needs: pip install 'asgi-agent-gateway[mcp]'")
+        check(find_spec("mcp"), "needs the 'mcp' extra: install mcp")
 
         self.name = name
         self.command = tuple(os.fspath(word) for word in command or ())

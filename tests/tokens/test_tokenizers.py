@@ -47,7 +47,7 @@ except ValueError as error:
 """
     decoded, error = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert decoded == "Rarely seen words, 42"
-    assert "pip install 'asgi-agent-gateway[tokenizers]'" in error
+    assert "needs the 'tokenizers' extra" in error
 
 
 def test_builtin_takes_about_four_characters_a_token_in_english():
