@@ -41,6 +41,8 @@ _MODEL_KEYS = ("upstream", "simulator", *_Attachment.__struct_fields__, *Options
 def load_config(path: Path) -> Gateway:
     with within(path):
         document = read_toml(path)
+        if not document:
+            raise SettingsError("is empty: declare a model, as in [models.NAME] with a url")
         refuse_unknown(document, [*SECTIONS, *all_settings()], "key")
         settings = {key: value for key, value in document.items() if key not in SECTIONS}
     with given(file=settings):

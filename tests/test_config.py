@@ -83,6 +83,7 @@ def test_an_mcp_server_is_attached(load, serve, tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("", "is empty"),
         ("prot = 1", "gateway.toml: .*'prot'; did you mean 'port'"),
         ("port = 'x'", "port: "),
         ("[model.m]", "did you mean 'models'"),

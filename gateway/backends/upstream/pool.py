@@ -17,6 +17,7 @@ MISADDRESSED = "upstream_not_found"
 
 MAX_CONVERSATIONS = 50_000
 MAX_WAIT_SECONDS = 2  # a longer Retry-After is passed to the client
+MAX_REST_SECONDS = 3600
 BACKOFF_SECONDS = 0.1
 STRIKES = 3  # one request may be what breaks a server, so a 500 alone does not put it out of use
 SPILL = 16  # conversations that open alike share a server, until it has this many more than twice the least
@@ -36,10 +37,13 @@ class Member:
 
     @property
     def healthy(self) -> bool:
-        return not self.down and time.monotonic() >= self._rest_until
+        return not (self.down or self.rests(time.monotonic()))
+
+    def rests(self, now: float) -> bool:
+        return now < self._rest_until
 
     def ready(self, now: float) -> bool:
-        return now >= self._cool_until and now >= self._rest_until
+        return now >= self._cool_until and not self.rests(now)
 
     def taken(self) -> None:
         self.busy += 1
@@ -52,7 +56,7 @@ class Member:
     def failed(self, error: GatewayError) -> None:
         self._strikes += 1
         if error.retry_after is not None:
-            self._rest_until = time.monotonic() + error.retry_after
+            self._rest_until = time.monotonic() + min(error.retry_after, MAX_REST_SECONDS)
         elif error.status == 429 or error.code in _DECISIVE or self._strikes >= STRIKES:
             self.down, self._cool_until = True, time.monotonic() + self.server.target.cooldown
 
@@ -82,14 +86,19 @@ class Pool:
         self._turns = 0
 
     def choose(self, conversation: Conversation | None, tried: Collection[Member] = ()) -> Member | None:
-        """A server that is cooling down is still better than none."""
+        """A server that is cooling down is still better than none, but no retry breaks a Retry-After."""
         if len(self.members) == 1:
             return None if tried else self.members[0]
         now = time.monotonic()
-        for only_ready in (True, False):
-            for tier in self._tiers:
-                if fit := [m for m in tier if m not in tried and (m.ready(now) or not only_ready)]:
-                    return self._among(fit, conversation)
+        untried = [[member for member in tier if member not in tried] for tier in self._tiers]
+        for tier in untried:
+            if fit := [member for member in tier if member.ready(now)]:
+                return self._among(fit, conversation)
+        for tier in untried:
+            if fit := [member for member in tier if not member.rests(now)]:
+                return self._among(fit, conversation)
+        if not tried:
+            return self._among(untried[0], conversation)
         return None
 
     def _among(self, fit: list[Member], conversation: Conversation | None) -> Member:

@@ -31,6 +31,8 @@ class Server:
         self._secrets = re.compile("")
         if target.api_key_env is not None and not _VARIABLE.fullmatch(target.api_key_env):
             raise SettingsError("api_key_env: give the name of an environment variable, not the key itself")
+        if target.proxy is not None and not re.match(r"https?://\S+$", target.proxy):
+            raise SettingsError("proxy: it must look like http://HOST:PORT")
         for name, value in target.headers.items():
             if not (_HEADER_NAME.fullmatch(name) and is_header_value(value)):
                 raise SettingsError(f"headers: {name!r} is not a valid header")

@@ -21,6 +21,7 @@ from gateway.protocols.client import Reader, Request, upstream_error
 
 E = TypeVar("E")
 
+KEEP_ALIVE_SECONDS = 15
 USAGE_SECONDS = 1  # how long a finished answer waits for its usage
 ERROR_SECONDS = 2  # and a refusal for its body
 MAX_ERROR_BYTES = 64 * 1024
@@ -35,6 +36,7 @@ class Transport:
 
     def __init__(self) -> None:
         self._sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, asyncio.Task[None]]] = {}
+        self._pooled_until: dict[Server, float] = {}  # how long it may have an idle connection
 
     async def close(self) -> None:
         if held := self._sessions.pop(asyncio.get_running_loop(), None):
@@ -49,10 +51,11 @@ class Transport:
         target = server.target
         deadline = loop.time() + target.first_token_timeout
         response = None
-        started = False
+        answered = started = False
         try:
             async with asyncio.timeout_at(deadline):
                 response = await self._send(loop, server, request, headers)
+                answered = True
                 if response.status >= 300:
                     raise await _refusal(response)
                 content = response.content
@@ -107,6 +110,8 @@ class Transport:
                 yield reader.events
             raise _explained(error, server, started) from None
         finally:
+            if answered:
+                self._pooled_until[server] = time.monotonic() + KEEP_ALIVE_SECONDS
             if response is not None:
                 response.close()
         if reader.events:
@@ -116,7 +121,7 @@ class Transport:
         self, loop: asyncio.AbstractEventLoop, server: Server, request: Request, headers: Mapping[str, str]
     ) -> aiohttp.ClientResponse:
         session = (self._sessions.get(loop) or self._open(loop))[0]
-        repeated = False
+        may_be_stale = time.monotonic() < self._pooled_until.get(server, 0)
         while True:
             try:
                 return await session.request(
@@ -130,12 +135,12 @@ class Transport:
                 )
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError) as error:
                 # A server may close an idle connection just as it is reused. That is not a failure.
-                if repeated or isinstance(error, aiohttp.ClientConnectorError):
+                if not may_be_stale or isinstance(error, aiohttp.ClientConnectorError):
                     raise
-                repeated = True
+                may_be_stale = False
 
     def _open(self, loop: asyncio.AbstractEventLoop) -> tuple[aiohttp.ClientSession, asyncio.Task[None]]:
-        connector = aiohttp.TCPConnector(limit=0)
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS)
         session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
         async def close_with_loop() -> None:

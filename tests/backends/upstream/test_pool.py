@@ -174,3 +174,22 @@ async def test_streams_reach_the_upstream_all_at_once(pooled, scripted, count):
         assert len(upstream.requests) == count
         release()
         assert all(['"content":"b"' in await response.text() for response in responses])
+
+
+def test_a_new_connection_that_breaks_is_a_failure(pooled, scripted):
+    upstream = scripted(Reply([DROP], None))
+    assert (pooled(upstream.url, retries=0).post("m").status_code, len(upstream.requests)) == (502, 1)
+
+
+def test_no_retry_goes_to_a_server_that_asked_for_a_rest(pooled, scripted):
+    limited, spare = scripted(failing(429, retry_after="30")), scripted(saying(), failing(500))
+    client = pooled(limited.url, fallbacks=[spare.url], retries=0)
+    assert [client.post("m").status_code for _ in range(2)] == [200, 502]
+    assert len(limited.requests) == 1
+
+
+def test_a_proxy_and_headers_of_the_operators(pooled, scripted):
+    proxy, behind = scripted(), scripted()
+    pooled(behind.url, proxy=proxy.url.removesuffix("/v1"), headers={"X-Team": "a"}).ask("m")
+    [request] = proxy.requests
+    assert (request.path, request.headers["x-team"]) == (f"{behind.url}/chat/completions", "a")

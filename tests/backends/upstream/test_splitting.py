@@ -1,5 +1,6 @@
 """However an upstream's bytes are cut into reads, the answer is the same."""
 
+import json
 import random
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.backends.upstream.sse import Splitter
-from tests.backends.upstream.clients import ERRORS, Client
+from tests.backends.upstream.clients import ERRORS, PROTOCOLS, Client
 from tests.backends.upstream.scripted import (
     DONE,
     DROP,
@@ -80,3 +81,30 @@ def test_a_stream_that_is_cut_short_never_succeeds(gateway, upstream, model):
         upstream.will(stream(data[:length], *chance.choice([[], [DROP]])))
         with pytest.raises(ERRORS):
             client.ask(model, tools="f")
+
+
+def damaged(value, chance):
+    """With one value, somewhere in it, lost or of another type."""
+    if not (isinstance(value, (dict, list)) and value) or chance.random() < 0.15:
+        return chance.choice([None, -1, 1.5, "x", [], {}, [None], [{}], True, 10**30])
+    key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    if chance.random() < 0.2:
+        del value[key]
+    else:
+        value[key] = damaged(value[key], chance)
+    return value
+
+
+@pytest.mark.parametrize("rounds", [60, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("model", REPLIES)
+def test_a_malformed_answer_is_never_the_gateways_own_failure(gateway, upstream, model, rounds):
+    chance = random.Random(4)
+    clients = [Client(gateway, protocol, streams) for protocol in PROTOCOLS for streams in (True, False)]
+    for _ in range(rounds):
+        steps = list(REPLIES[model].steps)
+        at = chance.randrange(len(steps) - (steps[-1] == DONE))
+        event = damaged(json.loads(steps[at].partition(b"data: ")[2]), chance)
+        steps[at] = b"data: %b\n\n" % json.dumps(event).encode()
+        upstream.will(stream(b"".join(steps)))
+        response = chance.choice(clients).post(model, tools="f")
+        assert response.status_code in (200, 502) and "log has the cause" not in response.text, event
