@@ -84,7 +84,8 @@ PROFILES = {
         **_SWITCHES,
     ),
     "ollama": Profile(
-        honours=_COMMON - {"tool_choice.required"} | _names("json_object reasoning_effort suffix"),
+        # Not `reasoning_effort`: it refuses that for a model which cannot think, and coding agents send it.
+        honours=_COMMON - {"tool_choice.required"} | _names("json_object suffix"),
         reasoning_fields=("reasoning",),
         efforts={"minimal": "low", "xhigh": "max"},
         trims=True,

@@ -20,9 +20,9 @@ HELLO = "Say hello in one word. Use no tools and no JSON."
 WEATHER = "What is the weather in Oslo? Use the tool."
 FILLER = "One two three four five six seven eight nine ten. " * 4
 OVERFLOW_WORDS = 6000  # past the smallest default window, 4,096 tokens
-BLACK_SQUARE = (
-    "data:image/png;base64,"
-    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQAAAACCEkxzAAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC"
+BLACK_SQUARE = (  # 448 pixels wide, so that it costs more tokens than a placeholder for it
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAcAAAAHAAQAAAAAdXoXeAAAAL0lEQVR42u3BAQEAAACCIP+vbkhAAQ"
+    "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAwK8BY8AAAXRJYQwAAAAASUVORK5CYII="
 )
 
 
@@ -175,7 +175,7 @@ class Trials:
         for each in settings:
             changed = changed or (await self._ask(STORY, **each)).written != self._story.written
         repeatable = (await self._ask(STORY)).written == self._story.written
-        return changed if repeatable else None
+        return changed if repeatable and (changed or len(self._story.written) > 100) else None
 
     async def _stop(self) -> bool | None:
         if " " not in self._story.text.strip():
@@ -264,7 +264,7 @@ class Trials:
 
     async def _images(self) -> bool | None:
         seen = await self._tokens(Message("user", [Text(HELLO), Image(BLACK_SQUARE)]))
-        return seen > await self._tokens(user_message(HELLO)) + 1 if seen else None
+        return seen > await self._tokens(user_message(HELLO)) + 20 if seen else None
 
     async def _completes(self, prompt: str | list[int]) -> bool:
         reply = await self._ask([], prompt=prompt, max_output_tokens=4)

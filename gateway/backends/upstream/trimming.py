@@ -1,7 +1,9 @@
 """Catches a server that shortens a prompt which is too long, and answers as if it had read it all."""
 
+import re
 from contextlib import aclosing
 
+from gateway.core.errors import CONTEXT_LENGTH, GatewayError
 from gateway.core.events import Events, Finish, Usage
 from gateway.core.items import Message, ToolResult
 from gateway.core.turn import Turn
@@ -10,6 +12,8 @@ from gateway.tokens import BUILTIN, count_prompt
 
 # No window is smaller. A count below it comes from a server that leaves cached tokens out, or counts none.
 SMALLEST_WINDOW = 1000
+
+_WORD = re.compile(r"[A-Za-z']+|[0-9]+")
 
 
 def refuse_overflow(turn: Turn, window: int) -> None:
@@ -29,8 +33,16 @@ async def untrimmed(events: Events, turn: Turn) -> Events:
             if type(event) is Usage:
                 read += event.input_tokens
             yield event
-    if read >= SMALLEST_WINDOW and not _may_trim(turn) and _has_more_than(turn, read):
-        raise too_long(max(count_prompt(turn, BUILTIN), read + 1), read)
+    # Ollama drops whole messages, which can leave very few tokens. Its counts are known to be true.
+    credible = read >= SMALLEST_WINDOW or (
+        read and finish and "fp_ollama" in finish.native_to("chat").values()
+    )
+    if credible and not _may_trim(turn) and _has_more_than(turn, max(read, SMALLEST_WINDOW)):
+        message = (
+            f"The input exceeds this model's maximum context length: the upstream read only {read} "
+            f"of about {count_prompt(turn, BUILTIN)} tokens."
+        )
+        raise GatewayError(message, code=CONTEXT_LENGTH)
     if finish is not None:
         yield finish
 
@@ -41,6 +53,10 @@ def _may_trim(turn: Turn) -> bool:
 
 def _has_more_than(turn: Turn, tokens: int) -> bool:
     """A word is at least one token. Reasoning and tools are left out, since a template may drop them."""
-    texts = [item.text for item in turn.input if isinstance(item, (Message, ToolResult))]
+    items = [item for item in turn.input if isinstance(item, (Message, ToolResult))]
+    texts = [item.text.rpartition("</think>")[2] for item in items]
     texts.append(turn.instructions or "")
-    return sum(map(len, texts)) > 4 * tokens and sum(len(text.split()) for text in texts) > 1.1 * tokens
+    if sum(map(len, texts)) <= 4 * tokens:
+        return False
+    words = sum(len(_WORD.findall(text) if text.isascii() else text.split()) for text in texts)
+    return words > 1.1 * tokens

@@ -489,3 +489,18 @@ def test_f40_usage_gives_the_trimming_away(client, upstream, model):
 def test_f40_unless_the_client_asks_for_truncation(gateway, upstream):
     upstream.will(plain(TRIMMED))
     assert Client(gateway, "responses", False).ask("small", LONG, truncation="auto").text == "ok"
+
+
+def test_f40_ollama_drops_whole_messages(client, upstream):
+    little = {**TRIMMED, "usage": {"prompt_tokens": 2, "completion_tokens": 1}}
+    upstream.will(plain(little), plain({**little, "system_fingerprint": "fp_ollama"}))
+    history = [{"role": "user", "content": LONG}, {"role": "assistant", "content": "ok"}, HI]
+    assert client.ask(history=history).text == "ok"  # such a count may be a stand-in
+    with pytest.raises((*ERRORS, Failed), match="read only 2 of"):
+        client.ask(history=history)
+
+
+def test_f40_thinking_that_a_template_drops_is_not_trimming(gateway, upstream):
+    upstream.will(plain(TRIMMED))
+    history = [HI, {"role": "assistant", "content": f"<think>{LONG}</think>ok"}, HI]
+    assert Client(gateway, "chat", False).ask(history=history).text == "ok"

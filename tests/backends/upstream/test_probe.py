@@ -21,7 +21,7 @@ def quirky():
             return failing(404)
         if "logit_bias" in body:
             return failing(400, "logit_bias is unknown")
-        words = WORDS * (9 if body.get("ignore_eos") else 1)
+        words = WORDS * (9 if body.get("ignore_eos") else 2)
         if body.get("temperature", 1) > 0 and body.get("top_k") != 1:
             words = [str(next(draws)), *words]
         said = words[: body.get("max_completion_tokens")]
