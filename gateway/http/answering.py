@@ -10,6 +10,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.outcome import Outcome
 from gateway.core.turn import Turn
 from gateway.http.exchange import Exchange
+from gateway.http.interrupts import DisconnectWatch
 from gateway.http.sse import EventStream
 from gateway.runtime.order import Order
 from gateway.runtime.run import Run
@@ -40,7 +41,7 @@ async def deliver(exchange: Exchange, run: Run, encoder: Encoder) -> None:
         return await deliver_plain(exchange, run, encoder.body)
     outbox = run.outbox
     try:
-        with exchange.watching(run.disconnect), EventStream(exchange, encoder.keep_alive) as stream:
+        with DisconnectWatch(exchange, run.disconnect), EventStream(exchange, encoder.keep_alive) as stream:
             await outbox.ready()
             if run.refused and run.outcome.error:
                 raise _blamed(exchange, run, run.outcome.error)
@@ -54,7 +55,7 @@ async def deliver(exchange: Exchange, run: Run, encoder: Encoder) -> None:
 
 async def deliver_plain(exchange: Exchange, run: Run, render: Callable[[Outcome], bytes]) -> None:
     try:
-        with exchange.watching(run.disconnect):
+        with DisconnectWatch(exchange, run.disconnect):
             await run.outbox.ready()
     finally:
         await see_out(run)

@@ -2,10 +2,9 @@
 
 import asyncio
 import math
-import os
 import re
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -14,8 +13,10 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.errors import GatewayError
+from gateway.core.ids import random_hex
 from gateway.core.observer import Visit
 from gateway.http.host import Host
+from gateway.http.interrupts import DisconnectWatch, Interrupt
 from gateway.protocols.errors import Envelope
 from gateway.protocols.wire import encode, parse
 
@@ -23,8 +24,6 @@ T = TypeVar("T")
 
 JSON = (b"content-type", b"application/json")
 
-# Most answers are sent by then, and never pay for a task that listens for a disconnect.
-WATCH_AFTER_SECONDS = 0.02
 DISCARD_SECONDS = 2
 MAX_IGNORED_HEADER = 2000
 
@@ -40,7 +39,7 @@ def request_id(visit: Visit) -> str:
         elif given := _REQUEST_ID.fullmatch(visit.headers.get("x-request-id", "")):
             visit.request_id = given[0]
         else:
-            visit.request_id = os.urandom(16).hex()
+            visit.request_id = random_hex()
     return visit.request_id
 
 
@@ -96,15 +95,23 @@ class Exchange:
         if self.headers.get("content-encoding", "identity") != "identity":
             raise GatewayError("Compressed request bodies are not supported. Send plain JSON.", status=415)
         chunks = []
+        alarms, seconds, interrupt = (
+            self.host.services.alarms,
+            self.host.body_seconds,
+            Interrupt(TimeoutError),
+        )
+        alarms.set(seconds, interrupt)
         try:
-            async with asyncio.timeout(self.host.body_seconds):
+            with interrupt:
                 while True:
                     chunks.append((await self.receive()).get("body", b""))
                     if not self._unread:
                         break
         except TimeoutError:
-            message = f"The request body took over {self.host.body_seconds:g} seconds to arrive."
+            message = f"The request body took over {seconds:g} seconds to arrive."
             raise GatewayError(message, status=408, code="request_timeout") from None
+        finally:
+            alarms.cancel(seconds, interrupt)
         if self.gone:
             raise ClientDisconnect
         return b"".join(chunks)
@@ -124,20 +131,21 @@ class Exchange:
             (b"x-request-id", request_id(self.visit).encode()),
             (b"x-platform-server", self.host.server_header),
         )
-        await self._post(
-            {
-                "type": "http.response.start",
-                "status": status,
-                "headers": [*headers, *ours, *self.answer_headers],
-            }
-        )
+        headers = [*headers, *ours, *self.answer_headers]
+        try:
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        except OSError:
+            self.gone = True
 
     async def write(self, data: bytes, last: bool = False) -> None:
         """After the last write, the body's end waits for `finish` if that has anything to do first."""
         self._end_is_due = last and (self.flushes or self._unread)
-        await self._post(
-            {"type": "http.response.body", "body": data, "more_body": self._end_is_due or not last}
-        )
+        try:
+            await self._send(
+                {"type": "http.response.body", "body": data, "more_body": self._end_is_due or not last}
+            )
+        except OSError:  # how some servers tell of a disconnect
+            self.gone = True
 
     async def send(self, body: bytes, status: int = 200, content_type: tuple[bytes, bytes] = JSON) -> None:
         # With a length, the body would end at its last byte, before the flush.
@@ -166,47 +174,18 @@ class Exchange:
                     while (await self._receive()).get("more_body"):
                         pass
         if self._end_is_due:
-            await self._post({"type": "http.response.body", "body": b"", "more_body": False})
+            self.flushes = self._unread = False
+            await self.write(b"", last=True)
 
-    @contextmanager
-    def watching(self, on_disconnect: Callable[[], object]) -> Iterator[None]:
-        """Call back if the client leaves. The body must have been read, if there is one to read."""
-        listener: asyncio.Task[None] | None = None
+    async def until_gone(self) -> None:
+        self._unread = False
+        while not self.gone:
+            self.gone = (await self._receive())["type"] == "http.disconnect"
 
-        async def listen() -> None:
-            while not self.gone:
-                self.gone = (await self._receive())["type"] == "http.disconnect"
-            on_disconnect()
-
-        def start_listening() -> None:
-            nonlocal listener
-            self._unread = False
-            listener = asyncio.create_task(listen())
-
-        timer = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, start_listening)
-        try:
-            yield
-        finally:
-            timer.cancel()
-            if listener:
-                listener.cancel()
-
-    async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
+    async def while_connected(self, work: Awaitable[T]) -> T:
         """The work's result. If the client leaves, it is cancelled, and this raises ClientDisconnect."""
-        task = asyncio.create_task(work)
-        with self.watching(task.cancel):
-            try:
-                return await task
-            except asyncio.CancelledError:
-                if self.gone and task.cancelled():
-                    raise ClientDisconnect from None
-                raise
-
-    async def _post(self, message: Message) -> None:
-        try:
-            await self._send(message)
-        except OSError:  # how some servers tell of a disconnect
-            self.gone = True
+        with Interrupt(ClientDisconnect) as interrupt, DisconnectWatch(self, interrupt):
+            return await work
 
     def _too_large(self) -> GatewayError:
         message = f"The request body is over this server's limit of {self.host.max_body_bytes} bytes."

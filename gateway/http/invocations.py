@@ -5,11 +5,10 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from copy import copy
 from typing import Any
 from urllib.parse import quote
-from uuid import uuid4
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -19,9 +18,11 @@ from starlette.websockets import WebSocket, WebSocketState
 
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
+from gateway.core.ids import new_uuid
 from gateway.core.observer import Visit
 from gateway.http.exchange import JSON, Exchange, request_id
 from gateway.http.host import Host
+from gateway.http.interrupts import DisconnectWatch, Interrupt
 from gateway.http.sse import EventStream
 from gateway.protocols.wire import encode
 
@@ -41,8 +42,8 @@ _afterwards: set[asyncio.Task[None]] = set()  # the loop holds its tasks weakly
 
 
 async def invoke(exchange: Exchange) -> None:
-    id = _valid(exchange.headers.get("x-agent-invocation-id")) or str(uuid4())
-    session = _session(exchange) or str(uuid4())
+    id = _valid(exchange.headers.get("x-agent-invocation-id")) or new_uuid()
+    session = _session(exchange) or new_uuid()
     exchange.answer_headers += ((_INVOCATION_ID, id.encode()), (_SESSION_ID, session.encode()))
     if (handler := exchange.host.invocations.invoke) is None:
         exchange.error_source = "upstream"
@@ -72,7 +73,7 @@ async def connect(host: Host, socket: WebSocket, visit: Visit, tenant: str) -> N
     if (handler := host.invocations.websocket) is None:
         raise GatewayError("This server has no WebSocket invocation handler.", status=404)
     host.runtime.check_room()
-    session = _valid(os.environ.get("FOUNDRY_AGENT_SESSION_ID")) or str(uuid4())
+    session = _valid(os.environ.get("FOUNDRY_AGENT_SESSION_ID")) or new_uuid()
     _set_state(socket.scope, session_id=session, tenant=tenant)
     headers = [(b"x-request-id", request_id(visit).encode()), (b"x-platform-server", host.server_header)]
     await socket.accept(headers=[*headers, (_SESSION_ID, session.encode())])
@@ -120,17 +121,13 @@ async def _serve(exchange: Exchange, handler: Handler, id: str, session: str) ->
     try:
         # The body is read first, since a disconnect can only be heard after it.
         request = _Request(exchange.scope, await _body(exchange))
-        # A deadline that a disconnect moves to now cancels the handler, with no task of its own.
-        async with asyncio.timeout(None) as deadline:
-            with ExitStack() as until_sent:
-                until_sent.enter_context(exchange.watching(lambda: deadline.reschedule(0)))
-                await _Relay(exchange, until_sent).pass_on(await _call(exchange, handler, request), request)
+        with Interrupt(ClientDisconnect) as interrupt, DisconnectWatch(exchange, interrupt) as watch:
+            await _Relay(exchange, watch).pass_on(await _call(exchange, handler, request), request)
     except (GatewayError, ClientDisconnect):
         raise
-    except Exception as error:
-        if not (exchange.gone and isinstance(error, TimeoutError)):
-            log.exception("The invocation %r failed (%s)", id[:256], request_id(exchange.visit))
-            raise GatewayError("Internal server error", status=500, code="internal_error") from None
+    except Exception:
+        log.exception("The invocation %r failed (%s)", id[:256], request_id(exchange.visit))
+        raise GatewayError("Internal server error", status=500, code="internal_error") from None
     finally:
         host.busy -= 1
 
@@ -182,9 +179,10 @@ async def _call(exchange: Exchange, handler: Handler, request: _Request) -> Resp
 class _Relay:
     """Sends a handler's response through the exchange, which adds our headers and keeps the end's order."""
 
-    def __init__(self, exchange: Exchange, until_sent: ExitStack) -> None:
+    def __init__(self, exchange: Exchange, watch: DisconnectWatch) -> None:
         self._exchange = exchange
-        self._until_sent = until_sent
+        self._watch = watch
+        self._stream: _AgentStream | None = None
         self._write = exchange.write
         self._chunks = 0
 
@@ -192,16 +190,18 @@ class _Relay:
         if background := response.background:
             response = copy(response)
             response.background = None
-        if isinstance(response, StreamingResponse):
-            try:
+        try:
+            if isinstance(response, StreamingResponse):
                 await response.stream_response(self._send)
-            finally:
-                if close := getattr(response.body_iterator, "aclose", None):
-                    await close()
-        else:
-            # Without the server's extensions, a file too is sent as plain body messages.
-            request.scope["extensions"] = {}
-            await response(request.scope, request.receive, self._send)
+            else:
+                # Without the server's extensions, a file too is sent as plain body messages.
+                request.scope["extensions"] = {}
+                await response(request.scope, request.receive, self._send)
+        finally:
+            if self._stream:
+                self._stream.close()
+            if close := getattr(getattr(response, "body_iterator", None), "aclose", None):
+                await close()
         if background:
             _run_afterwards(self._exchange.host, background)
 
@@ -211,7 +211,7 @@ class _Relay:
             headers = [header for header in message["headers"] if header[0] not in _OURS]
             await exchange.start(message["status"], headers)
             if _takes_comments(headers) and (seconds := _keep_alive_seconds(exchange.host)):
-                stream = self._until_sent.enter_context(_AgentStream(exchange, seconds=seconds))
+                stream = self._stream = _AgentStream(exchange, seconds=seconds)
                 self._write = stream.write
                 await stream.write(b"")
             return
@@ -219,7 +219,7 @@ class _Relay:
         await self._write(bytes(message.get("body", b"")), last)
         self._chunks += 1
         if last:
-            self._until_sent.close()  # from here on, a server reports a disconnect that is none
+            self._watch.stop()  # from here on, a server reports a disconnect that is none
         elif not self._chunks % CHUNKS_PER_PASS:
             await asyncio.sleep(0)
 

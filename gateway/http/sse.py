@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from types import TracebackType
+from time import monotonic
 from typing import Self
 
 from gateway.core.encoder import Encoder
@@ -34,7 +34,10 @@ class EventStream:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._timer:
             self._timer.cancel()
         if self._ping:
@@ -56,11 +59,11 @@ class EventStream:
             self._ping = None
         await exchange.write(data, last)
         if not last:
-            self._idle_since = self._loop.time()
+            self._idle_since = monotonic()
 
     def _check(self) -> None:
         # One timer that looks back, since moving a timer at each write would cost more than the write.
-        idle = 0.0 if self._idle_since is None else self._loop.time() - self._idle_since
+        idle = 0.0 if self._idle_since is None else monotonic() - self._idle_since
         if idle >= self._seconds * 0.99:
             if self._ping is None or self._ping.done():
                 self._ping = self._loop.create_task(self._exchange.write(self._keep_alive))

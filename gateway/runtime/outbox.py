@@ -21,7 +21,7 @@ class Outbox:
     async def ready(self) -> None:
         """Wait for frames or the end. Waking takes a pass of the loop, which gathers all that is ready."""
         while not self.closed and (self.held or not self._frames):
-            self._reader = asyncio.get_running_loop().create_future()
+            self._reader = asyncio.Future()
             await self._reader
 
     def take(self) -> bytes:

@@ -16,7 +16,7 @@ from gateway.core.ids import IdMaker
 from gateway.core.outcome import Outcome, Status
 from gateway.runtime.outbox import Outbox
 from gateway.runtime.plan import Choice
-from gateway.runtime.services import Limits
+from gateway.runtime.services import Services
 
 log = logging.getLogger("gateway")
 
@@ -28,18 +28,18 @@ PACE_CHARS = 16_384
 
 
 class Production:
-    def __init__(self, id: str, count: int, make_id: IdMaker, outbox: Outbox, limits: Limits) -> None:
+    def __init__(self, id: str, count: int, make_id: IdMaker, outbox: Outbox, services: Services) -> None:
         self.assemblers = [Assembler(make_id) for _ in range(count)]
         self.stopped: Stop | None = None
         self.first_event: float | None = None
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._id = id
         self._outbox = outbox
-        self._limits = limits
+        self._limits = services.limits
+        self._alarms = services.alarms
         self._choices: list[Choice] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._running = 0
-        self._deadline: asyncio.TimerHandle | None = None
 
     def start(self, choices: list[Choice], begin: Callable[[Usage], None]) -> None:
         """`begin` is called before each choice's first event is heard."""
@@ -50,7 +50,7 @@ class Production:
         loop = self.done.get_loop()
         for choice, assembler in zip(choices, self.assemblers, strict=True):
             self._tasks.append(loop.create_task(self._produce(choice, assembler, begin)))
-        self._deadline = loop.call_later(self._limits.run_seconds, self._ran_too_long)
+        self._alarms.set(self._limits.run_seconds, self._ran_too_long)
 
     def stop(self, why: Stop) -> None:
         """Cancel the backends. The first reason holds; their cleanup gets a bounded time."""
@@ -59,12 +59,9 @@ class Production:
         self.stopped = why
         if not self._tasks:
             return self._settle()
-        if self._deadline:
-            self._deadline.cancel()
-        loop = self.done.get_loop()
-        self._deadline = loop.call_later(self._limits.cleanup_seconds, self._abandon)
+        self._alarms.set(self._limits.cleanup_seconds, self._abandon)
         # A pass later, when every task has entered its `try`.
-        loop.call_soon(self._cancel_tasks)
+        self.done.get_loop().call_soon(self._cancel_tasks)
 
     def outcome(self) -> Outcome:
         """Close what is open, and say how it ended."""
@@ -144,7 +141,7 @@ class Production:
         self._settle()
 
     def _settle(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
+        self._alarms.cancel(self._limits.run_seconds, self._ran_too_long)
+        self._alarms.cancel(self._limits.cleanup_seconds, self._abandon)
         if not self.done.done():
             self.done.set_result(None)

@@ -46,7 +46,7 @@ class Run:
         self.outcome = Outcome("in_progress", [Answer()])
         self.refused = False
         self.background = journal is not None and journal.record.background
-        self.production = Production(id, len(plan.choices), make_id, self.outbox, services.limits)
+        self.production = Production(id, len(plan.choices), make_id, self.outbox, services)
         self._services = services
         self._encoder = encoder
         self._replan = replan
@@ -91,14 +91,13 @@ class Run:
 
     async def _produce(self) -> None:
         journal, production = self.journal, self.production
-        patience = None
+        alarms, patience = self._services.alarms, self._services.limits.first_event_seconds
         if journal and journal.lease:
             journal.attend(self.outbox, self.stop)
         if self.background or self.plan.kind == "agent":
             self._begin()
         elif self._encoder:
-            seconds = self._services.limits.first_event_seconds
-            patience = asyncio.get_running_loop().call_later(seconds, self._begin)
+            alarms.set(patience, self._begin)
         try:
             if journal and self._replan:
                 position = await journal.await_turn(production.done) if journal.queued else None
@@ -114,8 +113,7 @@ class Run:
                 await self._admit_stream(journal)
             await production.done
         finally:
-            if patience:
-                patience.cancel()
+            alarms.cancel(patience, self._begin)
 
     async def _admit_stream(self, journal: Journal) -> None:
         """No client hears an id that is not stored. A run that ends at once needs only its last commit."""

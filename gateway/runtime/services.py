@@ -6,6 +6,7 @@ from collections.abc import Collection
 from msgspec import Struct, field
 
 from gateway.core.observer import Observer
+from gateway.runtime.alarms import Alarms
 from gateway.runtime.leases import Leases
 from gateway.runtime.models import Models
 from gateway.runtime.seal import Sealer
@@ -30,4 +31,5 @@ class Services(Struct, kw_only=True):
     observers: list[Observer]
     ignore_fields: Collection[str]
     steering: bool
+    alarms: Alarms = field(default_factory=Alarms)
     draining: asyncio.Event = field(default_factory=asyncio.Event)

@@ -72,10 +72,9 @@ class Runs:
 
     async def save(self, record: Record) -> None:
         """Store a response that ended before anybody heard of it."""
-        row = to_row(record)
 
         async def write(tx: Transaction) -> None:
-            await tx.run(INSERT, *row)
+            await tx.run(INSERT, *to_row(record))  # encoded late, so that a queue holds no second copy
             await index_items(tx, record, record.input + record.output)
 
         await self._database.write(write)

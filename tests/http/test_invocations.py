@@ -64,7 +64,7 @@ def test_ids_come_from_the_request_then_the_environment(app, serve, monkeypatch)
 
 def test_no_id_is_made_for_a_request_that_brings_its_own(app, serve, monkeypatch):
     app.invocation(echo)
-    monkeypatch.setattr("gateway.http.invocations.uuid4", lambda: 1 / 0)
+    monkeypatch.setattr("gateway.http.invocations.new_uuid", lambda: 1 / 0)
     response = serve(app).http.post("/invocations?agent_session_id=s", headers={INVOCATION: "i"})
     assert response.headers["x-seen"] == "i s default"
 

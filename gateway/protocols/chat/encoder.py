@@ -70,7 +70,7 @@ class ChatEncoder(ChoicesEncoder):
             content=content or (None if calls or refusal else ""),
             refusal=refusal or None,
             reasoning_content=thought or None,
-            annotations=annotations,
+            annotations=annotations or None,
         )
         if calls and self.legacy:
             message.function_call = wire.FunctionCall(name=flat_name(calls[0]), arguments=calls[0].arguments)
@@ -133,7 +133,7 @@ class _Chunks(Listener):
         whole = self._encoder.choice(self._index, answer)
         # Annotations come at once: OpenAI's stream helper cannot add to a list whose members lack an index.
         if whole.message.annotations or whole.message.content == "":
-            self._send(wire.Delta(content="", annotations=whole.message.annotations or None))
+            self._send(wire.Delta(content="", annotations=whole.message.annotations))
         last = wire.ChunkChoice(index=self._index, delta=wire.Delta(), finish_reason=whole.finish_reason)
         self._emit(data_frame(labelled(self._encoder.chunk([last]), answer)))
 
