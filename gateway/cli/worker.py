@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import resource
 import socket
@@ -12,6 +11,7 @@ import uvloop
 
 from gateway import telemetry
 from gateway.app import Gateway
+from gateway.cli.garbage import pace_collections
 from gateway.cli.stopping import on_signals
 from gateway.serving import serve
 from gateway.settings import SettingsError
@@ -39,15 +39,16 @@ def run_worker(
 
         try:
             telemetry.set_global_provider()
-            await app.start()
+            replica = await app.start()
         except (ValueError, OSError) as error:
             if isinstance(error, OSError) and error.filename:
                 raise SettingsError(
                     f"cannot use {error.filename} ({error.strerror}): choose another path"
                 ) from None
             raise SettingsError(str(error)) from None
-        gc.freeze()  # what the imports made stays, and need not be walked again
+        pacing = asyncio.create_task(pace_collections(replica.host.runtime.runs))
         await serve(app, app.settings, listener, until_drained)
+        pacing.cancel()
 
     uvloop.run(work())
 

@@ -57,9 +57,7 @@ def load_tokenizer(name: str) -> Tokenizer:
     try:
         import tokenizers
     except ImportError:
-        raise ValueError(
-            f"The tokenizer '{name}' needs the 'tokenizers' extra: install tokenizers"
-        ) from None
+        raise ValueError(f"The tokenizer '{name}' needs the 'tokenizers' extra: install tokenizers") from None
     path = Path(name).expanduser()
     try:
         if path.exists() or path.suffix == ".json":

@@ -16,6 +16,7 @@ from yarl import URL
 from gateway.backends.upstream.pool import TIMED_OUT, UNREACHABLE
 from gateway.backends.upstream.server import Server
 from gateway.backends.upstream.sse import Splitter
+from gateway.backends.upstream.watchdog import Watchdog
 from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.protocols.client import Reader, Request, upstream_error
 
@@ -49,11 +50,11 @@ class Transport:
         """The answer's events, a read at a time. A request without a body is a GET."""
         loop = asyncio.get_running_loop()
         target = server.target
-        deadline = loop.time() + target.first_token_timeout
-        response = None
+        deadline = time.monotonic() + target.first_token_timeout
+        response = watchdog = None
         answered = started = False
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout(target.first_token_timeout):
                 response = await self._send(loop, server, request, headers)
                 answered = True
                 if response.status >= 300:
@@ -65,6 +66,7 @@ class Transport:
                     reader.closed = True
 
             splitter = Splitter()
+            watchdog = Watchdog(lambda: content.set_exception(TimeoutError()))
             held = 0
             waits_for_usage = False
             while not reader.closed:
@@ -83,18 +85,19 @@ class Transport:
                     break
                 if reader.events:
                     started, held = True, 0
+                    watchdog.deadline = math.inf  # a slow client is not a silent server
                     yield reader.events
                     reader.events.clear()
                 elif held > MAX_HELD_BYTES:
                     raise _too_large()
                 if reader.finished:
                     if not waits_for_usage:
-                        waits_for_usage, deadline = True, loop.time() + USAGE_SECONDS
+                        waits_for_usage, deadline = True, time.monotonic() + USAGE_SECONDS
                 elif started and datas:  # comments prove only that a proxy is alive
-                    deadline = loop.time() + target.idle_timeout
+                    deadline = time.monotonic() + target.idle_timeout
+                watchdog.watch(deadline)
                 try:
-                    async with asyncio.timeout_at(deadline):
-                        read = await _read(content)
+                    read = await _read(content)
                 except TimeoutError:
                     if not reader.finished:
                         raise
@@ -110,6 +113,8 @@ class Transport:
                 yield reader.events
             raise _explained(error, server, started) from None
         finally:
+            if watchdog:
+                watchdog.close()
             if answered:
                 self._pooled_until[server] = time.monotonic() + KEEP_ALIVE_SECONDS
             if response is not None:

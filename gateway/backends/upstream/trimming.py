@@ -21,6 +21,10 @@ def refuse_overflow(turn: Turn, window: int) -> None:
         raise too_long(tokens, window)
 
 
+def could_be_trimmed(turn: Turn) -> bool:
+    return not _may_trim(turn) and sum(map(len, _texts(turn))) > 4 * SMALLEST_WINDOW
+
+
 async def untrimmed(events: Events, turn: Turn) -> Events:
     """Fails an answer whose usage shows fewer input tokens than the prompt can have."""
     finish = None  # held, since a client runs a tool as soon as its call is closed
@@ -37,7 +41,7 @@ async def untrimmed(events: Events, turn: Turn) -> Events:
     credible = read >= SMALLEST_WINDOW or (
         read and finish and "fp_ollama" in finish.native_to("chat").values()
     )
-    if credible and not _may_trim(turn) and _has_more_than(turn, max(read, SMALLEST_WINDOW)):
+    if credible and _has_more_than(turn, max(read, SMALLEST_WINDOW)):
         message = (
             f"The input exceeds this model's maximum context length: the upstream read only {read} "
             f"of about {count_prompt(turn, BUILTIN)} tokens."
@@ -51,11 +55,15 @@ def _may_trim(turn: Turn) -> bool:
     return getattr(turn.wire, "truncation", None) == "auto"
 
 
-def _has_more_than(turn: Turn, tokens: int) -> bool:
-    """A word is at least one token. Reasoning and tools are left out, since a template may drop them."""
+def _texts(turn: Turn) -> list[str]:
+    """Reasoning and tools are left out, since a template may drop them."""
     items = [item for item in turn.input if isinstance(item, (Message, ToolResult))]
-    texts = [item.text.rpartition("</think>")[2] for item in items]
-    texts.append(turn.instructions or "")
+    return [turn.instructions or "", *[item.text for item in items]]
+
+
+def _has_more_than(turn: Turn, tokens: int) -> bool:
+    """A word is at least one token."""
+    texts = [text.rpartition("</think>")[2] for text in _texts(turn)]
     if sum(map(len, texts)) <= 4 * tokens:
         return False
     words = sum(len(_WORD.findall(text) if text.isascii() else text.split()) for text in texts)

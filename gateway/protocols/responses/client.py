@@ -120,7 +120,9 @@ def _tools(turn: Turn) -> list[Any]:
     offers = [item.tools for item in turn.input if isinstance(item, ToolOffer | ToolResult)]
     brought = {(tool.namespace, tool.name) for tools in offers for tool in tools}
     tools = [tool for tool in turn.tools if (tool.namespace, tool.name) not in brought]
-    return tools_to_wire(tools if turn.protocol == PROTOCOL else [_as_meant(tool) for tool in tools])
+    written = tools_to_wire(tools if turn.protocol == PROTOCOL else [_as_meant(tool) for tool in tools])
+    # llama.cpp fails on a null description.
+    return [without_nulls(tool) for tool in msgspec.to_builtins(written)]
 
 
 def _as_meant(tool: Tool) -> Tool:
