@@ -268,6 +268,7 @@ def test_websocket(app, serve, frame, code):
     async def talk(websocket):
         await websocket.send_json([websocket.state.session_id, websocket.state.tenant])
         await websocket.send_bytes(heard := await websocket.receive_bytes())
+        await websocket.receive_text()  # the client drops what it has not read when a close arrives
         if heard == b"crash":
             raise RuntimeError
         if heard == b"close":
@@ -278,6 +279,7 @@ def test_websocket(app, serve, frame, code):
         assert is_uuid(session) and tenant == "default"
         client.send(frame)
         assert client.recv() == frame
+        client.send("heard")
         with pytest.raises(ConnectionClosed) as closed:
             client.recv()
     assert closed.value.rcvd.code == code

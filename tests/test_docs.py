@@ -1,0 +1,68 @@
+"""The docs' code runs, and their links lead somewhere."""
+
+import inspect
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from gateway import Gateway
+from gateway.backends.agent import Agent
+from tests.support import ROOT
+
+DEFAULT_URL = "http://127.0.0.1:8088"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_readmes_first_screen(spawn, tmp_path):
+    (tmp_path / "agent.py").write_text(blocks(PAGES[0], "python")[0])
+    server = spawn("agent.py")
+    curl = blocks(PAGES[0], "sh")[1].replace(DEFAULT_URL, server.url)
+    answer = json.loads(subprocess.check_output(curl, shell=True, env={}))
+    assert answer["output"][0]["content"][0]["text"] == "You said: hi (0 items came before.)"
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name)
+def test_python_blocks(page, request, gateway_clients, tmp_path, monkeypatch):
+    shutil.copy(ROOT / "examples/notes_server.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sys.executable.rpartition("/")[0], prepend=":")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
+    names = {"app": Gateway(), "Gateway": Gateway}
+    for block in blocks(page, "python"):
+        if DEFAULT_URL in block:
+            block = block.replace(DEFAULT_URL, request.getfixturevalue("gateway_simulator").url)
+            request.getfixturevalue("gateway_simulator").say("Hello.")
+        exec(compile(block, page.name, "exec"), names)
+
+    if tests := [value for name, value in names.items() if name.startswith("test_")]:
+        for test in tests:
+            test(*map(request.getfixturevalue, inspect.signature(test).parameters))
+    elif isinstance(app := names["app"], Gateway):
+        clients = gateway_clients(app, fast=True)
+        for name, served in app.models.served.items():
+            if isinstance(served.backend, Agent):
+                assert clients.openai.responses.create(model=name, input="hi").status == "completed"
+        if app.invocations.invoke:
+            assert clients.openai.post("/invocations", cast_to=object, body={"a": 1})["heard"] == {"a": 1}
+
+
+def test_the_balancers_configuration_is_the_one_that_the_chaos_run_uses():
+    assert blocks(ROOT / "docs/deploy.md", "nginx") == [(ROOT / "examples/nginx.conf").read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
