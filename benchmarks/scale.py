@@ -85,6 +85,7 @@ async def growth(options):
     sizes = []
     for turns in (50, 500, 5000):
         async with processes.gateway("hypercorn") as server:
+            await server.until_ok("/health")
             empty = _stored_kb(server)
             await chain(server, turns)
             sizes.append(_stored_kb(server) - empty)
