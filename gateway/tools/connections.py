@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import time
 from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -19,11 +20,15 @@ from gateway.tools.server import MCPServer
 if TYPE_CHECKING:
     from mcp import Client
     from mcp.types import CallToolResult
+    from mcp.types import Tool as Listed
 
 log = logging.getLogger("gateway")
 
 # An agent may configure a server for each user, so one that is not attached to a model does not stay.
 IDLE_SECONDS = 600
+# Requests share a list of tools for this long. No longer, since listing is also what finds a dead
+# connection while a retry is still safe.
+LISTING_SECONDS = 1
 
 
 class Connections:
@@ -32,7 +37,6 @@ class Connections:
         self._holders: set[asyncio.Task[None]] = set()
 
     async def tools_of(self, server: MCPServer, lasting: bool) -> list[Runnable]:
-        """Asked anew for each request, which also finds a dead connection while a retry is still safe."""
         try:
             was_open = _key(server) in self._links
             try:
@@ -57,14 +61,9 @@ class Connections:
 
     async def _list(self, server: MCPServer, lasting: bool) -> list[Runnable]:
         link = self._link(server, lasting)
-        tools, cursor = [], None
         try:
             async with asyncio.timeout(server.timeout), link.use() as client:
-                while True:
-                    page = await client.list_tools(cursor=cursor)
-                    tools += page.tools
-                    if not (cursor := page.next_cursor):
-                        break
+                tools = await link.listing.of(client)
         except Exception:
             link.retire()
             raise
@@ -124,12 +123,31 @@ def _key(server: MCPServer) -> Hashable:
     return server.name, server.command, server.cwd, server.url, *server.env.items(), *server.headers.items()
 
 
+class _Listing:
+    def __init__(self) -> None:
+        self._tools: list[Listed] = []
+        self._good_until = 0.0
+        self._lock = asyncio.Lock()
+
+    async def of(self, client: "Client") -> list["Listed"]:
+        async with self._lock:
+            if time.monotonic() >= self._good_until:
+                page = await client.list_tools()
+                tools = list(page.tools)
+                while page.next_cursor:
+                    page = await client.list_tools(cursor=page.next_cursor)
+                    tools += page.tools
+                self._tools, self._good_until = tools, time.monotonic() + LISTING_SECONDS
+            return self._tools
+
+
 class _Link:
     """One connection. It has a task of its own, since the SDK must be left in the task that entered it."""
 
     def __init__(self, server: MCPServer) -> None:
         self.lasting = False
         self.retired = False
+        self.listing = _Listing()
         self._client: Client | None = None
         self._failure: Exception | None = None
         self._settled = asyncio.Event()

@@ -18,7 +18,7 @@ from gateway.core.outcome import Answer
 from gateway.core.turn import ToolChoice, Turn
 from gateway.fields import enforce, judge
 from gateway.runtime.inputs import unsealed
-from gateway.tools.approvals import approval_request
+from gateway.tools.approvals import approval_request, spend
 from gateway.tools.offer import PROTOCOL, safe_name
 from gateway.tools.runnable import Runnable
 from gateway.tools.transcript import result_of, spelled_out
@@ -185,11 +185,20 @@ class Loop(Struct, kw_only=True):
         for granted in self.granted:
             is_new = granted.id not in ctx.approved
             if is_new:
-                ctx.approved[granted.id] = asyncio.create_task(_run(granted.tool, granted.arguments, "", ctx))
+                ctx.approved[granted.id] = asyncio.create_task(_run_once(granted, ctx))
             runs.append(await ctx.approved[granted.id])
             if is_new:
                 yield replace(runs[-1], native={PROTOCOL: {"approval_request_id": granted.id}})
         self._record(spelled_out(runs, self.name_of), [self.name_of(run) for run in runs])
+
+
+async def _run_once(granted: Granted, ctx: "Context") -> ToolRun:
+    """An SDK that lost the answer sends the approval again, and the call must not act twice."""
+    tool, arguments = granted.tool, granted.arguments
+    if earlier := await spend(ctx.services.store.database, ctx.tenant, granted.id, ctx.id):
+        words = f"This call was already made, in {earlier}, and was not made again."
+        return ToolRun(tool.definition.name, arguments, output=words, is_error=True, server=tool.label)
+    return await _run(tool, arguments, "", ctx)
 
 
 async def _run(tool: Runnable, arguments: str, call_id: str, ctx: "Context") -> ToolRun:

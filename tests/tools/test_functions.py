@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 import openai
+import pydantic
 import pytest
 
 from gateway import Context, GatewayError, Reasoning, ToolCall, ToolResult, Usage
@@ -327,3 +328,55 @@ def test_mistakes_are_named_at_registration(app, model):
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             app.attach_tools(name, tools)
+
+
+class Guest(pydantic.BaseModel):
+    name: str = pydantic.Field(alias="fullName")
+    friends: list["Guest"] = []
+
+
+@dataclass
+class Party:
+    host: Guest
+
+
+def test_parameters_may_be_written_for_pydantic(app, model, ask):
+    def book(
+        ctx: Context,
+        guests: list[Guest] | None,
+        schema: Annotated[int, pydantic.Field(ge=1)] = 1,
+        note: str = pydantic.Field("none", description="For the staff"),
+        bags: list[str] = ["hat"],  # noqa: B006
+    ):
+        bags.append("coat")
+        return [ctx.tenant, guests[0].friends[0].name, schema, note, bags]
+
+    def invite(party: Party):
+        return party.host.name
+
+    def wait(days: int = pydantic.Field(2, le=5)):
+        return days
+
+    app.attach_tools("m", [book, invite, wait])
+    booking = ToolCall("book", {"guests": [{"fullName": "A", "friends": [{"fullName": "B"}]}]})
+    calls = [booking, booking, ToolCall("invite", {"party": {"host": {"fullName": "C"}}}), ToolCall("wait")]
+    bad = [("book", {"guests": [{}], "schema": 0}), ("wait", {"days": 6}), ("wait", {"x": 1}), ("wait", "{")]
+    model.say(calls + [ToolCall(*call) for call in bad], "ok")
+    assert [item.status for item in ask().output[:-1]] == ["completed"] * 4 + ["failed"] * 4
+    *good, refusal = results(model.asked[1])[:5]
+    assert good == ['["default","B",1,"none",["hat","coat"]]'] * 2 + ["C", "2"]
+    assert "`$.guests.0.fullName`" in refusal and "`$.schema`" in refusal
+    schema = model.asked[0].tools[1].parameters
+    assert (schema["required"], list(schema["$defs"])) == (["guests"], ["Guest"])
+    assert schema["properties"]["note"]["description"] == "For the staff"
+    assert schema["properties"]["schema"]["minimum"] == 1
+
+
+def test_what_pydantic_would_not_check_is_refused(app, model):
+    def mixed(guest: Guest, nights: Annotated[int, msgspec.Meta(ge=1)]): ...
+
+    def odd(guest: Guest, event: threading.Event): ...
+
+    for function, words in [(mixed, "Use pydantic.Field"), (odd, "cannot fill.*Event")]:
+        with pytest.raises(TypeError, match=words):
+            app.attach_tools("m", [function])

@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import mcp
 import openai
 import pytest
 
@@ -82,7 +83,21 @@ def test_http_tools_are_listed_once_and_run(s):
     assert "x-gateway-ignored" not in later.headers
 
 
+def test_requests_share_a_recent_listing(s, monkeypatch):
+    listings, list_tools = [], mcp.Client.list_tools
+    monkeypatch.setattr(mcp.Client, "list_tools", lambda self: listings.append(1) or list_tools(self))
+    monkeypatch.setattr(connections, "LISTING_SECONDS", 60)
+    s.attach(allowed_tools=["add"])
+    s.app.simulator("other", script=["ok"], tools=[MCPServer("bank", url=s.url, allowed_tools=["pay"])])
+    s.say(*["ok"] * 4)
+    with ThreadPoolExecutor(5) as pool:
+        responses = pool.map(lambda model: s.ask(model=model), ["m"] * 4 + ["other"])
+    assert [tool.name for each in responses for tool in each.output[0].tools] == ["add"] * 4 + ["pay"]
+    assert len(listings) == 1
+
+
 def test_a_stdio_server_is_shared_reopened_and_closed(monkeypatch):
+    monkeypatch.setattr(connections, "LISTING_SECONDS", 0)
     monkeypatch.setenv("SECRET", "the gateway's own")
     app = Gateway()
     model = app.simulator("m", fast=True, tools=[MCPServer("local", command=COMMAND, env={"GIVEN": "yes"})])
@@ -156,6 +171,24 @@ def test_an_approved_call_runs_once(s):
     assert (s.paid, s.results()) == ([5], ["paid 5"])
 
 
+def test_an_approval_that_is_sent_again_does_not_act_again(remote, store_url, serve):
+    url, paid = remote
+    paid.clear()
+    replicas = []
+    for _ in range(2):
+        app = Gateway(store=store_url)
+        app.simulator("m", fast=True, tools=[MCPServer("bank", url=url, require_approval=True)])
+        replicas.append(serve(app).openai.responses)
+    first = replicas[0].create(model="m", input="pay")
+    again = {"model": "m", "input": [answer(first.output[-1])], "previous_response_id": first.id}
+    replicas[0].input_tokens.count(**again)  # which uses nothing up
+    with ThreadPoolExecutor(4) as pool:
+        responses = list(pool.map(lambda replica: replica.create(**again), replicas * 2))
+    [made] = [each for each in responses if each.output[0].status == "completed"]
+    assert len(paid) == 1
+    assert sum(made.id in str(each.output[0].error) for each in responses) == 3
+
+
 @pytest.mark.parametrize("by_reference", [False, True])
 def test_a_client_may_send_the_request_back_itself(s, by_reference):
     s.attach(require_approval=True)
@@ -185,6 +218,7 @@ def test_an_approval_cannot_be_forged_changed_or_borrowed(s):
     s.app.simulator("other", tools=[MCPServer("bank", url=s.url + "?account=2")])
     first, request = s.request_payment()
     changes = [{"arguments": '{"amount":5000}'}, {"name": "add"}, {"server_label": "x"}, {"id": "mcpr_1"}]
+    changes += [{"id": request.id + "="}, {"id": request.id[:-1] + chr(ord(request.id[-1]) + 1)}]
     attempts = [(request.model_copy(update=change), {}) for change in changes]
     for sent, fields in [*attempts, (request, {"key": "key-b"}), (request, {"model": "other"})]:
         with pytest.raises(openai.BadRequestError, match="cannot be answered"):
