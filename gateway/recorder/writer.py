@@ -27,6 +27,7 @@ log = logging.getLogger("gateway.recorder")
 # Clients may send any integers as a prompt. Another tokenizer's ids are below this; counting more would
 # leave memory unbounded.
 _FOREIGN_IDS = 2**20
+_IDS_AT_ONCE = 16_384  # counting them holds the interpreter lock
 
 Request = tuple[Row, Sequence[Work]]
 
@@ -47,7 +48,9 @@ class Writer:
         """Write the rows. If that fails, they go to the log instead."""
         sent: defaultdict[str, Counter[int]] = defaultdict(Counter)
         for row, work in requests:
-            sent[row.endpoint].update(self._tokenize(row, work))
+            ids = self._tokenize(row, work)
+            for start in range(0, len(ids), _IDS_AT_ONCE):
+                sent[row.endpoint].update(ids[start : start + _IDS_AT_ONCE])
         lines = _encode_lines([row for row, _ in requests])
         try:
             with self._locked() as file:

@@ -33,6 +33,7 @@ _FIRST_CHARACTER_ID = _FIRST_IDS[-1]
 
 _REMEMBERED_WORDS = 50_000
 _REMEMBERED_LENGTH = 48
+_STRETCH = 16_384
 
 
 def _token_id(token: re.Match[str]) -> int:
@@ -67,6 +68,15 @@ def _count(text: str) -> int:
     return sum(1 for _ in _TOKEN.finditer(text))
 
 
+def _stretches(text: str) -> Iterator[str]:
+    """Cut before spaces. A long text's words at once would hold the interpreter lock, and much memory."""
+    start = 0
+    while (end := text.find(" ", start + _STRETCH)) > 0:
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
 class _ByWord(dict[str, T]):
     """Applies a function to text from space to space, and remembers: most text repeats its words."""
 
@@ -74,6 +84,11 @@ class _ByWord(dict[str, T]):
         self._function = function
 
     def over(self, text: str) -> Iterator[T]:
+        if len(text) > _STRETCH:
+            return chain.from_iterable(map(self._over_stretch, _stretches(text)))
+        return self._over_stretch(text)
+
+    def _over_stretch(self, text: str) -> Iterator[T]:
         first, *words = text.split(" ")
         return chain((self._function(first),), map(self.__getitem__, words))
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -28,6 +29,12 @@ def test_builtin_is_lossless_and_its_methods_agree(text, limit):
 @given(st.integers(0, BUILTIN.vocab_size - 1))
 def test_every_builtin_id_decodes_to_valid_text(id):
     assert BUILTIN.decode([id]).encode()
+
+
+def test_a_long_text_has_the_same_builtin_tokens():
+    text = "".join(Random(1).choices(["ab", "A", " ", "  ", "7", ".", "é"], k=80_000)) + "x" * 20_000
+    assert [BUILTIN.decode([id]) for id in BUILTIN.encode(text)] == BUILTIN.split(text)
+    assert BUILTIN.count(text) == len(BUILTIN.split(text))
 
 
 def test_builtin_leaves_out_unknown_ids():

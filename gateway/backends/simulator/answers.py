@@ -17,7 +17,7 @@ from gateway.core.items import Message, Reasoning, Refusal, Text, ToolCall
 from gateway.core.turn import Turn
 from gateway.tokens import Tokenizer
 
-MAX_ECHOED_LOGPROBS = 1_000_000
+MAX_LOGPROBS = 1_000_000
 
 
 class Passage(Struct):
@@ -63,8 +63,14 @@ class Author:
             plan = Plan(
                 list(self._invent(turn, demands, question, asked_tokens, seed)), input_tokens, demands.cap
             )
+        if turn.logprobs is not None:
+            # Choices are planned apart, so each answers for those before it too.
+            scored = (plan.output_tokens + input_tokens * bool(turn.echo)) * (turn.choice + 1)
+            if scored * (turn.logprobs + 1) > MAX_LOGPROBS:
+                message = f"The simulator makes at most {MAX_LOGPROBS} logprobs, alternatives included."
+                raise GatewayError(message, param="logprobs")
         if turn.echo:
-            plan.echo = self._echo(prompt, input_tokens, turn.logprobs)
+            plan.echo = self._echo(prompt, turn.logprobs)
         if turn.logprobs is not None and prompt:
             plan.last_prompt_token = "".join(self._spell(prompt[-64:])[-1:])
         return plan
@@ -112,14 +118,9 @@ class Author:
         tokens = self.tokenizer.split(text) or ([text] if text or opening else [])
         return Passage(event_of, tokens, len(tokens), opening)
 
-    def _echo(self, prompt: str | list[int], length: int, alternatives: int | None) -> Text:
+    def _echo(self, prompt: str | list[int], alternatives: int | None) -> Text:
         if alternatives is None:
             return Text(prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt))
-        if length * (alternatives + 1) > MAX_ECHOED_LOGPROBS:
-            raise GatewayError(
-                f"The simulator echoes at most {MAX_ECHOED_LOGPROBS} logprobs, alternatives included.",
-                param="echo",
-            )
         tokens = self._spell(prompt)
         pairs = zip(tokens, [None, *tokens], strict=False)
         return Text("".join(tokens), [logprob_of(token, previous, alternatives) for token, previous in pairs])

@@ -117,9 +117,7 @@ class Simulator(Backend):
 
     async def embed(self, task: EmbeddingTask, caller: Caller) -> Embeddings:
         arrived = monotonic()
-        dimensions = media.DIMENSIONS if task.dimensions is None else task.dimensions
-        if not 1 <= dimensions <= media.MAX_DIMENSIONS:
-            raise GatewayError(f"'dimensions' must be from 1 to {media.MAX_DIMENSIONS}.", param="dimensions")
+        dimensions = media.dimensions_of(task.dimensions, len(task.inputs))
         self._fail_by_chance()
         usage = Usage(await self._count(task))
         vectors = await _compute(

@@ -6,22 +6,32 @@ import struct
 import zlib
 from array import array
 from base64 import b64encode
+from collections.abc import Sequence
 from hashlib import shake_128
 
 from gateway.core.errors import GatewayError
 
 DIMENSIONS = 768
 MAX_DIMENSIONS = 8192
+MAX_NUMBERS = 2048 * 3072  # in one answer: as many as OpenAI's largest has
 MAX_SIDE = 4096
 _BANDS = 8
 
 
-def embedding_of(content: str | list[int], dimensions: int) -> list[float]:
+def dimensions_of(asked: int | None, inputs: int) -> int:
+    dimensions = DIMENSIONS if asked is None else asked
+    most = min(MAX_DIMENSIONS, MAX_NUMBERS // max(inputs, 1))
+    if not 1 <= dimensions <= most:
+        raise GatewayError(f"'dimensions' must be from 1 to {most} for this input.", param="dimensions")
+    return dimensions
+
+
+def embedding_of(content: str | list[int], dimensions: int) -> Sequence[float]:
     """A unit vector that depends only on the input. It is exact in float32, so base64 carries the same."""
     numbers = array("h", shake_128(str(content).encode()).digest(2 * dimensions))
     numbers[0] |= 1
     scale = 1 / math.hypot(*numbers)
-    return array("f", [number * scale for number in numbers]).tolist()
+    return array("f", [number * scale for number in numbers])
 
 
 def sides_of(size: str | None) -> tuple[int, int]:

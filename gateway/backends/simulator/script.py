@@ -28,9 +28,6 @@ class Script:
         self._answers_given = 0
         self._lock = Lock()
 
-    def append(self, step: Step) -> None:
-        self.extend([step])
-
     def extend(self, steps: Iterable[Step]) -> None:
         """A list is checked now. An iterator is read as requests come, so it may be endless."""
         if isinstance(steps, Line):

@@ -209,7 +209,7 @@ async def test_logprobs_are_a_distribution_and_an_echo_scores_the_same(ask):
 
 
 async def test_an_echo_with_too_many_logprobs_is_refused(ask):
-    with pytest.raises(GatewayError, match="echoes at most"):
+    with pytest.raises(GatewayError, match="at most 1000000 logprobs"):
         await ask(fast(), prompt=[1] * 50_000, echo=True, logprobs=20)
 
 
@@ -234,3 +234,10 @@ async def test_a_tokenizer_that_cannot_be_loaded_is_named_unless_turned_off(ask,
     with pytest.raises(ValueError, match="Cannot load the tokenizer"):
         await fast(tokenizer=str(tmp_path)).start()
     assert (await ask(fast(tokenizer=str(tmp_path), no_tokenizer=True))).items
+
+
+@pytest.mark.parametrize(("tokens", "choice"), [(1_000_000, 0), (1000, 127)])
+async def test_more_logprobs_than_memory_should_hold_are_refused(ask, tokens, choice):
+    simulator = Simulator(SimulatorOptions(fast=True))
+    with pytest.raises(GatewayError, match="at most 1000000 logprobs"):
+        await ask(simulator, extra={"min_tokens": tokens}, logprobs=20, choice=choice)

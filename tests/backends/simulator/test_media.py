@@ -22,10 +22,10 @@ async def test_embeddings_are_unit_vectors_that_depend_on_the_input(asked, dimen
     assert embeddings.usage.input_tokens == 8
 
 
-@pytest.mark.parametrize("dimensions", [0, 10**9])
-async def test_bad_dimensions(dimensions):
+@pytest.mark.parametrize(("dimensions", "inputs"), [(0, 1), (10**9, 1), (3073, 2048)])
+async def test_bad_dimensions(dimensions, inputs):
     with pytest.raises(GatewayError, match="'dimensions' must"):
-        await simulator.embed(EmbeddingTask(inputs=["a"], dimensions=dimensions), None)
+        await simulator.embed(EmbeddingTask(inputs=["a"] * inputs, dimensions=dimensions), None)
 
 
 def size_of(png):
