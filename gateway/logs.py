@@ -25,8 +25,10 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\
 _is_word = re.compile(r"[\w./:@*+-]{1,256}", re.ASCII).fullmatch
 
 
-def harmless(text: str) -> str:
+def harmless(text: str, one_line: bool = False) -> str:
     """Text that a terminal shows instead of obeying."""
+    if one_line:
+        text = text.replace("\n", "\\n").replace("\t", "\\t")
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import msgspec
 
+from gateway.logs import harmless
 from gateway.recorder.counts import write_private
 from gateway.recorder.page import render_page
 from gateway.recorder.summary import Summary, summary_of, summary_path
-from gateway.recorder.text import render_text, visible
+from gateway.recorder.text import render_text
 
 
 def main(argv: list[str]) -> int:
@@ -33,7 +34,7 @@ def main(argv: list[str]) -> int:
     except BrokenPipeError:
         return 0  # as in `gateway report FILE | head`
     except (OSError, ValueError) as error:
-        print(f"gateway report: {visible(str(error))}", file=sys.stderr)
+        print(f"gateway report: {harmless(str(error))}", file=sys.stderr)
         return 1
     return 0
 
@@ -52,7 +53,7 @@ def _report(path: str, as_json: bool, page: str | None) -> None:
     if not as_json and not page:
         return _print(render_text(summary).encode())
     for note in summary.notes:
-        print(f"Note: {visible(note)}", file=sys.stderr)
+        print(f"Note: {harmless(note, one_line=True)}", file=sys.stderr)
     if page:
         write = _print if page == "-" else Path(page).write_bytes
         write(render_page(summary, Path(path).name).encode())

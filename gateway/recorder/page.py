@@ -6,9 +6,10 @@ from html import escape
 from importlib.resources import files
 from itertools import pairwise
 
+from gateway.logs import harmless
 from gateway.recorder.measures import BUCKETS, Distribution, Quantiles, Vocabulary
 from gateway.recorder.summary import DEFINITIONS, Endpoint, Summary
-from gateway.recorder.text import thousands, visible
+from gateway.recorder.text import thousands
 
 
 def render_page(summary: Summary, name: str) -> str:
@@ -40,7 +41,7 @@ def render_page(summary: Summary, name: str) -> str:
 
 
 def _text(words: str) -> str:
-    return escape(visible(words))
+    return escape(harmless(words, one_line=True))
 
 
 def _number(value: float) -> str:

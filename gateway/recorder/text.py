@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
+from gateway.logs import harmless
 from gateway.recorder.measures import BUCKETS, Distribution, Vocabulary
 from gateway.recorder.summary import DEFINITIONS, Endpoint, Summary
 
@@ -19,12 +20,7 @@ def render_text(summary: Summary) -> str:
     for name, endpoint in summary.per_endpoint.items():
         lines += ["", f"  {name}  n={endpoint.count}"]
         lines += [line and f"    {line}" for line in _endpoint(endpoint)]
-    return "".join(visible(line) + "\n" for line in lines)
-
-
-def visible(text: str) -> str:
-    """Clients' words with control characters spelled out, so that they cannot drive a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(harmless(line, one_line=True) + "\n" for line in lines)
 
 
 def thousands(value: float) -> str:

@@ -175,7 +175,7 @@ def unruly(path):
 def test_clients_words_stay_text_in_a_terminal(unruly, report):
     printed = report(unruly).out
     assert all(line.isprintable() and not line.startswith("fake") for line in printed.split("\n"))
-    assert r"\x1b[2J\x07\x9b\u202e\nfake" in printed
+    assert r"\u001b[2J\u0007\u009b\u202e\nfake" in printed
     assert "<id=2> 1" in printed
 
 
