@@ -28,8 +28,10 @@ async def relay(agent: Any, ctx: Context, honours: Collection[str], options: dic
     # By default the SDK uploads every prompt to OpenAI in its traces, whichever model answers.
     asked_for = "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA" in os.environ
     config = agents.RunConfig() if asked_for else agents.RunConfig(trace_include_sensitive_data=False)
-    if settings := common.model_settings(ctx.request, honours, _SETTINGS):
-        config.model_settings = agents.ModelSettings(**settings)
+    settings = common.model_settings(ctx.request, honours, _SETTINGS)
+    if agent.model_settings.include_usage is None:  # the SDK would ask only OpenAI's own Chat for it
+        settings["include_usage"] = True
+    config.model_settings = agents.ModelSettings(**settings)
     items = [_item(item) for item in await common.conversation(ctx)]
     result = agents.Runner.run_streamed(agent, items, **{"context": ctx, "run_config": config, **options})
     # What a guardrail may yet reject is not shown.

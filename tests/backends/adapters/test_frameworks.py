@@ -323,3 +323,10 @@ def test_parallel_nodes_do_not_mix_their_text(sim, served):
 def test_a_paused_graph_is_no_success(served):
     graph = StateGraph(MessagesState).add_node("n", lambda state: interrupt("Sure?")).add_edge(START, "n")
     assert "paused" in served(graph.compile()).ask().error.message
+
+
+def test_openai_agents_reports_usage_from_any_chat_server(sim, served):
+    sim.say(["Hello.", Usage(7, 2)])
+    agent = agents.Agent("a", model=agents.OpenAIChatCompletionsModel("m", sim.async_openai))
+    used = served(agent).ask().usage
+    assert (used.input_tokens, used.output_tokens) == (7, 2)
