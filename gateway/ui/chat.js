@@ -15,7 +15,10 @@ export function start(whenResponseChanges) {
   onChange = whenResponseChanges;
   byId("composer").onsubmit = (event) => {
     event.preventDefault();
-    if (!turn && message.value.trim()) send(message.value);
+    if (turn || !message.value.trim()) return;
+    const text = message.value;
+    message.value = "";
+    send(inputFor(text), text);
   };
   message.onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -73,12 +76,19 @@ function inputFor(text) {
   return unanswered.map((call) => ({ type: `${call.type}_output`, call_id: call.call_id, output: text }));
 }
 
-async function send(text) {
+function approvalButtons(requests) {
+  const button = (kind, label, approve) => {
+    const input = requests.map(({ id }) => ({ type: "mcp_approval_response", approval_request_id: id, approve }));
+    return Object.assign(el(kind, label), { onclick: () => send(input) });
+  };
+  return el("div.foot.approval", button("button.primary", "Approve", true), button("button", "Decline", false));
+}
+
+async function send(input, text = "") {
   const own = (turn = {});
-  const input = inputFor(text);
+  turns.querySelector(".approval")?.remove();
   const [output, foot] = [el("div.output"), el("div.foot", badge("in_progress"))];
   turns.append(el("div.turn", ...input.map(itemNode), output, foot));
-  message.value = "";
   showState();
   transcript.scrollTop = transcript.scrollHeight;
   const follow = followEnd();
@@ -107,6 +117,8 @@ async function send(text) {
       unanswered = response.output.filter(
         (item) => ["function_call", "custom_tool_call"].includes(item.type) && item.status === "completed",
       );
+      const requests = response.output.filter((item) => item.type === "mcp_approval_request");
+      if (requests.length) output.after(approvalButtons(requests));
     }
   } catch (error) {
     foot.replaceWith(el("p.error", error.message));

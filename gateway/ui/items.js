@@ -35,6 +35,12 @@ export function itemNode(item) {
       return card("tool", ["tool call", name], code(item.arguments ?? item.input));
     case "mcp_call":
       return card("tool", ["tool run", name], code(item.arguments), code(item.error?.content ?? item.error ?? item.output));
+    case "mcp_list_tools":
+      return el("div.note", `Tools of ${item.server_label}: ${item.tools.map((tool) => tool.name).join(", ")}`);
+    case "mcp_approval_request":
+      return card("tool", [`${item.server_label} needs approval`, name], code(item.arguments));
+    case "mcp_approval_response":
+      return card("asked", "user", el("div.text", item.approve ? "Approved" : `Declined. ${item.reason ?? ""}`));
     case "function_call_output":
     case "custom_tool_call_output":
       return card("tool", "tool result", ...parts(item.output));

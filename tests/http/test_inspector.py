@@ -5,8 +5,10 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from gateway import Gateway, GatewayError, Reasoning, ToolCall, ToolResult, Usage
+from gateway import Gateway, GatewayError, MCPServer, Reasoning, ToolCall, ToolResult, Usage
 from gateway.http.inspector import PAGE_SIZE
+from gateway.testing import running
+from tests.tools.mcp_server import build
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -133,9 +135,24 @@ class TestInChromium:
         say(page, "sunny")
         expect(page.locator("#turns .error")).to_have_text("It says sunny")
 
+    def test_approving_and_declining_a_call(self, page, expect, serve):
+        paid, app = [], make_app()
+        with running(build(paid).streamable_http_app()) as url:
+            bank = MCPServer("bank", url=f"{url}/mcp", allowed_tools=["pay"], require_approval=True)
+            app.simulator("payer", fast=True, script=[ToolCall("pay", {"amount": 5}), "ok"] * 2, tools=[bank])
+            page.goto(f"{serve(app).url}/ui/")
+            page.select_option("#model", "payer")
+            for number, (button, payments) in enumerate([("Decline", []), ("Approve", [5])], 1):
+                say(page, "pay")
+                page.get_by_role("button", name=button).click()
+                expect(page.locator("#turns").get_by_text("Inspect")).to_have_count(2 * number)
+                assert paid == payments
+        expect(page.locator("#turns")).to_contain_text("Tools of bank: pay")
+        expect(page.locator("#turns button")).to_have_count(0)
+
     def test_paging_and_cancelling_in_a_narrow_window(self, page, expect, serve):
         server = serve(make_app())
-        running = server.post("/responses", model="slow", input="x" * 500, background=True).json()["id"]
+        slow = server.post("/responses", model="slow", input="x" * 500, background=True).json()["id"]
         for _ in range(PAGE_SIZE):
             server.post("/responses", model="echo", input="hi")
         page.set_viewport_size({"width": 360, "height": 640})
@@ -148,7 +165,7 @@ class TestInChromium:
         page.keyboard.press("Enter")
         page.get_by_role("button", name="Cancel run").click()
         expect(page.locator("#facts .title")).to_contain_text("cancelled")
-        assert server.http.get(f"/responses/{running}").json()["status"] == "cancelled"
+        assert server.http.get(f"/responses/{slow}").json()["status"] == "cancelled"
         assert page.locator("#facts").evaluate("pane => pane.scrollWidth") <= 360
         page.keyboard.press("Escape")
         expect(page.locator(".row").last).to_contain_text("cancelled")
