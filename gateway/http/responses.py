@@ -33,8 +33,8 @@ from gateway.runtime.inputs import give_ids
 from gateway.runtime.models import ANY
 from gateway.runtime.order import Keeping, Order
 from gateway.runtime.runtime import Repeat
+from gateway.store.idempotency import Idempotency
 from gateway.store.records import Record
-from gateway.store.runs import Idempotency
 
 
 def warm_up() -> None:

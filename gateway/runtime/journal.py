@@ -15,10 +15,12 @@ from gateway.runtime.outbox import Outbox
 from gateway.runtime.production import Stop
 from gateway.runtime.services import Services
 from gateway.store.database import StoreUnavailable, to_json
+from gateway.store.idempotency import Idempotency
+from gateway.store.lanes import LANES_TOPIC, stop_topic
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log import Frames
 from gateway.store.records import Record
-from gateway.store.runs import LANES_TOPIC, Admission, Idempotency, Resumable, stop_topic
+from gateway.store.runs import Admission, Resumable
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.core.items import Item
 from gateway.core.turn import Turn
-from gateway.store.runs import Idempotency
+from gateway.store.idempotency import Idempotency
 
 
 class Keeping(Struct, kw_only=True):

@@ -20,8 +20,8 @@ from gateway.runtime.plan import make_plan
 from gateway.runtime.runtime import Runtime, SavedRequest
 from gateway.store.database import StoreUnavailable
 from gateway.store.lease import Lease, LeaseLost
+from gateway.store.orphans import Claim, Orphan
 from gateway.store.records import Record
-from gateway.store.runs import Claim, Orphan
 
 log = logging.getLogger("gateway")
 
@@ -34,14 +34,14 @@ class Recovery:
     def __init__(self, runtime: Runtime, encoder_for: Callable[[Record], LoggedEncoder]) -> None:
         self._runtime = runtime
         self._services = runtime.services
-        self._runs = runtime.services.store.runs
+        self._orphans = runtime.services.store.orphans
         self._encoder_for = encoder_for
         self._claiming: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def sweep_forever(self) -> None:
         while not self._services.draining.is_set():
             with suppress(StoreUnavailable):
-                for orphan in await self._runs.orphans():
+                for orphan in await self._orphans.find():
                     key = (orphan.tenant, orphan.id)
                     if key not in self._claiming and self._may_claim(orphan):
                         self._claiming[key] = asyncio.create_task(self._recover(orphan))
@@ -57,7 +57,7 @@ class Recovery:
 
     async def _recover(self, orphan: Orphan) -> None:
         try:
-            if claim := await self._runs.claim(orphan, Lease(orphan.tenant, orphan.id)):
+            if claim := await self._orphans.claim(orphan, Lease(orphan.tenant, orphan.id)):
                 await self._take_up(claim, orphan.resumable_by)
         except (StoreUnavailable, LeaseLost):
             pass  # the new lease runs out in its turn

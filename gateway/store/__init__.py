@@ -4,6 +4,7 @@ from gateway.store.conversations import Conversations
 from gateway.store.database import Database
 from gateway.store.janitor import Janitor
 from gateway.store.log import EventLog
+from gateway.store.orphans import Orphans
 from gateway.store.responses import Responses
 from gateway.store.runs import Runs
 
@@ -14,6 +15,7 @@ class Store:
         self.responses = Responses(self.database)
         self.conversations = Conversations(self.database)
         self.runs = Runs(self.database, lease)
+        self.orphans = Orphans(self.database, lease)
         self.log = EventLog(self.database)
         self.janitor = Janitor(self.database)
 

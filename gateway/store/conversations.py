@@ -13,6 +13,9 @@ from gateway.store.records import decode_items
 
 END = 2**62
 
+_IN_ORDER = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND position >= 0"
+_BY_ID = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND id"
+
 
 class Conversation(Struct):
     id: str
@@ -42,11 +45,8 @@ async def lock(tx: Transaction, tenant: str, id: str) -> int | None:
 
 async def append(tx: Transaction, tenant: str, id: str, length: int, new: list[Item]) -> list[Item]:
     """Add to a locked conversation. An item whose id is taken there gets a new one."""
-    rows = await tx.rows(
-        "SELECT id, conversation_id FROM gw_conversation_items WHERE tenant = $1 AND id IN {each $2}",
-        *(tenant, to_json([item.id for item in new if item.id])),
-    )
-    taken = {item_id for item_id, conversation in rows if conversation == id}
+    ids = to_json([item.id for item in new if item.id])
+    taken = {row[0] for row in await tx.rows(f"SELECT id FROM {_BY_ID} IN {{each $3}}", tenant, id, ids)}
     added = []
     for item in new:
         if not item.id or item.id in taken:
@@ -68,8 +68,7 @@ async def append(tx: Transaction, tenant: str, id: str, length: int, new: list[I
 
 async def items(tx: Transaction, tenant: str, id: str, before: int) -> list[Item]:
     [(text,)] = await tx.rows(
-        "SELECT {concat}('[' || position || ',' || item || ']', ',') FROM gw_conversation_items"
-        " WHERE tenant = $1 AND conversation_id = $2 AND position < $3",
+        f"SELECT {{concat}}('[' || position || ',' || item || ']', ',') FROM {_IN_ORDER} AND position < $3",
         *(tenant, id, before),
     )
     placed = msgspec.json.decode(f"[{text or ''}]", type=list[tuple[int, Item]])
@@ -78,14 +77,14 @@ async def items(tx: Transaction, tenant: str, id: str, before: int) -> list[Item
 
 async def erase(tx: Transaction, tenant: str, id: str) -> None:
     await tx.run("DELETE FROM gw_conversations WHERE tenant = $1 AND id = $2", tenant, id)
-    await tx.run("DELETE FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2", tenant, id)
+    await tx.run(f"DELETE FROM {_IN_ORDER}", tenant, id)
     tx.erased()
 
 
 async def _place(tx: Transaction, tenant: str, id: str, item_id: str) -> tuple[int, str] | None:
-    sql = "SELECT conversation_id, position, item FROM gw_conversation_items WHERE tenant = $1 AND id = $2"
-    rows = await tx.rows(sql, tenant, item_id) if storable(item_id) else ()
-    return next(((position, item) for conversation, position, item in rows if conversation == id), None)
+    sql = f"SELECT position, item FROM {_BY_ID} = $3"
+    rows = await tx.rows(sql, tenant, id, item_id) if storable(item_id) else ()
+    return (rows[0][0], rows[0][1]) if rows else None
 
 
 class Conversations:
@@ -158,9 +157,7 @@ class Conversations:
                 position = place[0]
             rest = "> $3 ORDER BY position" if ascending else "< $3 ORDER BY position DESC"
             rows = await tx.rows(
-                "SELECT item FROM gw_conversation_items"
-                f" WHERE tenant = $1 AND conversation_id = $2 AND position {rest} LIMIT $4",
-                *(tenant, id, position, limit),
+                f"SELECT item FROM {_IN_ORDER} AND position {rest} LIMIT $4", tenant, id, position, limit
             )
             return ",".join(row[0] for row in rows)
 
@@ -178,13 +175,9 @@ class Conversations:
     async def delete_item(self, tenant: str, id: str, item_id: str) -> Conversation:
         async def write(tx: Transaction) -> Conversation:
             conversation = await find(tx, tenant, id)
-            if not (place := await _place(tx, tenant, id, item_id)):
+            sql = f"DELETE FROM {_BY_ID} = $3 RETURNING 1"
+            if not (storable(item_id) and await tx.rows(sql, tenant, id, item_id)):
                 raise not_found("Item", item_id)
-            await tx.run(
-                "DELETE FROM gw_conversation_items"
-                " WHERE tenant = $1 AND conversation_id = $2 AND position = $3",
-                *(tenant, id, place[0]),
-            )
             tx.erased()
             return conversation
 

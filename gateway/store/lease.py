@@ -6,6 +6,8 @@ from msgspec import Struct, field
 from gateway.core.ids import new_key
 from gateway.store.database import Transaction, to_json
 
+RUN = "tenant = $1 AND response_id = $2"
+
 
 class LeaseLost(Exception):
     """Another replica owns the run now, or has ended it."""

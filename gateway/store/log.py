@@ -74,9 +74,8 @@ class EventLog:
         data = b""
         if first is not None:
             data = b"".join(row[2] for row in rows).split(b"\n\n", start - first)[-1]
-        return Frames(start, data), "more" if len(
-            rows
-        ) == PAGE_ROWS else "running" if status in RUNNING else "ended"
+        beyond: LogState = "running" if status in RUNNING else "ended"
+        return Frames(start, data), "more" if len(rows) == PAGE_ROWS else beyond
 
     async def _commit_groups(self) -> None:
         while self._waiting:

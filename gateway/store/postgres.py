@@ -81,6 +81,8 @@ class Postgres(Database):
             "application_name": "gateway",
             # A replica that is paused in mid-transaction must not hold its locks past its lease.
             "idle_in_transaction_session_timeout": str(int(max(lease / 3, 1) * 1000)),
+            # A prepared statement keeps the plan that it got while its table was small. Ours go by key.
+            **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
         }
         self._loop: asyncio.AbstractEventLoop | None = None
         self._starting = threading.Lock()

@@ -20,7 +20,10 @@ _CHAIN = """
         FROM chain JOIN gw_responses r ON r.tenant = $1 AND r.id = chain.previous_id AND depth < 1000000
     )
     SELECT
-        max(CASE WHEN previous_id IS NULL THEN 1 END), max(CASE WHEN depth = 0 THEN status END),
+        max(CASE WHEN previous_id IS NULL AND (coalesce(conversation_position, 0) = 0 OR EXISTS (
+            SELECT 1 FROM gw_conversations c WHERE c.tenant = $1 AND c.id = chain.conversation_id
+        )) THEN 1 END),
+        max(CASE WHEN depth = 0 THEN status END),
         max(conversation_id), max(conversation_position), TURNS
     FROM chain
 """
@@ -51,8 +54,8 @@ class Responses:
 
     async def newest(self, tenant: str, limit: int, before: float = float("inf")) -> list[Record]:
         rows = await self._database.rows(
-            f"SELECT {COLUMNS_WITHOUT_INPUT} FROM gw_responses WHERE tenant = $1 AND created_at < $2"
-            " ORDER BY created_at DESC LIMIT $3",
+            f"SELECT {COLUMNS_WITHOUT_INPUT} FROM gw_responses WHERE tenant = $1"
+            " AND created_at > 0 AND created_at < $2 ORDER BY created_at DESC LIMIT $3",
             *(tenant, before, limit),
         )
         return [from_row(row) for row in rows]
@@ -65,7 +68,7 @@ class Responses:
         return status if whole else None
 
     async def chain(self, tenant: str, id: str) -> tuple[Status, list[Item]] | None:
-        """The response's status, and all items up to its output. None if any turn is missing."""
+        """The response's status, and all items up to its output. None if a part of them was deleted."""
         if not storable(id):
             return None
 
@@ -83,6 +86,16 @@ class Responses:
             items += input
             items += lasting(output)
         return status, items
+
+    async def is_broken_link(self, tenant: str, id: str) -> bool:
+        """Whether this id was deleted, and others still chain from it."""
+        return bool(
+            await self._database.rows(
+                "SELECT 1 FROM gw_responses WHERE tenant = $1 AND previous_id = $2"
+                " AND NOT EXISTS (SELECT 1 FROM gw_responses WHERE tenant = $1 AND id = $2) LIMIT 1",
+                *(tenant, id),
+            )
+        )
 
     async def find_items(self, tenant: str, ids: Collection[str]) -> dict[str, Item]:
         """Stored items by id alone. The oldest holder of an id wins, so no client can replace an item."""

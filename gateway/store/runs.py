@@ -4,30 +4,18 @@ An owner's writes can be repeated, since a commit whose answer was lost has to b
 Locks are taken in this order: idempotency key, conversation, run.
 """
 
-from typing import Literal
-
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item
-from gateway.store import conversations
+from gateway.store import conversations, lanes
 from gateway.store.database import Database, Transaction, to_json
-from gateway.store.lease import Lease, LeaseLost, hold, still_held
-from gateway.store.log import Frames, insert
+from gateway.store.idempotency import Idempotency, release, reserve
+from gateway.store.lanes import LANES_TOPIC, StopRequest
+from gateway.store.lease import RUN, Lease, LeaseLost, hold, still_held
+from gateway.store.log import Frames, insert, progress_topic
 from gateway.store.records import INSERT, Record, index_items, to_row
 from gateway.store.responses import lasting
-
-StopRequest = Literal["cancelled", "steered"]
-
-IDEMPOTENCY_SECONDS = 24 * 3600
-MAX_QUEUED_TURNS = 9
-
-_RUN = "tenant = $1 AND response_id = $2"
-
-
-class Idempotency(Struct, frozen=True):
-    key_hash: str
-    body_hash: str
 
 
 class Resumable(Struct, frozen=True):
@@ -41,28 +29,10 @@ class Admission(Struct):
     conversation_position: int | None = None
 
 
-class Orphan(Struct):
-    tenant: str
-    id: str
-    owner: str
-    resumable_by: str | None
-    unowned_for: float
-
-
-class Claim(Struct):
-    lease: Lease
-    crashes: int
-    stop: StopRequest | None
-    request: str | None
-    checkpoint: str | None
-
-
-def stop_topic(id: str) -> str:
-    return f"stop {id}"
-
-
-# A turn ended that others may be queued behind.
-LANES_TOPIC = "lanes"
+def id_taken(id: str) -> GatewayError:
+    return GatewayError(
+        f"A response with id '{id}' already exists, or is part of a chain.", param="response_id"
+    )
 
 
 class Runs:
@@ -92,19 +62,17 @@ class Runs:
         tenant, id, row = record.tenant, record.id, to_row(record)
 
         async def write(tx: Transaction) -> Admission:
-            if idempotency and (first := await _reserve(tx, lease, idempotency)):
+            if idempotency and (first := await reserve(tx, lease, idempotency)):
                 return Admission(repeat_of=first)
             lane = position = None
             if lane := record.conversation_id:
                 if (position := await conversations.lock(tx, tenant, lane)) is None:
                     raise conversations.missing(lane, "conversation")
             elif steering and record.previous_id:
-                sql = f"UPDATE gw_runs SET lane = coalesce(lane, response_id) WHERE {_RUN} RETURNING lane"
-                if rows := await tx.rows(sql, tenant, record.previous_id):
-                    lane = rows[0][0]
-            place = await _join(tx, tenant, lane, steering) if lane else 0
+                lane = await lanes.behind(tx, tenant, record.previous_id)
+            place = await lanes.join(tx, tenant, lane, steering) if lane else 0
             if not await tx.rows(INSERT + " ON CONFLICT DO NOTHING RETURNING 1", *row):
-                raise GatewayError(f"A response with id '{id}' already exists.", param="response_id")
+                raise id_taken(id)
             if lane:
                 await _set_start(tx, lease, "queued" if place else "in_progress", position)
             await index_items(tx, record, record.input)
@@ -150,7 +118,7 @@ class Runs:
             await tx.run(
                 "UPDATE gw_responses SET output = $3 WHERE tenant = $1 AND id = $2", *key, output_json
             )
-            await tx.run(f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {_RUN}", *key, checkpoint)
+            await tx.run(f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {RUN}", *key, checkpoint)
 
         await self._database.write(write)
 
@@ -186,18 +154,17 @@ class Runs:
 
         async def write(tx: Transaction) -> None:
             if idempotency:
-                await tx.run(
-                    f"DELETE FROM gw_idempotency WHERE {_RUN} AND key_hash = $3", *key, idempotency.key_hash
-                )
+                await release(tx, lease, idempotency)
+                tx.notify(progress_topic(lease.id))  # a repeat may be waiting
             if await _remove(tx, lease):
                 await tx.run("DELETE FROM gw_responses WHERE tenant = $1 AND id = $2", *key)
-                await tx.run(f"DELETE FROM gw_item_owners WHERE {_RUN}", *key)
+                await tx.run(f"DELETE FROM gw_item_owners WHERE {RUN}", *key)
 
         await self._database.write(write)
 
     async def hand_over(self, lease: Lease) -> None:
         """Let another replica claim the run now. This is not counted as a crash."""
-        sql = f"UPDATE gw_runs SET owner = '', lease_until = {{now}} WHERE {_RUN} AND owner = $3"
+        sql = f"UPDATE gw_runs SET owner = '', lease_until = {{now}} WHERE {RUN} AND owner = $3"
         await self._database.write(lambda tx: tx.run(sql, lease.tenant, lease.id, lease.owner))
 
     async def renew(self, owners: list[str]) -> set[str]:
@@ -212,70 +179,11 @@ class Runs:
         return await self._database.write(write)
 
     async def request_stop(self, tenant: str, id: str, why: StopRequest) -> None:
-        await self._database.write(lambda tx: _request_stop(tx, tenant, id, why))
+        await self._database.write(lambda tx: lanes.request_stop(tx, tenant, id, why))
 
     async def stop_request(self, lease: Lease) -> StopRequest | None:
-        rows = await self._database.rows(f"SELECT stop FROM gw_runs WHERE {_RUN}", lease.tenant, lease.id)
+        rows = await self._database.rows(f"SELECT stop FROM gw_runs WHERE {RUN}", lease.tenant, lease.id)
         return rows[0][0] if rows else None
-
-    async def orphans(self) -> list[Orphan]:
-        rows = await self._database.rows(
-            "SELECT tenant, response_id, owner, CASE WHEN stop IS NULL THEN resumable_by END,"
-            " {now} - lease_until FROM gw_runs WHERE lease_until <= {now}"
-        )
-        return [Orphan(*row) for row in rows]
-
-    async def claim(self, orphan: Orphan, lease: Lease) -> Claim | None:
-        key = (orphan.tenant, orphan.id)
-
-        async def write(tx: Transaction) -> Claim | None:
-            rows = await tx.rows(
-                "UPDATE gw_runs SET owner = $4, lease_until = {now} + $5, crashes = crashes + $6"
-                f" WHERE {_RUN} AND owner = $3 AND lease_until <= {{now}} RETURNING crashes, stop",
-                *(*key, orphan.owner, lease.owner, self.lease_seconds, int(orphan.owner != "")),
-            )
-            if not rows:
-                return None
-            points = await tx.rows(f"SELECT request, checkpoint FROM gw_resume_points WHERE {_RUN}", *key)
-            return Claim(lease, *rows[0], *(points[0] if points else (None, None)))
-
-        return await self._database.write(write)
-
-
-async def _reserve(tx: Transaction, lease: Lease, idempotency: Idempotency) -> str | None:
-    """Take the key for this response, or return the response that has it."""
-    key = (lease.tenant, idempotency.key_hash)
-    if await tx.rows(
-        "INSERT INTO gw_idempotency VALUES ($1, $2, $3, $4, {now} + $5) ON CONFLICT (tenant, key_hash)"
-        " DO UPDATE SET body_hash = $3, response_id = $4, expires_at = {now} + $5"
-        " WHERE gw_idempotency.expires_at < {now} RETURNING 1",
-        *(*key, idempotency.body_hash, lease.id, float(IDEMPOTENCY_SECONDS)),
-    ):
-        return None
-    [(body_hash, first)] = await tx.rows(
-        "SELECT body_hash, response_id FROM gw_idempotency WHERE tenant = $1 AND key_hash = $2", *key
-    )
-    if body_hash != idempotency.body_hash:
-        message = "This Idempotency-Key was used with another request body. Use a new key."
-        raise GatewayError(message, code="idempotency_key_reused", param="Idempotency-Key")
-    return str(first)
-
-
-async def _join(tx: Transaction, tenant: str, lane: str, steering: bool) -> int:
-    """A new turn's place among those of one conversation or chain: 0 if it is alone."""
-    ahead = await tx.rows(
-        "SELECT response_id, place FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place", tenant, lane
-    )
-    if not ahead:
-        return 0
-    if not steering:
-        message = "Another turn is running on this conversation. Wait for it to end, or cancel it."
-        raise GatewayError(message, code="conversation_locked", param="conversation")
-    if len(ahead) > MAX_QUEUED_TURNS:
-        message = f"{MAX_QUEUED_TURNS} turns are already waiting here."
-        raise GatewayError(message, status=429, code="rate_limit_exceeded", retry_after=1)
-    await _request_stop(tx, tenant, ahead[0][0], "steered")
-    return int(ahead[-1][1]) + 1
 
 
 async def _set_start(tx: Transaction, lease: Lease, status: str, position: int | None) -> None:
@@ -285,21 +193,14 @@ async def _set_start(tx: Transaction, lease: Lease, status: str, position: int |
     )
 
 
-async def _request_stop(tx: Transaction, tenant: str, id: str, why: StopRequest) -> None:
-    await tx.run(
-        f"UPDATE gw_runs SET stop = $3 WHERE {_RUN} AND (stop IS NULL OR stop = 'steered')", tenant, id, why
-    )
-    tx.notify(stop_topic(id))
-
-
 async def _remove(tx: Transaction, lease: Lease) -> bool:
     key = (lease.tenant, lease.id)
-    sql = f"DELETE FROM gw_runs WHERE {_RUN} AND owner = $3 RETURNING lane, resumable_by"
+    sql = f"DELETE FROM gw_runs WHERE {RUN} AND owner = $3 RETURNING lane, resumable_by"
     if not (rows := await tx.rows(sql, *key, lease.owner)):
         return False
     [(lane, resumable_by)] = rows
     if resumable_by is not None:
-        await tx.run(f"DELETE FROM gw_resume_points WHERE {_RUN}", *key)
+        await tx.run(f"DELETE FROM gw_resume_points WHERE {RUN}", *key)
     if lane is not None:
         tx.notify(LANES_TOPIC)
     return True

@@ -4,6 +4,10 @@ import os
 
 from gateway.store.database import Transaction
 
+# A planner with no statistics, or old ones, takes any index that fits a little, and may then read all of a
+# tenant's rows. So no whole index starts with the tenant, and one that only orders rows is partial: a query
+# must repeat its condition to get it.
+#
 # Version N is made by the first N entries. Add an entry for each change; never edit a released one.
 MIGRATIONS: list[str] = [
     """
@@ -22,19 +26,19 @@ MIGRATIONS: list[str] = [
         shell TEXT NOT NULL,
         output TEXT NOT NULL,
         input TEXT NOT NULL,
-        PRIMARY KEY (tenant, id)
+        PRIMARY KEY (id, tenant)
     );
-    CREATE INDEX gw_responses_by_age ON gw_responses (tenant, created_at);
-    CREATE INDEX gw_responses_by_parent ON gw_responses (tenant, previous_id) WHERE previous_id IS NOT NULL;
+    CREATE INDEX gw_responses_by_age ON gw_responses (tenant, created_at) WHERE created_at > 0;
+    CREATE INDEX gw_responses_by_parent ON gw_responses (previous_id, tenant) WHERE previous_id IS NOT NULL;
     CREATE INDEX gw_responses_by_expiry ON gw_responses (expires_at) WHERE expires_at IS NOT NULL;
 
     CREATE TABLE gw_item_owners (
         tenant TEXT NOT NULL,
         response_id TEXT NOT NULL,
         id TEXT NOT NULL,
-        PRIMARY KEY (tenant, response_id, id)
+        PRIMARY KEY (id, tenant, response_id)
     );
-    CREATE INDEX gw_item_owners_by_item ON gw_item_owners (tenant, id);
+    CREATE INDEX gw_item_owners_by_response ON gw_item_owners (response_id);
 
     CREATE TABLE gw_events (
         tenant TEXT NOT NULL,
@@ -42,7 +46,7 @@ MIGRATIONS: list[str] = [
         first_number BIGINT NOT NULL,
         last_number BIGINT NOT NULL,
         frames BYTEA NOT NULL,
-        PRIMARY KEY (tenant, response_id, last_number)
+        PRIMARY KEY (response_id, tenant, last_number)
     );
 
     CREATE TABLE gw_runs (
@@ -55,17 +59,17 @@ MIGRATIONS: list[str] = [
         lane TEXT,
         place BIGINT NOT NULL,
         stop TEXT,
-        PRIMARY KEY (tenant, response_id)
+        PRIMARY KEY (response_id, tenant)
     );
     CREATE INDEX gw_runs_by_owner ON gw_runs (owner);
-    CREATE INDEX gw_runs_by_lane ON gw_runs (tenant, lane) WHERE lane IS NOT NULL;
+    CREATE INDEX gw_runs_by_lane ON gw_runs (lane, tenant) WHERE lane IS NOT NULL;
 
     CREATE TABLE gw_resume_points (
         tenant TEXT NOT NULL,
         response_id TEXT NOT NULL,
         checkpoint TEXT NOT NULL,
         request TEXT NOT NULL,
-        PRIMARY KEY (tenant, response_id)
+        PRIMARY KEY (response_id, tenant)
     );
 
     CREATE TABLE gw_idempotency (
@@ -74,7 +78,7 @@ MIGRATIONS: list[str] = [
         body_hash TEXT NOT NULL,
         response_id TEXT NOT NULL,
         expires_at DOUBLE PRECISION NOT NULL,
-        PRIMARY KEY (tenant, key_hash)
+        PRIMARY KEY (key_hash, tenant)
     );
     CREATE INDEX gw_idempotency_by_expiry ON gw_idempotency (expires_at);
 
@@ -85,7 +89,7 @@ MIGRATIONS: list[str] = [
         updated_at DOUBLE PRECISION NOT NULL,
         length BIGINT NOT NULL,
         metadata TEXT NOT NULL,
-        PRIMARY KEY (tenant, id)
+        PRIMARY KEY (id, tenant)
     );
 
     CREATE TABLE gw_conversation_items (
@@ -94,9 +98,10 @@ MIGRATIONS: list[str] = [
         position BIGINT NOT NULL,
         id TEXT NOT NULL,
         item TEXT NOT NULL,
-        PRIMARY KEY (tenant, conversation_id, position)
+        PRIMARY KEY (id, tenant, conversation_id)
     );
-    CREATE INDEX gw_conversation_items_by_id ON gw_conversation_items (tenant, id)
+    CREATE INDEX gw_conversation_items_in_order ON gw_conversation_items (conversation_id, position)
+        WHERE position >= 0
     """,
 ]
 

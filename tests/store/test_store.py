@@ -7,10 +7,10 @@ from gateway.core.errors import GatewayError
 from gateway.core.ids import new_id
 from gateway.core.items import user_message
 from gateway.store import Store, schema, sqlite
+from gateway.store.idempotency import Idempotency
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log import Frames
 from gateway.store.records import Record
-from gateway.store.runs import Idempotency
 from tests.agents import make_app
 from tests.runtime.test_background import ended
 
@@ -83,9 +83,9 @@ async def test_every_write_can_be_repeated_but_not_by_a_replaced_owner(store):
     for _ in range(2):
         await store.log.append(old, Frames(0, b"a\n\nb\n\n"))
     await store.runs.hand_over(old)
-    [orphan] = await store.runs.orphans()
-    assert (await store.runs.claim(orphan, new)).crashes == 0
-    assert await store.runs.claim(orphan, Lease("t", running.id)) is None
+    [orphan] = await store.orphans.find()
+    assert (await store.orphans.claim(orphan, new)).crashes == 0
+    assert await store.orphans.claim(orphan, Lease("t", running.id)) is None
     assert await store.runs.renew([old.owner, new.owner]) == {new.owner}
 
     running.status, running.result.ended_at = "completed", 1.0

@@ -1,0 +1,38 @@
+"""Idempotency keys: each names the one response that its request may make."""
+
+from msgspec import Struct
+
+from gateway.core.errors import GatewayError
+from gateway.store.database import Transaction
+from gateway.store.lease import RUN, Lease
+
+IDEMPOTENCY_SECONDS = 24 * 3600
+
+
+class Idempotency(Struct, frozen=True):
+    key_hash: str
+    body_hash: str
+
+
+async def reserve(tx: Transaction, lease: Lease, idempotency: Idempotency) -> str | None:
+    """Take the key for this response, or return the response that has it."""
+    key = (lease.tenant, idempotency.key_hash)
+    if await tx.rows(
+        "INSERT INTO gw_idempotency VALUES ($1, $2, $3, $4, {now} + $5) ON CONFLICT (key_hash, tenant)"
+        " DO UPDATE SET body_hash = $3, response_id = $4, expires_at = {now} + $5"
+        " WHERE gw_idempotency.expires_at < {now} RETURNING 1",
+        *(*key, idempotency.body_hash, lease.id, float(IDEMPOTENCY_SECONDS)),
+    ):
+        return None
+    [(body_hash, first)] = await tx.rows(
+        "SELECT body_hash, response_id FROM gw_idempotency WHERE tenant = $1 AND key_hash = $2", *key
+    )
+    if body_hash != idempotency.body_hash:
+        message = "This Idempotency-Key was used with another request body. Use a new key."
+        raise GatewayError(message, code="idempotency_key_reused", param="Idempotency-Key")
+    return str(first)
+
+
+async def release(tx: Transaction, lease: Lease, idempotency: Idempotency) -> None:
+    sql = f"DELETE FROM gw_idempotency WHERE {RUN} AND key_hash = $3"
+    await tx.run(sql, lease.tenant, lease.id, idempotency.key_hash)
