@@ -3,13 +3,13 @@
 gateway serve examples/agent.py
 """
 
-from gateway import Context, Gateway, Reasoning, ToolCall, ToolResult
+from gateway import Context, Events, Gateway, Reasoning, ToolCall, ToolResult
 
 app = Gateway()
 
 
 @app.agent("helper")
-async def helper(ctx: Context):
+async def helper(ctx: Context) -> Events:
     results = [item.text for item in await ctx.input_items() if isinstance(item, ToolResult)]
     question = await ctx.input_text()
     offered = {tool.name for tool in ctx.request.tools}

@@ -1,5 +1,6 @@
 """A gateway inside a FastAPI app. Clients use the base URL http://127.0.0.1:8000/ai/v1.
 
+pip install fastapi uvicorn
 uvicorn examples.embedded:api
 """
 
@@ -13,7 +14,7 @@ gateway = Gateway()
 
 
 @gateway.agent("support")
-async def support(ctx: Context):
+async def support(ctx: Context) -> str:
     question = await ctx.input_text()
     found = [f"Order {number} is {state}." for number, state in ORDERS.items() if number in question]
     return " ".join(found) or "Which order do you mean?"
@@ -24,5 +25,5 @@ api.mount("/ai", gateway)
 
 
 @api.get("/orders/{number}")
-async def order(number: str):
+async def order(number: str) -> dict[str, str | None]:
     return {"state": ORDERS.get(number)}

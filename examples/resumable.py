@@ -5,7 +5,7 @@ gateway serve examples/resumable.py
 
 import asyncio
 
-from gateway import Context, Gateway
+from gateway import Context, Events, Gateway
 
 app = Gateway()
 
@@ -18,7 +18,7 @@ async def research(section: str, topic: str) -> str:
 
 
 @app.agent("report", resumable=True)
-async def report(ctx: Context):
+async def report(ctx: Context) -> Events:
     topic = await ctx.input_text()
     for step in range(ctx.state.get("next", 0), len(SECTIONS)):
         yield await research(SECTIONS[step], topic)

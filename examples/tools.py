@@ -1,5 +1,6 @@
 """A model with tools that the gateway runs: a function, and an MCP server with one that needs approval.
 
+pip install ".[mcp]"
 gateway serve examples/tools.py
 """
 

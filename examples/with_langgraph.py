@@ -1,5 +1,6 @@
 """A LangGraph graph, served unchanged. It reads OPENAI_API_KEY and OPENAI_BASE_URL.
 
+pip install langchain langchain-openai
 gateway serve examples/with_langgraph.py
 """
 

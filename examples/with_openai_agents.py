@@ -1,5 +1,6 @@
 """An agent of the OpenAI Agents SDK, served unchanged. It reads OPENAI_API_KEY and OPENAI_BASE_URL.
 
+pip install ".[openai-agents]"
 gateway serve examples/with_openai_agents.py
 """
 

@@ -1,5 +1,6 @@
 """A pydantic-ai agent, served unchanged. It reads OPENAI_API_KEY and OPENAI_BASE_URL.
 
+pip install "pydantic-ai-slim[openai]"
 gateway serve examples/with_pydantic_ai.py
 """
 

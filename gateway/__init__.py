@@ -4,7 +4,7 @@ from gateway.app import Gateway
 from gateway.backends.adapters import relay
 from gateway.backends.simulator import Delay
 from gateway.core.errors import GatewayError
-from gateway.core.events import Finish, Usage
+from gateway.core.events import Events, Finish, Usage
 from gateway.core.items import (
     Audio,
     Citation,
@@ -13,6 +13,7 @@ from gateway.core.items import (
     Item,
     Logprob,
     Message,
+    Opaque,
     Picture,
     Reasoning,
     Refusal,
@@ -28,7 +29,7 @@ from gateway.tools.server import MCPServer
 from gateway.version import __version__
 
 __all__ = [
-    "Audio", "Citation", "Context", "Delay", "File", "Finish", "Format", "Gateway", "GatewayError", "Image",
-    "Item", "Logprob", "MCPServer", "Message", "Picture", "Reasoning", "Refusal", "Text", "Tool", "ToolCall",
-    "ToolChoice", "ToolResult", "ToolRun", "Turn", "Usage", "__version__", "relay",
+    "Audio", "Citation", "Context", "Delay", "Events", "File", "Finish", "Format", "Gateway", "GatewayError",
+    "Image", "Item", "Logprob", "MCPServer", "Message", "Opaque", "Picture", "Reasoning", "Refusal", "Text",
+    "Tool", "ToolCall", "ToolChoice", "ToolResult", "ToolRun", "Turn", "Usage", "__version__", "relay",
 ]  # fmt: skip

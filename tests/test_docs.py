@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import openai
 import pytest
 
 from gateway import Gateway
@@ -52,6 +53,32 @@ def test_python_blocks(page, request, gateway_clients, tmp_path, monkeypatch):
                 assert clients.openai.responses.create(model=name, input="hi").status == "completed"
         if app.invocations.invoke:
             assert clients.openai.post("/invocations", cast_to=object, body={"a": 1})["heard"] == {"a": 1}
+
+
+def deployment_block(word):
+    names = {}
+    exec(next(block for block in blocks(ROOT / "docs/deploy.md", "python") if word in block), names)
+    return names[word]
+
+
+def test_a_follower_outlives_its_server(spawn):
+    arguments = (ROOT / "examples/resumable.py", "--lease", 1)
+    server = spawn(*arguments)
+    client, heard = openai.OpenAI(base_url=f"{server.url}/v1", api_key="any", max_retries=0), []
+    for event in deployment_block("follow")(client, model="report", input="tea"):
+        heard.append(event)
+        if getattr(event, "delta", "").startswith("Summary") and server:
+            server.kill()
+            server, client.base_url = None, f"{spawn(*arguments).url}/v1"
+    assert [event.sequence_number for event in heard] == list(range(len(heard)))
+    assert heard[-1].response.output_text == "Summary of tea.\nMarket of tea.\nRisks of tea.\nPlan of tea.\n"
+
+
+def test_the_embedded_app_serves_only_its_users(gateway_clients):
+    clients = gateway_clients(deployment_block("app"), fast=True)
+    assert clients.with_key("change-me").openai.responses.create(model="fake", input="hi").output_text
+    with pytest.raises(openai.AuthenticationError):
+        clients.openai.responses.create(model="fake", input="hi")
 
 
 def test_the_balancers_configuration_is_the_one_that_the_chaos_run_uses():

@@ -12,16 +12,25 @@ from gateway.cli.target import load
 from gateway.cli.worker import run_worker
 from gateway.http.access import is_loopback
 from gateway.serving import listen
-from gateway.settings import SettingsError, Sources, all_settings
+from gateway.settings import SettingsError, Sources, all_settings, refuse_unknown
 
 
 def main(argv: list[str]) -> int:
-    flags = vars(_parser().parse_args(argv))
+    known, unknown = _parser().parse_known_args(argv)
+    flags = vars(known)
     target = flags.pop("target")
     try:
+        _refuse_arguments(unknown)
         return _serve(target, flags)
     except SettingsError as error:
         return refuse(error)
+
+
+def _refuse_arguments(unknown: list[str]) -> None:
+    names = [word.partition("=")[0] for word in unknown if word.startswith("-")]
+    refuse_unknown(names, [setting.flag for setting in all_settings().values()], "flag")
+    if unknown:
+        raise SettingsError("name only one target; to give a setting several values, repeat its flag")
 
 
 def _serve(target: str | None, flags: dict[str, Any]) -> int:

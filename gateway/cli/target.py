@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from gateway.app import Gateway
+from gateway.backends.adapters import adapter_for
 from gateway.runtime.models import ANY
 from gateway.settings import SettingsError, given
 
@@ -77,13 +78,17 @@ def _from_python(target: str) -> Gateway:
     apps = {key: value for key, value in vars(module).items() if isinstance(value, Gateway)}
     name = name or ("app" if "app" in apps or len(apps) != 1 else next(iter(apps)))
     if name not in apps:
-        found = (
-            f"it has {', '.join(apps)}: name one, as in {source}:{min(apps)}"
-            if apps
-            else "add app = Gateway()"
-        )
-        raise SettingsError(f"{source} has no Gateway named '{name}'; {found}")
+        raise SettingsError(f"{source} has no Gateway named '{name}'; {_advice(source, module, apps)}")
     return apps[name]
+
+
+def _advice(source: str, module: ModuleType, apps: dict[str, Gateway]) -> str:
+    if apps:
+        return f"it has {', '.join(apps)}: name one, as in {source}:{min(apps)}"
+    for name, value in vars(module).items():
+        if adapter_for(value):
+            return f'add app = Gateway() and app.agent("{name}")({name})'
+    return "add app = Gateway()"
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -110,6 +110,8 @@ def slow(*values):
     [
         ("--store sqlite:///no/such/folder/x.db", None, "no/such/folder"),
         ("--server uvicorn", "uvicorn", "'uvicorn' extra"),
+        ("--stor=memory", None, "there is no flag '--stor'; did you mean '--store'?"),
+        slow("a.py b.py", None, "name only one target"),
         slow("--store redis://x", None, "store must be sqlite:///FILE"),
         slow("--store redis://x --workers 2", None, "store must be sqlite:///FILE"),
         slow("--store postgresql://127.0.0.1/x", "asyncpg", "'postgres' extra"),
@@ -139,6 +141,10 @@ def test_a_failed_start_is_one_line_and_no_url(tmp_path, args, absent, advice):
         ("def broken(:", "bad.py:2: invalid syntax"),
         ("import not_installed", "bad.py:2: No module named 'not_installed': install it"),
         ("one = Gateway(); two = Gateway()", "bad.py has no Gateway named 'app'; it has one, two"),
+        (
+            "import pydantic_ai; poet = pydantic_ai.Agent('test')",
+            """bad.py has no Gateway named 'app'; add app = Gateway() and app.agent("poet")(poet)""",
+        ),
         ("int('x')", "bad.py:2: ValueError: invalid literal"),
     ],
 )
