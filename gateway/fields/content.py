@@ -25,7 +25,7 @@ from gateway.core.items import (
 from gateway.core.turn import Turn
 from gateway.fields.ruling import Hearing, invalid
 from gateway.fields.schemas import objects_in
-from gateway.fields.table import ECHOES
+from gateway.fields.table import ECHOES, OPENAI
 from gateway.fields.table import TURN_ROWS as ROWS
 
 _MEDIA = {Image: "images", File: "files", Audio: "audio"}
@@ -145,6 +145,8 @@ def _part(hearing: Hearing[Turn], part: Part, item: Item) -> Part | None:
         return _lacking(hearing, "file_ids")
     kind = _MEDIA[type(part)]
     if kind in hearing.honours:
+        if isinstance(part, Image) and part.detail not in (None, "auto"):
+            hearing.verdicts["detail"] = "honoured" if hearing.abilities.protocol in OPENAI else "ignored"
         return part
     if isinstance(part, File) and part.url and part.url[:10].lower() == "data:text/":
         return _inlined(hearing, part.url, part.name)

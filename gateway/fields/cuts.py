@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.core.events import Arguments, Event, Finish
 from gateway.core.items import Reasoning, Refusal, Text, ToolCall
-from gateway.fields.output import Check, shortened, text_in
+from gateway.fields.output import Check, shortened, text_in, written
 from gateway.tokens import BUILTIN
 
 
@@ -108,12 +108,3 @@ class Cap(Cut):
         elif isinstance(event, (Reasoning, Refusal, Arguments)):
             event = replace(event, text=text[:length])
         return event, Finish("length")
-
-
-def written(event: Event) -> str:
-    """The part of an event that counts as output tokens."""
-    if isinstance(event, str):
-        return event
-    if isinstance(event, (Text, Reasoning, Refusal, Arguments)):
-        return event.text
-    return str(event.arguments) if isinstance(event, ToolCall) else ""

@@ -13,8 +13,9 @@ from gateway.core.items import Item, Message, Reasoning
 from gateway.core.turn import Turn
 from gateway.fields.answers import Json, Logprobs
 from gateway.fields.calls import Calls
-from gateway.fields.cuts import Cap, Cut, Stop, written
-from gateway.fields.output import Breach, Check, unpacked
+from gateway.fields.cuts import Cap, Cut, Stop
+from gateway.fields.estimates import estimated
+from gateway.fields.output import Breach, Check, unpacked, written
 from gateway.fields.ruling import Duties, Ruling
 from gateway.tokens import BUILTIN, count_prompt
 
@@ -179,7 +180,7 @@ async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, 
     tokens = BUILTIN.count(output[duties.echoed :])
     if duties.cap is not None:
         tokens = min(tokens, duties.cap)
-    usage = Usage(output_tokens=max(0, tokens - reported.output_tokens))
+    usage = estimated(0, max(0, tokens - reported.output_tokens))
     if not reported.input_tokens:
         if count is not None:
             with suppress(GatewayError, TimeoutError):

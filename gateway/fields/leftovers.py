@@ -65,7 +65,8 @@ def judge_extra(hearing: Hearing[Any]) -> None:
 
 
 def _borrow(hearing: Hearing[Any], name: str, value: Any) -> None:
-    honoured = name in hearing.honours
+    raw = hearing.work.prompt is not None and "prompt" in hearing.honours  # it meets no chat template
+    honoured = name in hearing.honours and not (raw and name == "reasoning_effort")
     _unlisted(hearing, name, honoured)
     if honoured:
         try:

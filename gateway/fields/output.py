@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gateway.core.events import Event
-from gateway.core.items import Message, Refusal, Text
+from gateway.core.events import Arguments, Event
+from gateway.core.items import Message, Reasoning, Refusal, Text, ToolCall
 
 
 class Breach(Exception):
@@ -34,6 +34,15 @@ def text_in(event: Event) -> str | None:
     if isinstance(event, str):
         return event
     return event.text if isinstance(event, Text) else None
+
+
+def written(event: Event) -> str:
+    """The part of an event that counts as output tokens."""
+    if isinstance(event, str):
+        return event
+    if isinstance(event, (Text, Reasoning, Refusal, Arguments)):
+        return event.text
+    return str(event.arguments) if isinstance(event, ToolCall) else ""
 
 
 def unpacked(message: Message) -> list[Event]:

@@ -158,8 +158,8 @@ CONTENT = (
          "A past call of a vendor's own tool is left out. A vendor's own block is given as its text. A "
          "user's block that has no text, and another server's compaction, are refused."),
     _row("markers", "ignored", "responses=NAME chat=NAME messages=NAME",
-         "A field of an item, part or tool that only its own protocol has, such as `cache_control`. "
-         "A backend that reads one lists its name."),
+         "A field of an item, part or tool that only its own protocol has, such as `cache_control` "
+         "or an image's `detail`. A backend that reads one lists its name."),
 )
 
 OTHER = (
@@ -245,7 +245,7 @@ OTHER_ROWS = {(protocol, row.name): row for row in OTHER for protocol in row.wir
 # Fields of items and parts that answers carry and SDKs send back. They ask for nothing.
 ECHOES = frozenset(
     "type id role status phase caller annotations logprobs parsed parsed_arguments index created_by "  # noqa: SIM905
-    "toolset_name execution summary content error refusal audio async async_ "
+    "toolset_name execution summary content error refusal async async_ "
     "internal_chat_message_metadata_passthrough".split()
 )
 

@@ -9,6 +9,6 @@ from gateway.protocols.embeddings import server as embeddings
 
 async def create(exchange: Exchange) -> None:
     asked = embeddings.to_task(*await exchange.parse(wire.CreateEmbedding))
-    async with admitted(exchange, f"emb-{new_key()}", asked) as (backend, task, caller):
-        result = await exchange.while_connected(backend.embed(task, caller))
-        await exchange.send(embeddings.body(task, result))
+    async with admitted(exchange, f"emb-{new_key()}", asked) as job:
+        result = await exchange.while_connected(job.embed())
+        await exchange.send(embeddings.body(job.task, result))

@@ -19,15 +19,16 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from msgspec import Struct
 
 from gateway.core.backend import Drawing, Embeddings
-from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Event, Usage
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
-from gateway.protocols.upstream_errors import upstream_error
-from gateway.protocols.wire import encode
+from gateway.protocols.upstream_errors import upstream_error, upstream_fault
+from gateway.protocols.wire import encode, without_nulls
 
 __all__ = ["Dialect", "Reader", "Request", "make_request", "upstream_error"]
 
 E = TypeVar("E")
+
+END = b"[DONE]"
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
@@ -44,6 +45,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
     # It takes system messages anywhere. Otherwise the leading ones are joined into one, and a later
     # one is sent where it stands as user text.
     late_system: bool = False
+    # Its Chat takes any final assistant message for a prefill. One that is none gets a user turn after it.
+    continues_last: bool = True
     # Its Chat has tools of type `custom`. Otherwise they are sent as functions of one string.
     custom_tools: bool = False
     # It takes `stream_options.include_usage`.
@@ -68,8 +71,10 @@ def make_request(
 ) -> Request:
     """Add `work.other`, `work.extra` and the dialect's fields to `body`, and encode it.
 
-    What `body` already has wins. Its values may be structs, except objects that a dotted name reaches into.
+    What `body` already has wins, and its nulls are left out. Its values may be structs, except objects that
+    a dotted name reaches into.
     """
+    body = without_nulls(body)
     if work.other or work.extra:
         for name, value in (work.other | work.extra).items():
             if name != "anthropic-beta":
@@ -122,7 +127,7 @@ class Reader(ABC, Generic[E]):
     def end(self) -> None:
         if not self.finished:
             message = "The upstream's answer ended before it was finished."
-            raise GatewayError(message, status=502, code=SERVER_ERROR)
+            raise upstream_fault(message)
         self.flush()
 
 

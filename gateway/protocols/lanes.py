@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable
 
-from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Arguments, Event
 from gateway.core.items import ToolCall
 from gateway.protocols.client import Reader
+from gateway.protocols.upstream_errors import upstream_fault
 
 
 class LaneReader(Reader[Event]):
@@ -52,4 +53,4 @@ class LaneReader(Reader[Event]):
 
 
 def unreadable(cause: str) -> GatewayError:
-    return GatewayError(f"The upstream's answer cannot be read: {cause}.", status=502, code=SERVER_ERROR)
+    return upstream_fault(f"The upstream's answer cannot be read: {cause}.")

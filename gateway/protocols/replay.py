@@ -1,6 +1,11 @@
-"""What an agent made itself, told in items that any model can read."""
+"""What a history holds and some protocol has no form for, told so that any model can read it."""
 
 from gateway.core.items import Image, Item, Message, Picture, Text, ToolCall, ToolResult, ToolRun
+
+ERROR_MARKER = "[tool error]"
+
+# The user's turn after a final assistant message that is no prefill. Some servers refuse an empty one.
+GO_ON = "Continue."
 
 
 def retold(item: Item) -> tuple[Item, ...]:

@@ -79,6 +79,10 @@ def upstream_error(body: Any, status: int = 200, retry_after: float | None = Non
     )
 
 
+def upstream_fault(message: str) -> GatewayError:
+    return GatewayError(message, status=502, code=SERVER_ERROR)
+
+
 def too_long(tokens: int, limit: int) -> GatewayError:
     message = (
         f"This model's maximum context length is {limit} tokens. However, the input has {tokens} tokens."

@@ -52,6 +52,10 @@ def with_native(protocol: str, struct: msgspec.Struct, carrier: Carrier) -> Any:
     return struct
 
 
+def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def file_url(data: str, name: str | None) -> str:
     """OpenAI's `file_data`, which is a data URL or bare base64, as a data URL."""
     if data.startswith("data:"):

@@ -52,6 +52,7 @@ class Scripted(Server):
 
 def comparable(message):
     fields = message.model_dump(exclude={"id"}, exclude_none=True, warnings=False)
+    fields["usage"].pop("estimated", None)  # the stream helper keeps only the counts that it knows
     for block in fields["content"]:
         block.pop("parsed_output", None)
     return fields

@@ -8,7 +8,7 @@ import pytest
 from gateway import Citation, GatewayError, Logprob, Message, Reasoning, Text, Tool, ToolCall, Turn, Usage
 from gateway.core.assembler import Assembler
 from gateway.protocols.chat import client
-from gateway.protocols.chat.choices import usage_to_wire
+from gateway.protocols.choices import usage_to_wire
 from gateway.protocols.client import Dialect
 from gateway.protocols.completions import client as completions
 from tests.vendor import shared

@@ -141,17 +141,16 @@ def test_a_result_directly_follows_its_call():
         ("tool", "A"),
         ("user", "wait"),
         ("assistant", "So"),
-        ("user", ""),
+        ("user", "Continue."),
     ]
 
 
 @pytest.mark.parametrize(
     ("prefill", "dialect", "last"),
     [
-        (False, {}, ("user", "")),
+        (False, {}, ("user", "Continue.")),
         (True, {}, ("assistant", "So")),
-        (False, {"prefill_body": {"continue_final_message": True}}, ("assistant", "So")),
-        (False, OPENAI, ("assistant", "So")),
+        (False, {"continues_last": False}, ("assistant", "So")),
     ],
 )
 def test_a_final_assistant_message_is_continued_only_as_a_prefill(prefill, dialect, last):

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from functools import cache, cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -17,9 +17,10 @@ from gateway.backends.upstream.server import Server, is_header_value, urls_of
 from gateway.backends.upstream.tables import converted, within
 from gateway.backends.upstream.trimming import could_be_trimmed, refuse_overflow, untrimmed
 from gateway.core.backend import Abilities, Backend, Caller, Drawing, Embeddings, TokenCount
-from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Events, Usage
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
+from gateway.fields.estimates import estimate_answer, estimate_embedding
 from gateway.protocols.client import (
     Counting,
     EmbeddingTranslation,
@@ -28,6 +29,7 @@ from gateway.protocols.client import (
     Request,
     Translation,
 )
+from gateway.protocols.upstream_errors import upstream_fault
 from gateway.tokens import BUILTIN, count_prompt
 
 if TYPE_CHECKING:
@@ -98,7 +100,7 @@ class Upstream(Backend):
             return translation.request(sent, server.profile), translation.reader(sent, server.profile)
 
         conversation = Conversation(turn, caller.tenant) if self._pool.balances else None
-        events = self._ask(prepare, _passed_on(turn, caller), conversation)
+        events = self._ask(prepare, _passed_on(turn, caller), conversation, turn)
         return untrimmed(events, turn) if self._trims and could_be_trimmed(turn) else events
 
     async def count(self, turn: Turn, caller: Caller) -> TokenCount:
@@ -124,17 +126,18 @@ class Upstream(Backend):
         translation: EmbeddingTranslation = _translation("embeddings")
 
         def prepare(server: Server) -> tuple[Request, Reader[Embeddings]]:
-            return translation.request(self._addressed(task, server), server.profile), _Plain(
-                translation.read
-            )
+            request = translation.request(self._addressed(task, server), server.profile)
+            return request, _Plain(translation.read)
 
         embeddings = await self._ask_once(prepare, _passed_on(task, caller))
         if len(embeddings.vectors) != len(task.inputs):
             message = f"The upstream gave {len(embeddings.vectors)} embeddings for {len(task.inputs)} inputs."
-            raise GatewayError(message, status=502, code=SERVER_ERROR)
+            raise upstream_fault(message)
         if task.dimensions and any(len(vector) != task.dimensions for vector in embeddings.vectors):
             message = f"The model '{task.model}' does not honour 'dimensions'. Remove it."
             raise GatewayError(message, code="unsupported_parameter", param="dimensions")
+        if not embeddings.usage.input_tokens:
+            embeddings.usage = estimate_embedding(task)
         return embeddings
 
     def draw(self, task: ImageTask, caller: Caller) -> AsyncGenerator[Drawing | Usage, None]:
@@ -170,8 +173,14 @@ class Upstream(Backend):
         return answer
 
     async def _ask(
-        self, prepare: Prepare[E], headers: dict[str, str], conversation: Conversation | None = None
+        self,
+        prepare: Prepare[E],
+        headers: dict[str, str],
+        conversation: Conversation | None = None,
+        turn: Turn | None = None,
     ) -> AsyncGenerator[E, None]:
+        """The answer to a `turn` always has usage."""
+        said: list[Any] = []
         transport = self._transport
         member = self._pool.choose(conversation)
         assert member is not None
@@ -188,8 +197,12 @@ class Upstream(Backend):
                         if not answered:
                             answered = True
                             member.answered()
+                        if turn:
+                            said += events
                         for event in events:
                             yield event
+                if turn and not _has_usage(said):
+                    yield cast(E, estimate_answer(turn, said))
                 return
             except GatewayError as caught:
                 error = self._reassigned(caught, server)
@@ -240,6 +253,10 @@ def _adapted(turn: Turn, server: Server) -> Turn:
     return turn if stream == turn.stream else replace(turn, stream=stream)
 
 
+def _has_usage(events: list[Event]) -> bool:
+    return any(type(event) is Usage and event.total_tokens for event in reversed(events))
+
+
 def _passed_on(work: Work, caller: Caller) -> dict[str, str]:
     given = caller.headers
     headers = {name: given[name] for name in FORWARDED_HEADERS if name in given}
@@ -265,7 +282,7 @@ class _Plain(Reader[E]):
         self._read = read
 
     def feed(self, data: bytes) -> None:
-        raise GatewayError("The upstream sent a stream instead of JSON.", status=502, code=SERVER_ERROR)
+        raise upstream_fault("The upstream sent a stream instead of JSON.")
 
     def whole(self, body: bytes) -> None:
         self.events.append(self._read(body))

@@ -58,6 +58,7 @@ PROFILES = {
         | _names("""min_tokens repetition_penalty stop_token_ids skip_special_tokens bad_words
             structured_outputs priority cache_salt mm_processor_kwargs"""),
         reasoning_fields=("reasoning", "reasoning_content"),
+        continues_last=False,
         prefill_body={"continue_final_message": True, "add_generation_prompt": False},
         counts_with="messages",
         names_stop=True,
@@ -68,6 +69,7 @@ PROFILES = {
         extra_fields=_ENGINE_FIELDS
         | _names("min_tokens repetition_penalty stop_token_ids skip_special_tokens regex ebnf priority"),
         reasoning_fields=("reasoning_content",),
+        continues_last=False,
         prefill_body={"continue_final_message": True},
         counts_with="messages",
         names_stop=True,
@@ -103,6 +105,7 @@ PROFILES = {
         reasoning_fields=(),
         developer_role=True,
         late_system=True,
+        continues_last=False,
         custom_tools=True,
     ),
     "anthropic": Profile(
@@ -111,6 +114,7 @@ PROFILES = {
         | _names("""tool_choice.none tool_choice.named parallel_tool_calls strict files file_ids service_tier
             speed inference_geo context_management output_config.task_budget container mcp_servers
             user_profile_id"""),
+        reasoning_fields=(),
         efforts={"none": "low", "minimal": "low"},
     ),
 }

@@ -17,8 +17,9 @@ from gateway.backends.upstream.pool import TIMED_OUT, UNREACHABLE
 from gateway.backends.upstream.server import Server
 from gateway.backends.upstream.sse import Splitter
 from gateway.backends.upstream.watchdog import Watchdog
-from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.errors import GatewayError
 from gateway.protocols.client import Reader, Request, upstream_error
+from gateway.protocols.upstream_errors import upstream_fault
 
 E = TypeVar("E")
 
@@ -183,7 +184,7 @@ async def _opening(content: aiohttp.StreamReader) -> bytes:
     opening = b""
     while _BOM.startswith(opening):
         if not (read := await _read(content)):
-            raise GatewayError("The upstream's answer was empty.", status=502, code=SERVER_ERROR)
+            raise upstream_fault("The upstream's answer was empty.")
         opening = (opening + read).removeprefix(_BOM).lstrip()
     return opening
 
@@ -229,7 +230,7 @@ def _explained(error: BaseException, server: Server, started: bool) -> GatewayEr
         return server.scrubbed(error)
     if isinstance(error, _UNREADABLE):
         message = f"The upstream's answer is not valid {server.profile.protocol.title()}: {error}"
-        return server.scrubbed(GatewayError(message[:500], status=502, code=SERVER_ERROR))
+        return server.scrubbed(upstream_fault(message[:500]))
     target = server.target
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         cause = f"no connection within {target.connect_timeout:g} seconds"

@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.errors import GatewayError
 from gateway.core.events import Arguments, Event
 from gateway.core.items import ToolCall
-from gateway.protocols.chat.bridge import Bridge, raw_input
+from gateway.protocols.bridge import Bridge, raw_input
+from gateway.protocols.upstream_errors import upstream_fault
 from gateway.protocols.wire import encode
 
 # What waits here has not yet been counted against a run's limit.
@@ -174,4 +175,4 @@ def _is_broken(entry: _Call | Event | None) -> bool:
 
 
 def _garbled(what: str) -> GatewayError:
-    return GatewayError(f"The upstream {what}.", status=502, code=SERVER_ERROR)
+    return upstream_fault(f"The upstream {what}.")

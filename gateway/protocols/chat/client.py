@@ -7,11 +7,11 @@ from gateway.core.events import Event
 from gateway.core.items import Citation, Logprob, Message, Reasoning, Refusal, Text
 from gateway.core.turn import Format, Turn
 from gateway.models import chat as wire
-from gateway.protocols.chat.bridge import Bridge
+from gateway.protocols.bridge import Bridge
 from gateway.protocols.chat.calls import Body, Calls, Fragment
 from gateway.protocols.chat.history import messages_for
-from gateway.protocols.chat.reading import (
-    END,
+from gateway.protocols.chat.tools import choice_to_wire, tool_to_wire
+from gateway.protocols.choice_reader import (
     ChoiceReader,
     Chunk,
     Ending,
@@ -19,18 +19,21 @@ from gateway.protocols.chat.reading import (
     Score,
     logprobs_from_wire,
     settings,
-    without_nulls,
 )
-from gateway.protocols.client import Dialect, Request, make_request
+from gateway.protocols.choices import PROTOCOL
+from gateway.protocols.client import END, Dialect, Request, make_request
 
 
 def request(turn: Turn, dialect: Dialect) -> Request:
-    bridge = Bridge(turn, dialect)
+    bridge = Bridge(turn, PROTOCOL)
     body = settings(turn, dialect)
     body["messages"] = messages_for(turn, dialect, bridge)
     body[dialect.cap_field] = turn.max_output_tokens
     if turn.tools:
-        body |= bridge.settings(turn.tool_choice)
+        choice, has_custom = turn.tool_choice, dialect.custom_tools
+        tools, chosen = bridge.flattened(choice)
+        body["tools"] = [tool_to_wire(tool, has_custom) for tool in tools]
+        body["tool_choice"] = choice and choice_to_wire(choice, chosen, has_custom)
         body["parallel_tool_calls"] = turn.parallel_tool_calls
     if turn.format:
         body["response_format"] = _format(turn.format)
@@ -39,7 +42,7 @@ def request(turn: Turn, dialect: Dialect) -> Request:
         body |= {"logprobs": True, "top_logprobs": max(turn.logprobs, 1)}
     if effort := turn.reasoning_effort:
         body["reasoning_effort"] = dialect.efforts.get(effort, effort)
-    return make_request("/chat/completions", without_nulls(body), turn, dialect)
+    return make_request("/chat/completions", body, turn, dialect)
 
 
 def _format(format: Format) -> wire.Format:
@@ -99,7 +102,6 @@ _decode_labelled = msgspec.json.Decoder(Labelled[_Choice]).decode
 class ChatReader(ChoiceReader[_Choice]):
     def __init__(self, turn: Turn, dialect: Dialect) -> None:
         super().__init__(turn, _decode_labelled)
-        self._dialect = dialect
         self._calls: Calls | None = None
         self._scores: list[Logprob] = []  # of tokens whose text is yet to come, such as half a character
         self._simple = turn.logprobs is None  # text can go straight out
@@ -155,7 +157,7 @@ class ChatReader(ChoiceReader[_Choice]):
             if choice.delta is None:  # in a whole answer each is a call, whatever its index says
                 fragment.index = position
             if self._calls is None:
-                self._calls, self._simple = Calls(Bridge(self.turn, self._dialect), self.events), False
+                self._calls, self._simple = Calls(Bridge(self.turn, PROTOCOL), self.events), False
             self._calls.add(fragment)
         if text or thought or fragments:
             self._scores = []

@@ -20,9 +20,10 @@ from gateway.core.items import (
 from gateway.core.outcome import Answer
 from gateway.core.turn import Turn
 from gateway.models import chat as wire
-from gateway.protocols.chat.choices import ChoicesEncoder, around_text, as_markdown, finish_reason, labelled
+from gateway.protocols.bridge import flat_name
 from gateway.protocols.chat.parts import logprobs_to_wire
-from gateway.protocols.chat.tools import call_to_wire, flat_name
+from gateway.protocols.chat.tools import call_to_wire
+from gateway.protocols.choices import ChoicesEncoder, around_text, as_markdown, finish_reason, labelled
 from gateway.protocols.wire import data_frame, encode, one_line
 
 

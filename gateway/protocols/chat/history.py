@@ -21,13 +21,12 @@ from gateway.core.items import (
     text_of,
 )
 from gateway.core.turn import Turn
-from gateway.protocols.chat.bridge import Bridge
-from gateway.protocols.chat.choices import PROTOCOL
+from gateway.protocols.bridge import Bridge
 from gateway.protocols.chat.parts import part_to_wire
+from gateway.protocols.chat.tools import call_to_wire
+from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.client import Dialect
-from gateway.protocols.replay import retold
-
-ERROR_MARKER = "[tool error]"
+from gateway.protocols.replay import ERROR_MARKER, GO_ON, retold
 
 Wire = dict[str, Any]
 
@@ -46,10 +45,8 @@ def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
         writer.add(items[position], position in answered)
     writer.close_turn()
     messages = writer.messages
-    # A server with no flag for a prefill, such as llama.cpp, takes any final assistant message for one.
-    may_continue = not (turn.prefill or dialect.prefill_body or dialect.late_system)
-    if may_continue and messages and messages[-1]["role"] == "assistant":
-        messages.append({"role": "user", "content": ""})
+    if dialect.continues_last and not turn.prefill and messages and messages[-1]["role"] == "assistant":
+        messages.append({"role": "user", "content": GO_ON})
     return messages
 
 
@@ -75,6 +72,19 @@ def _is_system(item: Item) -> bool:
 
 def _is_plain(parts: Sequence[Part]) -> TypeGuard[Sequence[Text]]:
     return len(parts) == 1 and type(parts[0]) is Text and not parts[0].native
+
+
+def _joined(messages: list[Message]) -> list[Part]:
+    """One text, in which names are written out. It is only split after a message that has a marker."""
+    parts: list[Part] = []
+    text = ""
+    for number, message in enumerate(messages):
+        name = message.native_to(PROTOCOL).get("name")
+        text += ("\n\n" if number else "") + (f"{name}: " if name else "") + message.text
+        if marked := [part for part in message.content if part.native_to(PROTOCOL)]:
+            parts.append(Text(text, native=marked[-1].native))
+            text = ""
+    return [*parts, Text(text)] if text else parts
 
 
 def _answered(items: list[Item]) -> set[int]:
@@ -108,7 +118,7 @@ class _Writer:
     def open_with(self, leading: list[Message]) -> None:
         if len(leading) > 1 and not self._dialect.late_system:
             role = leading[0].role if all(m.role == leading[0].role for m in leading) else "system"
-            leading = [Message(role, [Text("\n\n".join([m.text for m in leading]))])]
+            leading = [Message(role, _joined(leading))]
         self.messages += [self._message(message, self._system_role(message)) for message in leading]
 
     def add(self, item: Item, answered: bool) -> None:
@@ -122,7 +132,7 @@ class _Writer:
             if answered:
                 self._awaited.add(item.call_id)
             if answered or item.status != "incomplete":  # a call that was cut short was never made
-                self._calls.append(self._bridge.replayed(item))
+                self._calls.append(self._replayed(item))
         elif isinstance(item, Message) and item.role != "assistant":
             is_system = self._dialect.late_system and _is_system(item)
             self._after.append(self._message(item, self._system_role(item) if is_system else "user"))
@@ -147,6 +157,14 @@ class _Writer:
             self._results, self._media = [], []
         self.messages += self._after
         self._after.clear()
+
+    def _replayed(self, call: ToolCall) -> Any:
+        name = self._bridge.name(call)
+        if call.kind != "custom":
+            return call_to_wire(ToolCall(name, call.arguments or "{}", call.call_id))
+        if self._dialect.custom_tools:
+            return call_to_wire(ToolCall(name, call.arguments, call.call_id, "custom"))
+        return call_to_wire(ToolCall(name, {"input": call.arguments}, call.call_id))
 
     def _assistant(self) -> Wire:
         message: Wire = {"role": "assistant", "content": ""}
@@ -180,9 +198,8 @@ class _Writer:
             parts = [Text("No tools were found.")]
         if result.is_error:
             parts.insert(0, Text(ERROR_MARKER))
-        self._results.append(
-            {"role": "tool", "tool_call_id": result.call_id, "content": self._content(parts)}
-        )
+        written = {"role": "tool", "tool_call_id": result.call_id, "content": self._content(parts)}
+        self._results.append(written | result.native_to(PROTOCOL))
 
     def _system_role(self, message: Message) -> str:
         return message.role if self._dialect.developer_role else "system"

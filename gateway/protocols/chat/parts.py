@@ -6,7 +6,7 @@ from typing import Any
 from gateway.core.errors import GatewayError
 from gateway.core.items import Audio, File, Image, Logprob, Part, Refusal, Text, text_of
 from gateway.models import chat as wire
-from gateway.protocols.chat.choices import PROTOCOL
+from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.wire import file_url, with_native
 
 

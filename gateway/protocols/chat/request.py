@@ -3,12 +3,12 @@
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.items import CallKind, Item, Message, Reasoning, Refusal, Role, ToolCall, ToolResult
+from gateway.core.items import CallKind, Item, Message, Native, Reasoning, Refusal, Role, ToolCall, ToolResult
 from gateway.core.turn import Format, Turn
 from gateway.models import chat as wire
-from gateway.protocols.chat.choices import PROTOCOL, TRANSLATED, base_turn
 from gateway.protocols.chat.parts import parts_from_wire
 from gateway.protocols.chat.tools import call_from_wire, choice_from_wire, tool_from_wire
+from gateway.protocols.choices import PROTOCOL, TRANSLATED, base_turn
 
 _TRANSLATED = TRANSLATED | {
     *("messages", "max_completion_tokens", "logprobs", "top_logprobs", "response_format", "reasoning_effort"),
@@ -88,8 +88,8 @@ def _items(messages: list[wire.Message]) -> list[Item]:
                 legacy_id = f"call_{number:04}"
                 items.append(ToolCall(function.name, function.arguments or "{}", legacy_id))
         elif isinstance(message, wire.ToolMessage):
-            id = message.tool_call_id
-            items.append(ToolResult(id, parts_from_wire(message.content), kind=kinds.get(id, "function")))
+            id, parts = message.tool_call_id, parts_from_wire(message.content)
+            items.append(ToolResult(id, parts, kind=kinds.get(id, "function"), native=_named(message.name)))
         elif isinstance(message, wire.FunctionMessage):
             if not legacy_id:  # older clients leave the call out of the history
                 legacy_id = f"call_{number:04}"
@@ -97,9 +97,13 @@ def _items(messages: list[wire.Message]) -> list[Item]:
             items.append(ToolResult(legacy_id, parts_from_wire(message.content)))
             legacy_id = ""
         else:
-            native = {PROTOCOL: {"name": message.name}} if message.name else None
-            items.append(Message(_ROLES[type(message)], parts_from_wire(message.content), native=native))
+            parts = parts_from_wire(message.content)
+            items.append(Message(_ROLES[type(message)], parts, native=_named(message.name)))
     return items
+
+
+def _named(name: str | None) -> Native | None:
+    return {PROTOCOL: {"name": name}} if name else None
 
 
 def _said(message: wire.AssistantMessage) -> list[Item]:

@@ -6,6 +6,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import Tool, ToolCall
 from gateway.core.turn import ToolChoice
 from gateway.models import chat as wire
+from gateway.protocols.bridge import flat_name
 
 
 def tool_from_wire(tool: wire.Tool | wire.Function) -> Tool:
@@ -44,9 +45,28 @@ def call_from_wire(call: wire.ToolCall) -> ToolCall:
     return ToolCall(call.function.name, call.function.arguments or "{}", call.id)
 
 
-def flat_name(tool: Tool | ToolCall) -> str:
-    """Chat has no namespaces."""
-    return f"{tool.namespace}__{tool.name}" if tool.namespace else tool.name
+def tool_to_wire(flat: Tool, has_custom: bool) -> wire.Tool:
+    if flat.kind == "custom" and has_custom:
+        format = wire.GrammarFormat(grammar=wire.Grammar(**flat.grammar)) if flat.grammar else None
+        return wire.CustomTool(
+            custom=wire.Custom(name=flat.name, description=flat.description or None, format=format)
+        )
+    function = wire.Function(
+        name=flat.name, description=flat.description, parameters=flat.parameters, strict=flat.strict
+    )
+    return wire.FunctionTool(function=function)
+
+
+def choice_to_wire(choice: ToolChoice, chosen: list[Tool] | None, has_custom: bool) -> Any:
+    if chosen is None:
+        return choice.mode
+    listed = []
+    for tool in chosen:
+        kind = "custom" if tool.kind == "custom" and has_custom else "function"
+        listed.append({"type": kind, kind: {"name": tool.name}})
+    if choice.named:
+        return listed[0]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": listed}}
 
 
 def call_to_wire(call: ToolCall) -> wire.ToolCall:

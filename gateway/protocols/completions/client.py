@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from gateway.core.items import Logprob, Text
 from gateway.core.turn import Turn
-from gateway.protocols.chat.reading import (
-    END,
+from gateway.protocols.choice_reader import (
     ChoiceReader,
     Chunk,
     Ending,
@@ -16,9 +15,8 @@ from gateway.protocols.chat.reading import (
     Score,
     logprobs_from_wire,
     settings,
-    without_nulls,
 )
-from gateway.protocols.client import Dialect, Request, make_request
+from gateway.protocols.client import END, Dialect, Request, make_request
 
 
 def request(turn: Turn, dialect: Dialect) -> Request:
@@ -27,7 +25,7 @@ def request(turn: Turn, dialect: Dialect) -> Request:
     body["max_tokens"] = turn.max_output_tokens
     if turn.logprobs is not None:
         body["logprobs"] = max(turn.logprobs, 1)  # as in Chat
-    return make_request("/completions", without_nulls(body), turn, dialect)
+    return make_request("/completions", body, turn, dialect)
 
 
 class _Scores(Struct):

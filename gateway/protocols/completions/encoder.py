@@ -9,7 +9,7 @@ from gateway.core.items import Item, Logprob, Message, Picture, Refusal, Text, T
 from gateway.core.outcome import Answer
 from gateway.core.turn import Turn
 from gateway.models import completions as wire
-from gateway.protocols.chat.choices import ChoicesEncoder, around_text, as_markdown, finish_reason, labelled
+from gateway.protocols.choices import ChoicesEncoder, around_text, as_markdown, finish_reason, labelled
 from gateway.protocols.wire import data_frame, encode, one_line
 
 

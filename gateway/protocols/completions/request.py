@@ -8,7 +8,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import user_message
 from gateway.core.turn import Turn
 from gateway.models import completions as wire
-from gateway.protocols.chat.choices import TRANSLATED, base_turn
+from gateway.protocols.choices import TRANSLATED, base_turn
 
 PROTOCOL = "completions"
 

@@ -8,11 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.backend import Embeddings
-from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Usage
 from gateway.core.turn import EmbeddingTask
-from gateway.protocols.chat.reading import without_nulls
 from gateway.protocols.client import Dialect, Request, make_request, upstream_error
+from gateway.protocols.upstream_errors import upstream_fault
 
 
 class _Row(Struct):
@@ -36,7 +35,7 @@ _decode = msgspec.json.Decoder(_Answer).decode
 def request(task: EmbeddingTask, dialect: Dialect) -> Request:
     body: dict[str, Any] = {"model": task.model, "input": task.inputs, "dimensions": task.dimensions}
     body["encoding_format"] = getattr(task.wire, "encoding_format", None)
-    return make_request("/embeddings", without_nulls(body), task, dialect)
+    return make_request("/embeddings", body, task, dialect)
 
 
 def read(body: bytes) -> Embeddings:
@@ -53,5 +52,5 @@ def _numbers(embedding: list[float] | bytes) -> Sequence[float]:
     if isinstance(embedding, list):
         return embedding
     if len(embedding) % 4:
-        raise GatewayError("The upstream's embedding is not float32.", status=502, code=SERVER_ERROR)
+        raise upstream_fault("The upstream's embedding is not float32.")
     return struct.unpack(f"<{len(embedding) // 4}f", embedding)

@@ -8,7 +8,7 @@ from gateway.core.backend import Embeddings
 from gateway.core.turn import EmbeddingTask
 from gateway.models import embeddings as wire
 from gateway.protocols.completions.request import batch_of
-from gateway.protocols.wire import encode, leftovers
+from gateway.protocols.wire import encode, leftovers, with_native
 
 PROTOCOL = "embeddings"
 MAX_INPUTS = 2048
@@ -32,7 +32,7 @@ def body(task: EmbeddingTask, result: Embeddings) -> bytes:
         wire.Embedding(index=index, embedding=form(vector)) for index, vector in enumerate(result.vectors)
     ]
     tokens = result.usage.input_tokens
-    usage = wire.Usage(prompt_tokens=tokens, total_tokens=tokens)
+    usage = with_native(PROTOCOL, wire.Usage(prompt_tokens=tokens, total_tokens=tokens), result.usage)
     return encode(wire.EmbeddingList(model=task.model, data=data, usage=usage))
 
 

@@ -6,11 +6,10 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.backend import Drawing
-from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Usage
 from gateway.core.turn import ImageTask
-from gateway.protocols.chat.reading import END, without_nulls
-from gateway.protocols.client import Dialect, Reader, Request, make_request, upstream_error
+from gateway.protocols.client import END, Dialect, Reader, Request, make_request, upstream_error
+from gateway.protocols.upstream_errors import upstream_fault
 
 # These always answer in base64, and refuse to be asked for it.
 _ONLY_BASE64 = ("gpt-image", "chatgpt-image")
@@ -25,7 +24,7 @@ def request(task: ImageTask, dialect: Dialect) -> Request:
         body["response_format"] = "b64_json"
     if task.stream:
         body |= {"stream": True, "partial_images": task.partial_images or None}
-    return make_request("/images/generations", without_nulls(body), task, dialect)
+    return make_request("/images/generations", body, task, dialect)
 
 
 class _Counts(Struct):
@@ -75,7 +74,7 @@ class ImageReader(Reader[Drawing | Usage]):
         self._finish(answer, answer.data or [])
         if not self.finished:
             message = f"The upstream made {self._drawn} of {self._task.n} images."
-            raise GatewayError(message, status=502, code=SERVER_ERROR)
+            raise upstream_fault(message)
 
     def _finish(self, answer: _Answer, images: list[_Image]) -> None:
         for image in images:
@@ -87,7 +86,7 @@ class ImageReader(Reader[Drawing | Usage]):
 
     def _draw(self, answer: _Answer, image: _Image, partial_index: int | None) -> None:
         if not image.b64_json:  # a URL of the upstream's is neither passed on nor fetched
-            raise GatewayError("The upstream gave no image in base64.", status=502, code=SERVER_ERROR)
+            raise upstream_fault("The upstream gave no image in base64.")
         format = answer.output_format or self._task.output_format or "png"
         self.events.append(Drawing(image.b64_json, format, answer.size, partial_index, image.revised_prompt))
 

@@ -6,11 +6,12 @@ from contextlib import aclosing
 from typing import Any
 
 from gateway.core.backend import Drawing
-from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
 from gateway.core.turn import ImageTask
 from gateway.models import images as wire
 from gateway.protocols.errors import openai_error
+from gateway.protocols.upstream_errors import upstream_fault
 from gateway.protocols.wire import data_frame, encode, event_frame, leftovers
 
 PROTOCOL = "images"
@@ -60,7 +61,7 @@ async def body(drawings: Drawings) -> bytes:
         data=[wire.Image(b64_json=each.data, revised_prompt=each.revised_prompt) for each in finished],
         size=finished[0].size if finished[0].size in _SIZES else None,
         output_format=finished[0].format,
-        usage=_usage_to_wire(usage),
+        usage=_usage_to_wire(usage) if usage.total_tokens else None,
     )
     return encode(answer)
 
@@ -117,4 +118,4 @@ def _usage_to_wire(usage: Usage) -> wire.Usage:
 
 
 def _no_image() -> GatewayError:
-    return GatewayError("The model made no image.", status=502, code=SERVER_ERROR)
+    return upstream_fault("The model made no image.")

@@ -5,19 +5,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.core.items import Tool
-from gateway.core.turn import Turn
+from gateway.core.turn import Format, Turn
 from gateway.models import messages as wire
-from gateway.protocols.chat.bridge import Bridge
-from gateway.protocols.chat.reading import without_nulls
+from gateway.protocols.bridge import Bridge
 from gateway.protocols.client import Dialect, Request, make_request
 from gateway.protocols.messages.blocks import PROTOCOL
 from gateway.protocols.messages.history import prompt
 from gateway.protocols.messages.reader import MessagesReader
+from gateway.protocols.wire import without_nulls
 
 Json = dict[str, Any]
 
 _HEADERS = {"anthropic-version": "2023-06-01"}
-_FUNCTIONS_ONLY = Dialect()
 _LEAST_BUDGET = 1024
 
 
@@ -31,27 +30,22 @@ def request(turn: Turn, dialect: Dialect) -> Request:
         "top_p": turn.top_p,
         "top_k": turn.top_k,
     }
-    return make_request("/messages", without_nulls(body), turn, dialect, _HEADERS)
+    return make_request("/messages", body, turn, dialect, _HEADERS)
 
 
 def count_request(turn: Turn, dialect: Dialect) -> Request:
     counted = wire.CountTokens.__struct_fields__
     other = {name: value for name, value in turn.other.items() if name.partition(".")[0] in counted}
-    body = without_nulls(_prompting(turn, dialect))
+    body = _prompting(turn, dialect)
     return make_request("/messages/count_tokens", body, replace(turn, other=other), dialect, _HEADERS)
 
 
 def reader(turn: Turn, dialect: Dialect) -> MessagesReader:
-    return MessagesReader(_bridge(turn))
-
-
-def _bridge(turn: Turn) -> Bridge:
-    """Tools are flattened as for Chat. A Messages client's names are left alone, as a Chat client's are."""
-    return Bridge(replace(turn, protocol="chat" if turn.protocol == PROTOCOL else ""), _FUNCTIONS_ONLY)
+    return MessagesReader(Bridge(turn, PROTOCOL))
 
 
 def _prompting(turn: Turn, dialect: Dialect) -> Json:
-    bridge = _bridge(turn)
+    bridge = Bridge(turn, PROTOCOL)
     body = {"model": turn.model, **prompt(turn, dialect, bridge), "thinking": _thinking(turn)}
     if turn.tools:
         body |= _tools(turn, bridge)
@@ -59,9 +53,16 @@ def _prompting(turn: Turn, dialect: Dialect) -> Json:
     if effort := turn.reasoning_effort:
         config["effort"] = dialect.efforts.get(effort, effort)
     if turn.format:
-        schema = turn.format.schema
-        config["format"] = wire.JsonSchemaFormat(schema={"type": "object"} if schema is None else schema)
+        config["format"] = wire.JsonSchemaFormat(schema=_schema(turn.format))
     return body | {"output_config": config or None}
+
+
+def _schema(format: Format) -> Json:
+    """The schema is the only place for the format's description."""
+    schema = {"type": "object"} if format.schema is None else format.schema
+    if not format.description:
+        return schema
+    return schema | {"description": f"{format.description}\n\n{schema.get('description', '')}".rstrip()}
 
 
 def _thinking(turn: Turn) -> Json | None:
@@ -78,30 +79,25 @@ def _thinking(turn: Turn) -> Json | None:
 
 
 def _tools(turn: Turn, bridge: Bridge) -> Json:
-    flat = bridge.settings(turn.tool_choice)
-    by_name = {bridge.name(tool): tool for tool in turn.tools}
-    tools = [_definition(by_name[each.function.name], each.function) for each in flat["tools"]]
-    choice: Json
-    match flat["tool_choice"]:
-        case {"function": {"name": name}}:
-            choice = {"type": "tool", "name": name}
-        case _:
-            mode = turn.tool_choice.mode if turn.tool_choice else "auto"
-            choice = {"type": "any" if mode == "required" else mode}
+    tools, chosen = bridge.flattened(turn.tool_choice)
+    mode = turn.tool_choice.mode if turn.tool_choice else "auto"
+    choice: Json = {"type": "any" if mode == "required" else mode}
+    if chosen and turn.tool_choice and turn.tool_choice.named:
+        choice = {"type": "tool", "name": chosen[0].name}
     if turn.parallel_tool_calls is not None and choice["type"] != "none":
         choice["disable_parallel_tool_use"] = not turn.parallel_tool_calls
     asked = turn.tool_choice or turn.parallel_tool_calls is not None
-    return {"tools": tools, "tool_choice": choice if asked else None}
+    return {"tools": list(map(_definition, tools)), "tool_choice": choice if asked else None}
 
 
-def _definition(tool: Tool, flat: Any) -> Json:
+def _definition(tool: Tool) -> Json:
     if tool.kind == "server":
         return tool.native_to(PROTOCOL)
     definition = {
-        "name": flat.name,
-        "description": flat.description or None,
-        "input_schema": {"type": "object"} | flat.parameters,
-        "strict": flat.strict or None,
+        "name": tool.name,
+        "description": tool.description or None,
+        "input_schema": {"type": "object"} | (tool.parameters or {}),
+        "strict": tool.strict or None,
         "defer_loading": tool.deferred or None,
     }
     return without_nulls(definition) | tool.native_to(PROTOCOL)

@@ -10,11 +10,11 @@ from msgspec import Struct
 from gateway.core.errors import GatewayError
 from gateway.core.items import Compaction, Item, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from gateway.core.turn import Turn
-from gateway.protocols.chat.bridge import Bridge
+from gateway.protocols.bridge import Bridge
 from gateway.protocols.client import Dialect
 from gateway.protocols.messages.blocks import PROTOCOL, json_object, part_to_block, thinking_block
 from gateway.protocols.messages.request import Request, is_billing_line
-from gateway.protocols.replay import retold
+from gateway.protocols.replay import GO_ON, retold
 
 Json = dict[str, Any]
 
@@ -43,7 +43,11 @@ def prompt(turn: Turn, dialect: Dialect, bridge: Bridge) -> Json:
         if not (type(each) is ToolCall and each.status == "incomplete" and each.call_id not in answered):
             for item in retold(each):
                 writer.add(item)
-    return {"system": _content(writer.system) or None, "messages": writer.messages()}
+    messages = writer.messages()
+    # In this protocol a final assistant message is a prefill.
+    if turn.protocol != PROTOCOL and not turn.prefill and messages and messages[-1]["role"] == "assistant":
+        messages.append({"role": "user", "content": GO_ON})
+    return {"system": _content(writer.system) or None, "messages": messages}
 
 
 class _Writer:

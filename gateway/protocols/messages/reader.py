@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from gateway.core.events import Arguments, Event, Finish, FinishReason, Usage
 from gateway.core.items import REDACTED, Opaque, Reasoning
-from gateway.protocols.chat.bridge import Bridge, raw_input
+from gateway.protocols.bridge import Bridge, raw_input
 from gateway.protocols.client import upstream_error
 from gateway.protocols.lanes import LaneReader, unreadable
 from gateway.protocols.messages.blocks import PROTOCOL, UNSIGNED, citation_from_wire, json_object

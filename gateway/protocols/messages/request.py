@@ -113,6 +113,8 @@ def _items(message: wire.InputMessage, index: int) -> list[Item]:
         else:
             items.append(item)
         previous = block
+    if native and items and not any(isinstance(item, Message) for item in items):
+        raise _invalid(f"messages.{index}.output_config", "put it on a message that has text")
     return items or [Message(role, native=native)]
 
 

@@ -20,14 +20,13 @@ from gateway.core.items import (
 )
 from gateway.core.turn import Format, ToolChoice, Turn
 from gateway.models import responses as wire
-from gateway.protocols.chat.history import ERROR_MARKER
-from gateway.protocols.chat.reading import without_nulls
 from gateway.protocols.client import Dialect, Request, make_request
-from gateway.protocols.replay import retold
+from gateway.protocols.replay import ERROR_MARKER, retold
 from gateway.protocols.responses.items import item_to_wire, speakable
 from gateway.protocols.responses.reader import ResponsesReader
 from gateway.protocols.responses.request import LOGPROBS
 from gateway.protocols.responses.tools import PROTOCOL, choice_from_wire, tools_to_wire
+from gateway.protocols.wire import without_nulls
 
 Json = dict[str, Any]
 
@@ -44,13 +43,13 @@ def request(turn: Turn, dialect: Dialect) -> Request:
     if turn.reasoning_effort not in (None, "none") and _ENCRYPTED not in include:
         include.append(_ENCRYPTED)
     body |= {"store": False, "stream": turn.stream or None, "include": include or None}
-    return make_request("/responses", without_nulls(body | {"top_logprobs": turn.logprobs}), turn, dialect)
+    return make_request("/responses", body | {"top_logprobs": turn.logprobs}, turn, dialect)
 
 
 def count_request(turn: Turn, dialect: Dialect) -> Request:
     counted = wire.CountInputTokens.__struct_fields__
     other = {name: value for name, value in turn.other.items() if name.partition(".")[0] in counted}
-    body = without_nulls(_prompting(turn, dialect))
+    body = _prompting(turn, dialect)
     return make_request("/responses/input_tokens", body, replace(turn, other=other), dialect)
 
 
@@ -103,6 +102,8 @@ def _item(item: Item) -> Json:
     elif type(item) is ToolResult and item.is_error:
         item = _plain(replace(item, content=[Text(ERROR_MARKER), *item.content]))
     fields: Json = msgspec.to_builtins(item_to_wire(item))
+    if isinstance(item, ToolOffer | ToolResult) and item.tools and "tools" in fields:
+        fields["tools"] = _bare(fields["tools"])
     # An id would make the upstream look for a stored item.
     return {name: value for name, value in fields.items() if name not in ("id", "status")}
 
@@ -121,8 +122,15 @@ def _tools(turn: Turn) -> list[Any]:
     brought = {(tool.namespace, tool.name) for tools in offers for tool in tools}
     tools = [tool for tool in turn.tools if (tool.namespace, tool.name) not in brought]
     written = tools_to_wire(tools if turn.protocol == PROTOCOL else [_as_meant(tool) for tool in tools])
-    # llama.cpp fails on a null description.
-    return [without_nulls(tool) for tool in msgspec.to_builtins(written)]
+    return _bare(msgspec.to_builtins(written))
+
+
+def _bare(tools: list[Json]) -> list[Json]:
+    """llama.cpp fails on a null description."""
+    return [
+        without_nulls(tool) | ({"tools": _bare(tool["tools"])} if tool.get("type") == "namespace" else {})
+        for tool in tools
+    ]
 
 
 def _as_meant(tool: Tool) -> Tool:

@@ -238,7 +238,9 @@ def _part(part: _Part) -> Text | Refusal | None:
 
 
 def _usage(fields: Json) -> Usage:
-    inputs, outputs = (fields.get(f"{side}_tokens_details") or {} for side in ("input", "output"))
+    inputs, outputs = (
+        msgspec.convert(fields.get(f"{side}_tokens_details") or {}, Json) for side in ("input", "output")
+    )
     known = ({"cached_tokens", "cache_write_tokens"}, {"reasoning_tokens"})
     details = {name: value for name, value in fields.items() if name not in _USAGE}
     if inputs.keys() - known[0]:

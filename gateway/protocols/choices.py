@@ -62,7 +62,7 @@ def usage_to_wire(usage: Usage) -> Any:
     if not (details := usage.native_to(PROTOCOL)):
         return struct
     whole = msgspec.to_builtins(struct)
-    return whole | {name: counts | whole[name] for name, counts in details.items()}
+    return whole | {name: value | whole[name] if name in whole else value for name, value in details.items()}
 
 
 def finish_reason(answer: Answer, calls: str = "tool_calls") -> str:

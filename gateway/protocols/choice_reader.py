@@ -6,14 +6,13 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Event, Finish, FinishReason, Usage
 from gateway.core.items import Logprob
 from gateway.core.turn import Turn
-from gateway.protocols.chat.choices import PROTOCOL, SAMPLING
-from gateway.protocols.client import Dialect, Reader, upstream_error
-
-END = b"[DONE]"
+from gateway.protocols.choices import PROTOCOL, SAMPLING
+from gateway.protocols.client import END, Dialect, Reader, upstream_error
+from gateway.protocols.upstream_errors import upstream_fault
+from gateway.protocols.wire import without_nulls
 
 # JSON has no minus infinity, so servers write null. This is OpenAI's number for it.
 UNLIKELY = -9999.0
@@ -78,10 +77,6 @@ def settings(turn: Turn, dialect: Dialect) -> dict[str, Any]:
     return body
 
 
-def without_nulls(body: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in body.items() if value is not None}
-
-
 def logprobs_from_wire(scores: list[Score], alternatives: int) -> list[Logprob]:
     """Some servers send more alternatives than were asked for."""
     return [
@@ -138,7 +133,7 @@ class ChoiceReader(Reader[Event], Generic[C]):
     def _end(self, choice: Ending, chunk: Labelled[C]) -> None:
         if choice.finish_reason in _FAILURES:
             message = f"The upstream gave up on the answer ({choice.finish_reason})."
-            raise GatewayError(message, status=502, code=SERVER_ERROR)
+            raise upstream_fault(message)
         self.finished = True
         finish = self.finish
         if finish.reason == "stop":  # some servers say `stop` again in the chunk with the usage

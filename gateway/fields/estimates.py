@@ -1,0 +1,24 @@
+"""Usage that a backend did not report. It is counted here, and says so in every protocol."""
+
+from collections.abc import Iterable
+
+from gateway.core.events import Event, Usage
+from gateway.core.items import Message
+from gateway.core.turn import EmbeddingTask, Turn
+from gateway.fields.output import written
+from gateway.tokens import BUILTIN, count_prompt
+
+_MARK = {protocol: {"estimated": True} for protocol in ("chat", "responses", "messages", "embeddings")}
+
+
+def estimated(input_tokens: int, output_tokens: int = 0) -> Usage:
+    return Usage(input_tokens, output_tokens, native=_MARK)
+
+
+def estimate_answer(turn: Turn, events: Iterable[Event]) -> Usage:
+    output = "".join([event.text if isinstance(event, Message) else written(event) for event in events])
+    return estimated(count_prompt(turn, BUILTIN), BUILTIN.count(output))
+
+
+def estimate_embedding(task: EmbeddingTask) -> Usage:
+    return estimated(sum(BUILTIN.count(each) if isinstance(each, str) else len(each) for each in task.inputs))
