@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from contextlib import suppress
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from starlette.types import ASGIApp
@@ -52,6 +53,7 @@ class Replica:
             leases=Leases(store.runs),
             limits=Limits(
                 items=settings.max_items,
+                input_bytes=settings.max_body_bytes,
                 output_chars=settings.max_output_chars,
                 run_seconds=settings.max_run_seconds,
                 runs=settings.max_runs,
@@ -92,7 +94,8 @@ class Replica:
         # Again on each new loop: a test client may use one for each request.
         if self.loop is not asyncio.get_running_loop():
             if self._starting is None or self._starting.done():
-                self._starting = asyncio.create_task(self._start())
+                # What it starts outlives a request that starts it, and must not see that one's variables.
+                self._starting = asyncio.create_task(self._start(), context=Context())
             await asyncio.shield(self._starting)
 
     async def drain(self) -> None:
@@ -118,6 +121,8 @@ class Replica:
 
     async def _start(self) -> None:
         store, days = self._services.store, self._settings.retention_days
+        if not self._services.draining.is_set():
+            self._services.draining = asyncio.Event()  # the old one is bound to the loop that waited for it
         with suppress(StoreUnavailable):  # it was logged, and each use tries again
             await store.database.open()
         for backend in {served.backend for served in self._services.models.served.values()}:

@@ -1,6 +1,6 @@
 """Folds a backend's events into items, and tells a listener as they take shape."""
 
-from msgspec import json
+from msgspec import Struct, ValidationError, json
 from msgspec.structs import replace
 
 from gateway.core.encoder import Listener
@@ -49,12 +49,14 @@ class Assembler:
                 self._keep(event)
                 self.listener.text(event, None)
         elif isinstance(event, Usage):
+            _weighed(event)
             self.answer.usage += event
         elif isinstance(event, Reasoning):
             self._add_reasoning(event)
         elif isinstance(event, Arguments):
             self._add_arguments(event.text)
         elif isinstance(event, Finish):
+            _weighed(event)
             self.close("completed" if event.reason == "stop" else "incomplete")
             self.answer.finish = event
         elif isinstance(event, Break):
@@ -134,6 +136,8 @@ class Assembler:
         return text
 
     def _add_text(self, event: Text) -> None:
+        if event.logprobs or event.native:
+            _weighed(event)
         part = self._open_text()
         part.native = _merged(part.native, event.native)
         if event.logprobs:
@@ -146,6 +150,7 @@ class Assembler:
             self._add_citation(citation)
 
     def _add_citation(self, citation: Citation) -> None:
+        self.size += _weighed(citation)
         part = self._open_text()
         if citation.url is not None and (citation.start is None or citation.end is None):
             self._pieces[:] = ["".join(self._pieces)]
@@ -157,6 +162,8 @@ class Assembler:
 
     def _add_reasoning(self, event: Reasoning) -> None:
         item = self._item
+        if event.signature or event.native:
+            _weighed(event)
         if isinstance(item, Reasoning):
             item.signature = event.signature or item.signature
             item.native = _merged(item.native, event.native)
@@ -174,6 +181,7 @@ class Assembler:
             self.listener.arguments(text)
 
     def _add_item(self, item: Item) -> None:
+        size = _weighed(item)
         if isinstance(item, Message):
             self._open(replace(item, content=[]))
             for part in item.content:
@@ -188,9 +196,19 @@ class Assembler:
             item = replace(item)
             if isinstance(item, ToolRun):
                 item.call_id = item.call_id or new_id("call")
-            self.size += len(json.encode(item))
+            self.size += size
             self._open(item)
             self.close()
+
+
+def _weighed(event: Struct) -> int:
+    """Its size as JSON. A struct takes any value, and one that cannot be read back must not be stored."""
+    data = json.encode(event)
+    try:
+        json.decode(data, type=type(event))
+    except ValidationError as error:
+        raise TypeError(f"cannot yield this {type(event).__name__}: {error}") from None
+    return len(data)
 
 
 def _merged(old: Native | None, new: Native | None) -> Native | None:

@@ -25,9 +25,10 @@ class GatewayError(Exception):
         details: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(message)
-        self.message = message
+        # It gets stored and sent as JSON, whatever an agent passed.
+        self.message = str(message).encode(errors="replace").decode()
         self.status = status
-        self.code = code
+        self.code = None if code is None else str(code)
         self.param = param
         self.retry_after = retry_after
         # Anthropic's `error.details`; for CONTEXT_LENGTH, "tokens" and "limit" where known.

@@ -74,9 +74,7 @@ def _store(exchange: Exchange) -> Conversations:
 
 
 async def _items(exchange: Exchange, sent: list[wire.Item]) -> list[Item]:
-    items = await resolved(
-        items_from_wire(sent), exchange.tenant, exchange.host.services.store.responses, "items"
-    )
+    items = await resolved(items_from_wire(sent), exchange.tenant, exchange.host.services, "items")
     give_ids(items, new_id, "items")
     return items
 

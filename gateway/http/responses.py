@@ -1,20 +1,17 @@
 """Creating a response, counting its input, and compacting."""
 
-import hashlib
 import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import msgspec
-
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, not_found
 from gateway.core.ids import new_id
 from gateway.core.turn import Turn
-from gateway.http import answering, foundry
+from gateway.http import answering, foundry, repeats
 from gateway.http.exchange import Exchange
 from gateway.http.host import Host
-from gateway.http.sse import EventStream, relay
+from gateway.http.sse import relay
 from gateway.models import responses as wire
 from gateway.models.decode import warm
 from gateway.protocols.responses import encoder as encoding
@@ -33,7 +30,6 @@ from gateway.runtime.inputs import give_ids
 from gateway.runtime.models import ANY
 from gateway.runtime.order import Keeping, Order
 from gateway.runtime.runtime import Repeat
-from gateway.store.idempotency import Idempotency
 from gateway.store.records import Record
 
 
@@ -69,17 +65,24 @@ def make_order(
 async def create(exchange: Exchange) -> None:
     body = await exchange.body()
     request, extra = parse(body, wire.CreateResponse)
-    order, keeping = make_order(exchange.host, exchange.tenant, exchange.headers, request, extra)
-    if key := exchange.headers.get("idempotency-key"):
-        keeping.idempotency = _idempotency(key, body, keeping)
+    idempotency = repeats.idempotency(exchange, request, body)
     del body
-    if session := keeping.shell.get("agent_session_id"):
-        exchange.answer_headers.append((b"x-agent-session-id", session.encode()))
-    encoder = encoding.ResponsesEncoder(keeping.shell)
-    try:
-        run = await answering.start(exchange, order, encoder)
-    except Repeat as repeat:
-        return await _repeat(exchange, repeat.id, bool(request.stream))
+    vanished = None
+    while True:
+        order, keeping = make_order(exchange.host, exchange.tenant, exchange.headers, request, extra)
+        keeping.idempotency = idempotency
+        encoder = encoding.ResponsesEncoder(keeping.shell)
+        try:
+            run = await answering.start(exchange, order, encoder)
+            break
+        except Repeat as repeat:
+            if repeat.id == vanished:  # it was deleted, and keeps its key
+                raise not_found("Response", repeat.id) from None
+            if record := await repeats.first_response(exchange, repeat.id):
+                _name_session(exchange, record.shell)
+                return await repeats.answer(exchange, record, bool(request.stream))
+            vanished = repeat.id  # if it was refused meanwhile, the key is free
+    _name_session(exchange, keeping.shell)
     if not keeping.background:
         await answering.deliver(exchange, run, encoder)
     elif request.stream:
@@ -125,25 +128,6 @@ def _unstored_order(exchange: Exchange, request: Request, extra: dict[str, Any])
     return order
 
 
-def _idempotency(key: str, body: bytes, keeping: Keeping) -> Idempotency:
-    if not (keeping.store or keeping.background):
-        message = "An Idempotency-Key needs a stored response to repeat. Remove the header, or store:false."
-        raise GatewayError(message, param="store")
-    # Hashed in one spelling, so that a retry may order its keys anew.
-    canonical = msgspec.json.encode(msgspec.json.decode(body.decode("utf-8-sig")), order="sorted")
-    return Idempotency(hashlib.sha256(key.encode()).hexdigest(), hashlib.sha256(canonical).hexdigest())
-
-
-async def _repeat(exchange: Exchange, id: str, streamed: bool) -> None:
-    stored, tenant = exchange.host.stored, exchange.tenant
-    exchange.visit.response_id = id
-    exchange.answer_headers.append((b"idempotent-replayed", b"true"))
-    record = await stored.find(tenant, id)
-    if record.replayable:
-        return await relay(exchange, stored.follow(tenant, id, 0))
-    if not record.background:
-        record = await exchange.while_connected(stored.ended(tenant, id))
-    if not streamed:
-        return await exchange.json(encoding.response(record.shell, record.outcome))
-    with EventStream(exchange) as stream:
-        await stream.write(encoding.as_stream(record.shell, record.outcome), last=True)
+def _name_session(exchange: Exchange, shell: encoding.Shell) -> None:
+    if session := shell.get("agent_session_id"):
+        exchange.answer_headers.append((b"x-agent-session-id", session.encode()))

@@ -1,5 +1,6 @@
 """From the items that a client sent to those that are stored, and those that a backend sees."""
 
+from msgspec import json
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError, not_found
@@ -17,21 +18,26 @@ from gateway.core.items import (
     user_message,
 )
 from gateway.runtime.seal import PREFIX, Sealer
+from gateway.runtime.services import Services
 from gateway.store.database import MAX_ID_LENGTH, storable
-from gateway.store.responses import Responses
 
 SUMMARY_INTRO = "This conversation began earlier. A summary of it so far:\n\n"
 
 
-async def resolved(items: list[Item], tenant: str, responses: Responses, param: str = "input") -> list[Item]:
+async def resolved(items: list[Item], tenant: str, services: Services, param: str = "input") -> list[Item]:
     """With the stored item in place of each reference. One read, however many there are."""
     ids = [item.id or "" for item in items if type(item) is ItemReference]
     if not ids:
         return items
-    found = await responses.find_items(tenant, ids)
+    found = await services.store.responses.find_items(tenant, ids)
     for id in ids:
         if id not in found:
             raise not_found("Item", id, param)
+    # A few bytes can name a large item many times, and each is stored as a copy.
+    sizes, limit = {id: len(json.encode(item)) for id, item in found.items()}, services.limits.input_bytes
+    if sum([sizes[id] for id in ids]) > limit:
+        message = f"The referenced items are over this server's limit of {limit} bytes for a request."
+        raise GatewayError(message, code="request_too_large", param=param)
     return [found[item.id or ""] if type(item) is ItemReference else item for item in items]
 
 

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
+from gateway.core.assembler import Assembler
 from gateway.core.events import Usage
-from gateway.core.outcome import Answer, Outcome
+from gateway.core.outcome import Outcome
 from gateway.runtime.outbox import Outbox
 from gateway.runtime.production import Stop
 from gateway.runtime.services import Services
@@ -31,6 +32,7 @@ BACKGROUND_PATIENCE_SECONDS = 300  # with a store that is away
 class Checkpoint(Struct, omit_defaults=True):
     state: dict[str, Any] = {}
     usage: Usage = field(default_factory=Usage)
+    size: int = 0  # of the output, as its limit counts it
 
 
 class Journal:
@@ -81,9 +83,10 @@ class Journal:
             partial(self._runs.leave_queue, self.lease, self.record.conversation_id)
         )
 
-    async def checkpoint(self, outbox: Outbox, answer: Answer, state: dict[str, Any]) -> None:
+    async def checkpoint(self, outbox: Outbox, assembler: Assembler, state: dict[str, Any]) -> None:
         assert self.lease
-        saved = to_json(Checkpoint(state, answer.usage))
+        answer = assembler.answer
+        saved = to_json(Checkpoint(state, answer.usage, assembler.size))
         write = partial(self._runs.checkpoint, self.lease, output=list(answer.items), checkpoint=saved)
         await self._write(outbox, write)
 

@@ -23,6 +23,11 @@ class Keeping(Struct, kw_only=True):
     idempotency: Idempotency | None = None
     id_is_clients: bool = False
 
+    @property
+    def needs_row_first(self) -> bool:
+        """Whether others must be able to find the response before it runs."""
+        return bool(self.background or self.conversation_id or self.idempotency or self.id_is_clients)
+
 
 class Order(Struct, kw_only=True):
     id: str

@@ -91,7 +91,9 @@ class Production:
                 await self._consume(choice, assembler, begin)
         except GatewayError as error:
             self.stop(error)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             if not (isinstance(error, asyncio.CancelledError) and self.stopped):
                 log.exception("%s failed", self._id)
                 self.stop(masked(self._id))

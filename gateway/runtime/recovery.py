@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
 
@@ -14,9 +13,11 @@ from gateway.core.events import Finish, Usage
 from gateway.core.ids import new_id
 from gateway.core.outcome import Answer, Outcome
 from gateway.runtime.journal import Checkpoint, Journal
+from gateway.runtime.leases import BEATS_PER_LEASE
 from gateway.runtime.order import Order
 from gateway.runtime.outbox import Outbox
 from gateway.runtime.plan import make_plan
+from gateway.runtime.run import Run
 from gateway.runtime.runtime import Runtime, SavedRequest
 from gateway.store.database import StoreUnavailable
 from gateway.store.lease import Lease, LeaseLost
@@ -39,12 +40,20 @@ class Recovery:
         self._claiming: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def sweep_forever(self) -> None:
+        was_away = False
         while not self._services.draining.is_set():
-            with suppress(StoreUnavailable):
-                for orphan in await self._orphans.find():
-                    key = (orphan.tenant, orphan.id)
-                    if key not in self._claiming and self._may_claim(orphan):
-                        self._claiming[key] = asyncio.create_task(self._recover(orphan))
+            try:
+                orphans = await self._orphans.find()
+            except StoreUnavailable:
+                orphans, was_away = [], True
+            else:
+                if was_away:  # nobody could renew a lease meanwhile, so the living get two beats to do so
+                    await asyncio.sleep(2 * self._services.store.runs.lease_seconds / BEATS_PER_LEASE)
+                    orphans, was_away = [], False
+            for orphan in orphans:
+                key = (orphan.tenant, orphan.id)
+                if key not in self._claiming and self._may_claim(orphan):
+                    self._claiming[key] = asyncio.create_task(self._recover(orphan))
             await asyncio.sleep(SWEEP_SECONDS)
 
     def _may_claim(self, orphan: Orphan) -> bool:
@@ -130,8 +139,9 @@ class Recovery:
         ctx = plan.choices[0].ctx
         plan.choices[0].kept = list(answer.items)
         ctx.state, ctx.resumed = checkpoint.state, True
-        run = self._runtime.launch(record.id, plan, encoder, new_id, journal, replan)
-        run.production.assemblers[0].answer = answer
+        run = self._runtime.adopt(Run(self._services, record.id, plan, encoder, new_id, journal, replan))
+        [assembler] = run.production.assemblers
+        assembler.answer, assembler.size = answer, checkpoint.size
 
     def _tell(self, record: Record, resumed: bool) -> None:
         log.warning("%s had lost its server, and was %s", record.id, "resumed" if resumed else "ended")

@@ -146,7 +146,7 @@ class Run:
         assembler.close()
         if self.journal and self.background:
             try:
-                await self.journal.checkpoint(self.outbox, assembler.answer, self.plan.choices[0].ctx.state)
+                await self.journal.checkpoint(self.outbox, assembler, self.plan.choices[0].ctx.state)
             except (LeaseLost, GatewayError):
                 self.stop("lost")
                 raise asyncio.CancelledError from None

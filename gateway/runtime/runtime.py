@@ -20,7 +20,7 @@ from gateway.runtime.run import Replan, Run
 from gateway.runtime.services import Services
 from gateway.store.database import to_json
 from gateway.store.records import Record
-from gateway.store.runs import Resumable
+from gateway.store.runs import Resumable, id_taken
 
 
 class Repeat(Exception):
@@ -41,44 +41,44 @@ class Runtime:
     def __init__(self, services: Services) -> None:
         self.services = services
         self.runs: set[Run] = set()
+        self._starting = 0  # past the check for room, and not yet among `runs`
 
     def check_room(self) -> None:
         if self.services.draining.is_set():
             raise unavailable("This server is shutting down. Try again.")
-        if len(self.runs) >= self.services.limits.runs:
+        if len(self.runs) + self._starting >= self.services.limits.runs:
             message = f"This server is at its limit of {self.services.limits.runs} runs at once."
             raise GatewayError(message, status=429, code=RATE_LIMITED, retry_after=1)
 
     async def start(self, order: Order, encoder: Encoder | None) -> Run:
         """All that can be refused is refused here, before the first byte. No encoder: a plain answer."""
         self.check_room()
-        plan, history = await self._plan(order)
-        for observer in self.services.observers:
-            await observer.asked(order.id, plan.turns)
-        make_id = item_ids(order.id)
-        keeping = order.keeping
-        if not (keeping and (keeping.store or keeping.background)):
-            return self.launch(order.id, plan, encoder, make_id)
+        self._starting += 1
+        try:
+            plan, history = await self._plan(order)
+            for observer in self.services.observers:
+                await observer.asked(order.id, plan.turns)
+            make_id, keeping = item_ids(order.id), order.keeping
+            if not (keeping and (keeping.store or keeping.background)):
+                return self.adopt(Run(self.services, order.id, plan, encoder, make_id))
+            journal = Journal(self.services, _record(order, keeping, make_id), keeping.idempotency)
+            journal.record.replayable = keeping.background and encoder is not None
+            if not (keeping.needs_row_first or (history and history.unfinished)):
+                return self.adopt(Run(self.services, order.id, plan, encoder, make_id, journal))
 
-        journal = Journal(self.services, _record(order, keeping, make_id), keeping.idempotency)
-        journal.record.replayable = keeping.background and encoder is not None
-        replan = None
-        steers = history is not None and history.unfinished
-        if (
-            keeping.background
-            or keeping.conversation_id
-            or keeping.idempotency
-            or keeping.id_is_clients
-            or steers
-        ):
-            admission = await journal.admit(_resumable(order, plan) if keeping.background else None)
-            if admission.repeat_of:
-                raise Repeat(admission.repeat_of)
-            if history and (
-                steers or admission.queued or admission.conversation_position != history.position
-            ):
-                replan = self.replanner(order, history, admission.conversation_position)
-        return self.launch(order.id, plan, encoder, make_id, journal, replan)
+            async def admitted() -> Run:
+                replan = await self._admit(order, plan, history, journal)
+                return self.adopt(Run(self.services, order.id, plan, encoder, make_id, journal, replan))
+
+            # A row with no run would lock its conversation until the lease ran out.
+            admitting = asyncio.create_task(admitted())
+            try:
+                return await asyncio.shield(admitting)
+            except asyncio.CancelledError:
+                admitting.add_done_callback(_disown)
+                raise
+        finally:
+            self._starting -= 1
 
     async def count(self, order: Order) -> tuple[TokenCount, Plan]:
         plan, _ = await self._plan(order)
@@ -99,16 +99,7 @@ class Runtime:
 
         return replan
 
-    def launch(
-        self,
-        id: str,
-        plan: Plan,
-        encoder: Encoder | None,
-        make_id: IdMaker,
-        journal: Journal | None = None,
-        replan: Replan | None = None,
-    ) -> Run:
-        run = Run(self.services, id, plan, encoder, make_id, journal, replan)
+    def adopt(self, run: Run) -> Run:
         self.runs.add(run)
         run.task.add_done_callback(lambda _: self.runs.discard(run))
         return run
@@ -118,7 +109,7 @@ class Runtime:
         self.services.draining.set()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
-        while self.runs:  # one that was past its checks may still join
+        while self.runs or (self._starting and loop.time() < deadline):
             for run in self.runs:
                 if run.background and run.plan.served.backend.resumable:
                     run.stop("handover")
@@ -126,14 +117,32 @@ class Runtime:
                     run.stop(
                         GatewayError("The server shut down during this run.", status=503, code="server_error")
                     )
-            await asyncio.wait([run.task for run in self.runs], timeout=0.1)
+            await asyncio.sleep(0.05)
+
+    async def _admit(
+        self, order: Order, plan: Plan, history: History | None, journal: Journal
+    ) -> Replan | None:
+        keeping = order.keeping
+        assert keeping
+        # A new holder of a deleted id would become the history of those that chain from it.
+        if keeping.id_is_clients and await self.services.store.responses.is_broken_link(
+            order.tenant, order.id
+        ):
+            raise id_taken(order.id)
+        admission = await journal.admit(_resumable(order, plan) if keeping.background else None)
+        if admission.repeat_of:
+            raise Repeat(admission.repeat_of)
+        position = admission.conversation_position
+        if history and (history.unfinished or admission.queued or position != history.position):
+            return self.replanner(order, history, position)
+        return None
 
     async def _plan(self, order: Order) -> tuple[Plan, History | None]:
         services, keeping = self.services, order.keeping
         if keeping is None:
             return await make_plan(services, order, None), None
         [turn] = order.turns
-        turn.input = await resolved(turn.input, order.tenant, services.store.responses)
+        turn.input = await resolved(turn.input, order.tenant, services)
         history = self.history(order.tenant, keeping.previous_id, keeping.conversation_id)
         plan = await make_plan(services, order, history)
         if history and plan.kind == "agent":  # a model's plan has read it
@@ -142,6 +151,12 @@ class Runtime:
             message = f"The previous response '{keeping.previous_id}' is still running. Wait for it to end."
             raise GatewayError(message, code="previous_response_in_progress", param="previous_response_id")
         return plan, history
+
+
+def _disown(admitting: asyncio.Task[Run]) -> None:
+    """Its request has gone."""
+    if not (admitting.cancelled() or admitting.exception() or admitting.result().background):
+        admitting.result().disconnect()
 
 
 def _record(order: Order, keeping: Keeping, make_id: IdMaker) -> Record:

@@ -15,6 +15,7 @@ from gateway.store import Store
 
 class Limits(Struct, frozen=True, kw_only=True):
     items: int
+    input_bytes: int
     output_chars: int
     run_seconds: float
     runs: int

@@ -45,11 +45,11 @@ async def lock(tx: Transaction, tenant: str, id: str) -> int | None:
 
 async def append(tx: Transaction, tenant: str, id: str, length: int, new: list[Item]) -> list[Item]:
     """Add to a locked conversation. An item whose id is taken there gets a new one."""
-    ids = to_json([item.id for item in new if item.id])
+    ids = to_json([item.id for item in new if storable(item.id or "")])
     taken = {row[0] for row in await tx.rows(f"SELECT id FROM {_BY_ID} IN {{each $3}}", tenant, id, ids)}
     added = []
     for item in new:
-        if not item.id or item.id in taken:
+        if not storable(item.id or "") or item.id in taken:
             item = msgspec.structs.replace(item, id=new_id(id_prefix(item)))
         taken.add(item.id)
         added.append(item)

@@ -21,6 +21,7 @@ CHANNEL = "gateway"
 CONNECTIONS = 10
 CONNECT_SECONDS = 3
 OPERATION_SECONDS = 10
+PLAN_SECONDS = 5  # a prepared statement keeps its plan, and one made for a small table reads all of it
 MIGRATION_LOCK = 0x6761746577617921
 
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
@@ -81,8 +82,6 @@ class Postgres(Database):
             "application_name": "gateway",
             # A replica that is paused in mid-transaction must not hold its locks past its lease.
             "idle_in_transaction_session_timeout": str(int(max(lease / 3, 1) * 1000)),
-            # A prepared statement keeps the plan that it got while its table was small. Ours go by key.
-            **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
         }
         self._loop: asyncio.AbstractEventLoop | None = None
         self._starting = threading.Lock()
@@ -132,6 +131,7 @@ class Postgres(Database):
             max_size=CONNECTIONS,
             timeout=CONNECT_SECONDS,
             reset=_no_reset,
+            max_cached_statement_lifetime=PLAN_SECONDS,
             server_settings=self._session,
         )
         try:

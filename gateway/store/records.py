@@ -10,7 +10,7 @@ from gateway.core.events import Finish, Usage
 from gateway.core.ids import response_of
 from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome, Status
-from gateway.store.database import Row, Transaction, to_json
+from gateway.store.database import Row, Transaction, storable, to_json
 
 decode_items = msgspec.json.Decoder(list[Item]).decode
 
@@ -95,5 +95,5 @@ async def index_items(tx: Transaction, record: Record, items: list[Item]) -> Non
     if ids := [item.id for item in items if item.id and response_of(item.id) != record.id]:
         await tx.many(
             "INSERT INTO gw_item_owners VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
-            [(record.tenant, record.id, id) for id in ids],
+            [(record.tenant, record.id, id) for id in ids if storable(id)],
         )

@@ -72,6 +72,8 @@ def test_what_enters_a_conversation(server):
     assert said(turn("3", store=False))[0][:3] == history
     server.http.delete(f"/conversations/{id}")
     assert server.http.get(f"/responses/{second['id']}").json() == second
+    orphan = turn("4", conversation=None, previous_response_id=second["id"])
+    assert orphan["error"]["code"] == "previous_response_not_found"
 
 
 async def test_agents_sdk_holds_a_conversation_with_a_tool(serve):

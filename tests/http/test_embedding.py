@@ -1,6 +1,7 @@
 """The gateway inside somebody else's app."""
 
 import asyncio
+from contextvars import ContextVar
 
 import pytest
 from fastapi import FastAPI
@@ -42,6 +43,26 @@ def test_mounted_under_a_prefix_with_recovery(serve, spawn, tmp_path, with_lifes
     assert server.post("/responses", outsider, model="echo", input="hi").status_code == 200
     with open_socket(server) as connection:
         assert said(Socket(connection).turn(input="hi")) == [[], "hi"]
+
+
+def test_recovered_run_does_not_see_the_first_requests_variables(serve, spawn, tmp_path):
+    dead = spawn(AGENTS, "--lease", "0.4")
+    id, _ = in_third_step(dead)
+    dead.kill()
+    gateway, user = Gateway(store=f"sqlite:///{tmp_path}/gateway.db"), ContextVar("user", default="nobody")
+
+    @gateway.agent("steps", resumable=True)
+    async def steps(ctx):
+        return user.get()
+
+    outer = mounted(gateway)
+
+    @outer.middleware("http")
+    async def sign_in(request, call_next):
+        user.set("ann")
+        return await call_next(request)
+
+    assert texts(ended(Server(serve(outer).url + "/ai/v1x"), id))[-1] == "nobody"
 
 
 def test_outer_app_names_the_tenant(serve):
@@ -88,6 +109,10 @@ def test_test_client_with_a_loop_for_each_request():
         "/v1/responses", json={"model": "echo", "input": "2", "previous_response_id": first["id"]}
     )
     assert said(second.json())[0][0] == "1"
+    for _ in range(2):
+        with client.websocket_connect("/v1/responses") as socket:
+            socket.send_json({"type": "response.create", "model": "echo", "input": "3"})
+            assert socket.receive_json()["type"] == "response.created"
 
 
 def test_store_that_cannot_open_is_a_503_and_a_log_line(caplog, tmp_path):

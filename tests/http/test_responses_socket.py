@@ -1,11 +1,11 @@
 import json
 
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from tests.agents import make_app, said, texts
-from tests.support import eventually
+from tests.support import ROOT, eventually
 
 ENDS = ("response.completed", "response.incomplete", "response.failed", "error")
 
@@ -145,3 +145,39 @@ def test_steering_is_opt_in_and_keys_hold(serve):
         socket.send("response.steer", previous_response_id=socket.turn(input="1")["id"], input="more")
         failed = socket.until("response.steer.failed")[-1]
     assert (failed["error"]["code"], failed["steer"]["input"]) == ("steering_not_supported", "more")
+
+
+def test_steering_input_that_no_turn_takes_is_given_back(socket):
+    socket.send(model="caller", input="go")
+    id = socket.until("response.output_item.done")[0]["response"]["id"]
+    socket.send("response.steer", previous_response_id=id, input="hurry")
+    socket.until("response.steer.pending")
+    socket.send(model="nobody", input="x", previous_response_id=id)
+    assert socket.until("response.steer.failed", "error")[-1]["steer"]["input"] == "hurry"
+
+
+def test_each_steer_of_an_ended_turn_is_taken_once_or_given_back(socket):
+    id = socket.turn(input="first")["id"]
+    for text in "ab":
+        socket.send("response.steer", previous_response_id=id, input=text)
+    heard = []
+    while len(heard) < 2:
+        last = socket.until("response.completed", "response.steer.failed")[-1]
+        heard += said(last["response"])[1].split() if "response" in last else [last["steer"]["input"]]
+    assert sorted(heard) == ["a", "b"]
+    assert said(socket.turn(input="next"))[1] == "next"
+
+
+@pytest.mark.parametrize("kind", ["hypercorn", "uvicorn"])
+def test_a_drain_ends_the_turn_then_sends_the_client_elsewhere(spawn, kind):
+    server = spawn(ROOT / "tests/agents.py", "--server", kind, "--drain", "30")
+    server.post("/responses", model="slow", input="1000", background=True)  # keeps it draining
+    with open_socket(server) as connection:
+        socket = Socket(connection)
+        socket.send(model="slow", input="10")
+        socket.until("response.created")
+        server.process.terminate()
+        assert socket.until()[-1]["type"] == "response.completed"
+        with pytest.raises(ConnectionClosed) as closed:
+            socket.until()
+    assert closed.value.rcvd.code == 1012 and "Traceback" not in server.log

@@ -1,16 +1,20 @@
 """Replicas as real processes, which get killed, paused and stopped."""
 
+import asyncio
+import re
 import resource
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from gateway import Gateway
+from gateway.testing import running
 from tests.agents import make_app, said, texts
 from tests.runtime.test_background import ended, follow, start_stream
-from tests.support import ROOT, eventually, iter_events
+from tests.support import ROOT, Server, eventually, iter_events
 from tests.vendor import validate_event
 
 AGENTS = ROOT / "tests/agents.py"
@@ -77,6 +81,9 @@ def test_kill_9_resumes_what_can_resume_and_fails_the_rest(doomed, survivor):
         said(b.post("/responses", model="echo", input="2", previous_response_id=first["id"]).json())[0][0]
         == "1"
     )
+    metrics = b.http.get("/metrics").text
+    counts = dict(re.findall(r'recoveries_total{outcome="(\w+)"} (\d+)', metrics))
+    assert counts == {"resumed": "1", "ended": "2"}
     for event in whole + failed:
         validate_event("openai", "ResponseStreamEvent", event)
 
@@ -172,6 +179,45 @@ def test_database_away_gives_503_and_service_returns(postgres, serve):
     finally:
         postgres.start()
     assert check_whole_stream(server, id, seen)[-1]["type"] == "response.completed"
+
+
+@pytest.mark.slow
+def test_outage_longer_than_the_lease_takes_no_run_from_a_living_replica(postgres, serve):
+    url = postgres.new_database()
+    a, b = [serve(make_app(store=url, lease=2)) for _ in range(2)]
+    ids = [
+        server.post("/responses", model="slow", input="1000", background=True).json()["id"]
+        for server in (a, b)
+    ]
+    postgres.stop()
+    try:
+        time.sleep(2)
+    finally:
+        postgres.start()
+    time.sleep(1.5)
+    assert [a.http.get(f"/responses/{id}").json()["status"] for id in ids] == ["in_progress"] * 2
+
+
+def test_resumed_run_keeps_its_state_and_its_output_limit(serve, tmp_path):
+    def replica():
+        app = make_app(store=f"sqlite:///{tmp_path}/store.db", max_output_chars=1000)
+
+        @app.agent("long", resumable=True)
+        async def long(ctx):
+            states.append(dict(ctx.state))
+            yield "x" * 600
+            if not ctx.resumed:
+                await ctx.checkpoint(seen={"pages": [1, None]})
+                await asyncio.sleep(30)
+
+        return app
+
+    states = []
+    with running(replica()) as url, (a := Server(url)).http:
+        id = a.post("/responses", model="long", input="x", background=True).json()["id"]
+        eventually(lambda: a.http.get(f"/responses/{id}").json()["output"])
+    assert "limit of 1000 characters" in ended(serve(replica()), id)["error"]["message"]
+    assert states == [{}, {"seen": {"pages": [1, None]}}]
 
 
 def test_full_disk_fails_the_response(spawn):

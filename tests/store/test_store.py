@@ -1,4 +1,5 @@
 import asyncio
+import re
 import time
 
 import pytest
@@ -175,3 +176,28 @@ async def test_somebody_elses_file_is_refused_in_one_line(tmp_path):
     (tmp_path / "notes.txt").write_text("not a database, and long enough to be read as one " * 9)
     with pytest.raises(ValueError, match="not a database"):
         await Store(f"sqlite:///{tmp_path}/notes.txt").database.open()
+
+
+async def test_sqlite_finds_rows_by_more_than_their_tenant(tmp_path, monkeypatch):
+    plans = []
+
+    async def explained(tx, sql, *args):
+        plans.extend(row[3] for row in await rows(tx, "EXPLAIN QUERY PLAN " + sql, *args))
+        return await rows(tx, sql, *args)
+
+    store, rows = Store(f"sqlite:///{tmp_path}/store.db"), sqlite._Transaction.rows
+    id = await saved(store, previous_id=await saved(store))
+    monkeypatch.setattr(sqlite._Transaction, "rows", explained)
+    monkeypatch.setattr(sqlite._Transaction, "run", explained)
+    conversation = await store.conversations.create("t", {}, [user_message("x")])
+    [item] = await store.conversations.page("t", conversation.id, None, 5, True)
+    await store.responses.find_items("t", [item.id])
+    await store.conversations.delete_item("t", conversation.id, item.id)
+    await store.conversations.history("t", conversation.id)
+    await store.conversations.delete("t", conversation.id)
+    await store.responses.chain("t", id)
+    await store.responses.newest("t", 5)
+    await store.responses.delete("t", id)
+    await store.database.close()
+    assert len(plans) > 20
+    assert not [plan for plan in plans if re.search(r"\(tenant=\?\)|SCAN (gw_|[a-z]\b)", plan)]

@@ -79,6 +79,10 @@ def item_from_wire(item: wire.Item) -> Item:
             core.is_error, translated = failed, _RUN
         case wire.Compaction():
             core, translated = Compaction(item.encrypted_content), _ECHOED | {"encrypted_content"}
+        case wire.CompactionTrigger():
+            raise GatewayError(
+                "A compaction_trigger must be the last item of a response's input.", param="input"
+            )
         case wire.ItemReference():
             return ItemReference(id=item.id)
         case _:
