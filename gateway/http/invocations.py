@@ -10,7 +10,9 @@ from copy import copy
 from typing import Any
 from urllib.parse import quote
 
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Scope
@@ -141,7 +143,7 @@ async def _body(exchange: Exchange) -> bytes:
 class _Request(Request):
     """One whose body has arrived. Its handler learns of a disconnect by being cancelled."""
 
-    bad_json: ValueError | None = None
+    bad_json: Exception | None = None
 
     def __init__(self, scope: Scope, body: bytes) -> None:
         unread = [{"type": "http.request", "body": body}]
@@ -155,7 +157,7 @@ class _Request(Request):
     async def json(self) -> Any:
         try:
             return await super().json()
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             self.bad_json = error
             raise
 
@@ -165,8 +167,13 @@ async def _call(exchange: Exchange, handler: Handler, request: _Request) -> Resp
     try:
         response = await handler(request)
     except HTTPException as error:
+        headers = Headers(error.headers or {}).raw
+        exchange.answer_headers += [header for header in headers if header[0] not in _OURS]
         raise GatewayError(str(error.detail), status=error.status_code) from None
-    except ValueError as error:
+    except MultiPartException as error:
+        exchange.error_source = "user"
+        raise GatewayError(f"The request body is not a valid form: {error.message}") from None
+    except (ValueError, RecursionError) as error:
         if error is request.bad_json:
             exchange.error_source = "user"
             raise GatewayError(f"The request body is not valid JSON: {error}.") from None

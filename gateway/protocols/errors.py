@@ -41,5 +41,6 @@ def anthropic_error(error: GatewayError) -> tuple[int, dict[str, Any]]:
 
 
 def invocations_error(error: GatewayError) -> tuple[int, dict[str, Any]]:
-    code = error.code or ("not_found" if error.status == 404 else "invalid_request")
+    general = "internal_error" if error.status >= 500 else "invalid_request"
+    code = error.code or ("not_found" if error.status == 404 else general)
     return error.status, {"error": {"code": code, "message": error.message}}

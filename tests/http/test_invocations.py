@@ -284,3 +284,35 @@ def test_websocket(app, serve, frame, code):
             client.recv()
     assert closed.value.rcvd.code == code
     eventually(lambda: app.replica.host.busy == 0)
+
+
+@pytest.mark.parametrize(
+    ("read", "content_type", "body", "cause"),
+    [
+        ("json", "application/json", b"[" * 100_000, "not valid JSON"),
+        ("form", "multipart/form-data", b"x", "boundary"),
+    ],
+    ids=["json", "form"],
+)
+def test_a_body_that_cannot_be_parsed_is_the_callers_mistake(app, serve, read, content_type, body, cause):
+    if read == "form":
+        pytest.importorskip("python_multipart")
+
+    @app.invocation
+    async def invoke(request):
+        await getattr(request, read)()
+
+    response = serve(app).http.post("/invocations", content=body, headers={"content-type": content_type})
+    assert (response.status_code, response.headers["x-platform-error-source"]) == (400, "user")
+    assert cause in response.json()["error"]["message"]
+
+
+def test_an_http_exception_keeps_its_headers(app, serve):
+    @app.invocation
+    async def invoke(request):
+        raise HTTPException(503, "Later.", {"Retry-After": "7", INVOCATION: "its own"})
+
+    response = serve(app).http.post("/invocations")
+    assert (response.status_code, response.headers["retry-after"]) == (503, "7")
+    assert response.json()["error"] == {"code": "internal_error", "message": "Later."}
+    assert is_uuid(response.headers[INVOCATION])

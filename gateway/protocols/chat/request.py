@@ -107,13 +107,14 @@ def _named(name: str | None) -> Native | None:
 
 
 def _said(message: wire.AssistantMessage) -> list[Item]:
+    if message.audio:  # it names a recording in the upstream's account
+        raise GatewayError("An assistant message cannot have 'audio'. Send its transcript.", param="messages")
     items: list[Item] = []
     if thought := message.reasoning_content or message.reasoning:
         items.append(Reasoning(thought))
     parts = parts_from_wire(message.content or None)
     if message.refusal:
         parts.append(Refusal(message.refusal))
-    fields = {name: value for name in ("name", "audio") if (value := getattr(message, name))}
-    if parts or fields or not (message.tool_calls or message.function_call):
-        items.append(Message("assistant", parts, native={PROTOCOL: fields} if fields else None))
+    if parts or message.name or not (message.tool_calls or message.function_call):
+        items.append(Message("assistant", parts, native=_named(message.name)))
     return items

@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gateway.core.backend import Embeddings
 from gateway.core.events import Usage
@@ -13,9 +13,11 @@ from gateway.core.turn import EmbeddingTask
 from gateway.protocols.client import Dialect, Request, make_request, upstream_error
 from gateway.protocols.upstream_errors import upstream_fault
 
+_Float32 = Annotated[float, Meta(ge=-3.4e38, le=3.4e38)]
+
 
 class _Row(Struct):
-    embedding: list[float] | bytes  # bytes are read from base64
+    embedding: list[_Float32] | bytes  # bytes are read from base64
     index: int = 0
 
 

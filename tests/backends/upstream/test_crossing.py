@@ -77,13 +77,18 @@ def test_joined_system_messages_keep_their_names_and_markers(post, upstream):
     assert upstream.sent["messages"][0]["content"] == [marked, {"type": "text", "text": "\n\nB"}]
 
 
-def test_a_tool_messages_name_and_earlier_audio(post, upstream):
+def test_a_tool_messages_name(post, upstream):
     call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
-    said = {"role": "assistant", "tool_calls": [call], "audio": {"id": "audio_1"}}
+    said = {"role": "assistant", "tool_calls": [call]}
     result = {"role": "tool", "tool_call_id": "c", "name": "f", "content": "7"}
     post("chat", "generic", [HI, said, result])
     assert upstream.sent["messages"][-1] == result
-    assert post("chat", "anthropic", [HI, said, result]).headers["x-gateway-ignored"] == "audio, name"
+    assert post("chat", "anthropic", [HI, said, result]).headers["x-gateway-ignored"] == "name"
+
+
+def test_a_recording_in_the_upstreams_account_cannot_be_named(post, upstream):
+    answer = post("chat", "openai", [HI, {"role": "assistant", "audio": {"id": "audio_1"}}, HI])
+    assert (answer.status_code, upstream.requests) == (400, [])
 
 
 @pytest.mark.parametrize("model", ["generic", "anthropic"])

@@ -63,6 +63,14 @@ def test_usage_that_cannot_be_read_is_the_upstreams_fault(gateway, upstream, det
     assert Client(gateway, "chat", False).post("responses").status_code == 502
 
 
+def test_so_is_a_vector_beyond_float32(gateway, upstream):
+    upstream.will(plain({"data": [{"embedding": [1e39]}]}))
+    assert (
+        gateway.post("/v1/embeddings", model="generic", input="a", encoding_format="base64").status_code
+        == 502
+    )
+
+
 def test_embeddings_and_images_are_in_the_metrics(gateway, upstream):
     def added(*series):
         return [now.get(name, 0) - before.get(name, 0) for name in series]
