@@ -92,6 +92,7 @@ def test_port_is_read_and_kubernetes_variable_is_not(tmp_path):
             assert Server(f"http://127.0.0.1:{port}").http.get("/health").status_code == 200
         finally:
             process.send_signal(signal.SIGINT)
+            process.communicate()  # it still has a log line to write
     assert process.returncode == 0
 
 
