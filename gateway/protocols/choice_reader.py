@@ -150,7 +150,7 @@ def _usage_from_wire(counts: Counts) -> Usage:
     others: dict[str, dict[str, Any]] = {}
     for group in ("prompt_tokens_details", "completion_tokens_details"):
         for name, count in (getattr(counts, group) or {}).items():
-            if isinstance(count, int):
+            if type(count) is int:
                 (known if name in _CORE_DETAILS else others.setdefault(group, {}))[name] = count
     native = {PROTOCOL: others} if others else None
     return Usage(counts.prompt_tokens or 0, counts.completion_tokens or 0, **known, native=native)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.backends.upstream.clients import Client
-from tests.backends.upstream.scripted import DONE, HANG, chunk, frame, plain, saying, stream
+from tests.backends.upstream.scripted import DONE, HANG, chunk, frame, plain, saying, stream, usage
 from tests.support import iter_events
 
 TEXT = "one two three four"
@@ -20,9 +20,9 @@ def usage_of(client, model, **more):
         more["stream_options"] = {"include_usage": True}
     answer = client.post(model, **more)
     events = iter_events(answer) if client.streams else [answer.json()]
-    usage = [found for event in events if (found := event.get("response", event).get("usage"))][-1]
+    counts = [found for event in events if (found := event.get("response", event).get("usage"))][-1]
     names = ("prompt", "completion") if client.protocol == "chat" else ("input", "output")
-    return *(usage[f"{name}_tokens"] for name in names), usage.get("estimated")
+    return *(counts[f"{name}_tokens"] for name in names), counts.get("estimated")
 
 
 def test_the_upstreams_own_has_no_mark(client, upstream):
@@ -48,10 +48,16 @@ def test_a_cut_in_a_plain_answer_keeps_the_upstreams_own(gateway, upstream):
     assert usage_of(Client(gateway, "chat", False), "generic", stop="three") == (5, 2, None)
 
 
+def test_a_detail_that_is_no_count_is_left_out(client, upstream):
+    counted = usage(prompt_tokens_details={"cached_tokens": True})
+    upstream.will(stream(chunk(content=TEXT), chunk("stop"), counted, DONE))
+    assert usage_of(client, "generic") == (5, 2, None)
+
+
 def test_embeddings_and_images_without_usage(gateway, upstream):
     upstream.will(plain({"data": [{"embedding": [1.0]}, {"embedding": [1.0], "index": 1}]}))
-    usage = gateway.post("/v1/embeddings", model="generic", input=[[1, 2], [3]]).json()["usage"]
-    assert usage == {"prompt_tokens": 3, "total_tokens": 3, "estimated": True}
+    counts = gateway.post("/v1/embeddings", model="generic", input=[[1, 2], [3]]).json()["usage"]
+    assert counts == {"prompt_tokens": 3, "total_tokens": 3, "estimated": True}
     upstream.will(plain({"data": [{"b64_json": "aGk="}]}))
     assert "usage" not in gateway.post("/v1/images/generations", model="generic", prompt="a cat").json()
 
