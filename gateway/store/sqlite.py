@@ -19,6 +19,7 @@ from gateway.store.schema import migrate
 log = logging.getLogger("gateway.store")
 
 BUSY_SECONDS = 10
+ERASE_SECONDS = 0.2  # for readers to leave the WAL. Every write waits as long
 MAX_GROUP = 256
 PAGE_BYTES = 16_384  # a quarter of the writes for a long prompt
 MEMORY_BYTES = 64 * 2**20
@@ -109,15 +110,13 @@ class SQLite(Database):
         self._threads: list[tuple[threading.Thread, Jobs]] = []
         self._opening = threading.Lock()
         self._last_notice = 0
+        self._wal_holds_erased = False
 
     async def open(self) -> None:
         await asyncio.to_thread(self._open)
 
     async def close(self) -> None:
-        threads, self._threads = self._threads, []
-        for thread, jobs in reversed(threads):
-            jobs.put(None)
-            await asyncio.to_thread(thread.join)
+        await asyncio.to_thread(self._close)
 
     async def read(self, operation: Operation[T]) -> T:
         return await self._submit(self._reads, operation)
@@ -161,6 +160,13 @@ class SQLite(Database):
                 thread = threading.Thread(target=work, args=(connection,), name="gateway-store", daemon=True)
                 thread.start()
                 self._threads.append((thread, jobs))
+
+    def _close(self) -> None:
+        with self._opening:  # a job that comes now opens it anew, once these threads have left the queues
+            threads, self._threads = self._threads, []
+            for thread, jobs in reversed(threads):
+                jobs.put(None)
+                thread.join()
 
     def _connect(self) -> sqlite3.Connection:
         if self._path:
@@ -215,9 +221,16 @@ class SQLite(Database):
                 connection.execute("DELETE FROM gw_notices WHERE n < ?", [number.lastrowid - NOTICES_KEPT])
         connection.commit()
         self._wake(tx.topics)
-        if tx.has_erased:
-            with suppress(sqlite3.Error):  # the commit stands; the next erasure tries again
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if tx.has_erased or self._wal_holds_erased:
+            self._empty_wal(connection, ERASE_SECONDS if tx.has_erased else 0)
+
+    def _empty_wal(self, connection: sqlite3.Connection, patience: float) -> None:
+        """A long reader, such as a backup, prevents it. Each later commit then tries again."""
+        self._wal_holds_erased = True
+        connection.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
+        with suppress(sqlite3.Error):  # the commit stands
+            [(self._wal_holds_erased, *_)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def _attempt(self, tx: _Transaction, group: list[_Job]) -> bool:
         """False if a job failed after it wrote. That is rare, so going again beats a savepoint for each."""

@@ -1,5 +1,6 @@
 import asyncio
 import re
+import sqlite3
 import time
 
 import pytest
@@ -201,3 +202,31 @@ async def test_sqlite_finds_rows_by_more_than_their_tenant(tmp_path, monkeypatch
     await store.database.close()
     assert len(plans) > 20
     assert not [plan for plan in plans if re.search(r"\(tenant=\?\)|SCAN (gw_|[a-z]\b)", plan)]
+
+
+async def test_a_backup_delays_the_erasure_but_not_the_writes(tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/store.db")
+    id = await saved(store, text="ERASE-ME")
+    backup = sqlite3.connect(tmp_path / "store.db")
+    backup.execute("BEGIN").execute("SELECT 1 FROM gw_meta").fetchall()
+    assert await asyncio.wait_for(store.responses.delete("t", id), sqlite.BUSY_SECONDS / 2)
+    backup.close()
+    await saved(store)
+    assert not any(b"ERASE-ME" in file.read_bytes() for file in tmp_path.iterdir())
+    await store.database.close()
+
+
+async def test_a_late_write_does_not_hang_the_close(tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/store.db")
+
+    async def slow(tx):
+        time.sleep(0.1)
+
+    await saved(store)
+    reading = asyncio.create_task(store.database.read(slow))
+    closing = asyncio.create_task(store.database.close())
+    await asyncio.sleep(0.01)
+    id = await saved(store)
+    await asyncio.wait_for(asyncio.gather(reading, closing), 3)
+    assert await store.responses.get("t", id)
+    await asyncio.wait_for(store.database.close(), 3)
