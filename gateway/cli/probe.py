@@ -19,12 +19,16 @@ DEFAULT_OUTPUT = Path("profile.toml")
 
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_args(argv)
-    logging.getLogger("gateway").setLevel(logging.ERROR)  # a refusal is a finding here
+    log = logging.getLogger("gateway")
+    level = log.level
+    log.setLevel(logging.ERROR)  # a refusal is a finding here
     try:
         asyncio.run(_probe(arguments))
     except (SettingsError, GatewayError, OSError) as error:
         print(f"gateway: {error}", file=sys.stderr)
         return 2 if isinstance(error, SettingsError) else 1
+    finally:
+        log.setLevel(level)
     return 0
 
 
