@@ -72,9 +72,10 @@ class Janitor:
         return parents
 
     async def _forget_conversations(self, cutoff: float, limit: int) -> int:
+        # A response that is left is running, or is the start of a chain that still needs these items.
         idle = (
-            "updated_at < $1 AND NOT EXISTS"
-            " (SELECT 1 FROM gw_runs WHERE gw_runs.tenant = gw_conversations.tenant AND lane = id)"
+            "updated_at < $1 AND NOT EXISTS (SELECT 1 FROM gw_responses r"
+            " WHERE r.tenant = gw_conversations.tenant AND r.conversation_id = gw_conversations.id)"
         )
         sql = f"SELECT tenant, id FROM gw_conversations WHERE {idle} ORDER BY updated_at LIMIT $2"
         rows = await self._database.rows(sql, cutoff, limit)

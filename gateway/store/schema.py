@@ -30,6 +30,8 @@ MIGRATIONS: list[str] = [
     );
     CREATE INDEX gw_responses_by_age ON gw_responses (tenant, created_at) WHERE created_at > 0;
     CREATE INDEX gw_responses_by_parent ON gw_responses (previous_id, tenant) WHERE previous_id IS NOT NULL;
+    CREATE INDEX gw_responses_by_conversation ON gw_responses (conversation_id)
+        WHERE conversation_id IS NOT NULL;
     CREATE INDEX gw_responses_by_expiry ON gw_responses (expires_at) WHERE expires_at IS NOT NULL;
 
     CREATE TABLE gw_item_owners (

@@ -46,6 +46,8 @@ def test_each_gets_a_valid_answer(serve, store_url):
         assert events[-1]["type"] == "response.completed", (name, events[-1])
         for event in events:
             validate_event("openai", "ResponseStreamEvent", event)
+            if name.startswith(("openai", "agents")):
+                validate_event("openresponses", "*StreamingEvent", event)
 
 
 def with_real_ids(server, record):

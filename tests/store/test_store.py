@@ -117,6 +117,18 @@ async def test_retention_ages_a_chain_by_its_newest_turn(store):
     ] == [young.id]
 
 
+async def test_retention_keeps_the_conversation_that_a_living_chain_starts_from(store):
+    conversation = await store.conversations.create("t", {}, [user_message("start")])
+    root = await saved(store, age=9 * DAY, conversation_id=conversation.id, conversation_position=1)
+    tip = await saved(store, previous_id=root)
+    await store.database.write(lambda tx: tx.run("UPDATE gw_conversations SET updated_at = 0"))
+    await store.janitor.retain(DAY)
+    assert (await store.responses.chain("t", tip))[1][0].text == "start"
+    await store.responses.delete("t", tip)
+    await store.janitor.retain(DAY)
+    assert not await store.database.rows("SELECT 1 FROM gw_conversations")
+
+
 async def test_unstored_background_responses_and_keys_expire(store):
     gone, kept = (
         await saved(store, expires_at=time.time() - 1),
