@@ -131,6 +131,8 @@ class AccessLog(Observer):
 
 def _text(visit: Visit, milliseconds: float) -> str:
     text = f"{_name(visit.method)} {visit.route} {visit.status} {milliseconds:.1f}ms"
+    if visit.path:
+        text += f" path={_word(visit.path)}"
     if visit.model:
         text += f" model={_name(visit.model[:MAX_VALUE])}"
     if visit.response_id:
@@ -150,6 +152,7 @@ def _fields(visit: Visit, milliseconds: float) -> dict[str, Any]:
         "response_id": visit.response_id,
         "trace_id": visit.trace_id,
         "request_id": visit.request_id,
+        **({"path": visit.path} if visit.path else {}),
     }
 
 

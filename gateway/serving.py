@@ -36,8 +36,9 @@ async def serve(app: Any, settings: Settings, listener: socket.socket, until: Un
 
 
 async def _hypercorn(app: Any, settings: Settings, listener: socket.socket, until: Until) -> None:
-    from hypercorn.asyncio import serve as serve_hypercorn
     from hypercorn.config import Config
+
+    from gateway.hypercorn_server import serve as serve_hypercorn
 
     config = Config()
     config.bind = [f"fd://{listener.dup().detach()}"]

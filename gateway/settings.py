@@ -131,9 +131,14 @@ class Setting(msgspec.Struct):
     def variables(self) -> list[str]:
         if self.name == "port":
             return ["PORT"]  # Kubernetes sets GATEWAY_PORT=tcp://… for a service named gateway
-        prefixes = (
-            ("GATEWAY", "MOCK_SERVER") if self.name in SimulatorOptions.__struct_fields__ else ("GATEWAY",)
+        is_mocks = self.name in (
+            *SimulatorOptions.__struct_fields__,
+            "host",
+            "workers",
+            "api_key",
+            "record_requests",
         )
+        prefixes = ("GATEWAY", "MOCK_SERVER") if is_mocks else ("GATEWAY",)
         return [f"{prefix}_{self.name.upper()}" for prefix in prefixes]
 
 

@@ -20,6 +20,7 @@ log = logging.getLogger("gateway")
 
 FLUSH_SECONDS = 2
 _UNTRACED = ("/health", "/readiness", "/metrics")
+_OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "images": "generate_content"}
 _REQUEST_ATTRIBUTES = {
     "max_output_tokens": "max_tokens",
     "stop": "stop_sequences",
@@ -66,7 +67,7 @@ class Tracing(Observer):
 
     def run_started(self, report: Report) -> None:
         turn, is_agent = report.turn, report.kind == "agent"
-        operation = "invoke_agent" if is_agent else "chat" if turn.prompt is None else "text_completion"
+        operation = "invoke_agent" if is_agent else _OPERATIONS.get(turn.protocol, "chat")
         attributes: dict[str, Any] = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": "gateway",

@@ -80,3 +80,9 @@ def test_the_line_can_be_off(serve, caplog):
         server.http.get("/health")
         server.http.get("/health")
     assert not caplog.records
+
+
+def test_a_request_for_no_route_is_logged_with_its_path(spawn):
+    server = spawn("--store", "memory")
+    server.http.get("/v1/respones")
+    eventually(lambda: "path=/v1/respones" in server.log)

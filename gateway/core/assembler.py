@@ -12,13 +12,13 @@ from gateway.core.items import (
     Item,
     ItemStatus,
     Message,
-    Native,
     Reasoning,
     Refusal,
     Text,
     ToolCall,
     ToolRun,
     id_prefix,
+    merged,
 )
 from gateway.core.outcome import Answer
 
@@ -137,9 +137,9 @@ class Assembler:
 
     def _add_text(self, event: Text) -> None:
         if event.logprobs or event.native:
-            _weighed(event)
+            self.size += _weighed(event) // 4  # leaves room for 100,000 tokens of 20 alternatives
         part = self._open_text()
-        part.native = _merged(part.native, event.native)
+        part.native = merged(part.native, event.native)
         if event.logprobs:
             part.logprobs = part.logprobs or []
             part.logprobs += event.logprobs
@@ -166,7 +166,7 @@ class Assembler:
             _weighed(event)
         if isinstance(item, Reasoning):
             item.signature = event.signature or item.signature
-            item.native = _merged(item.native, event.native)
+            item.native = merged(item.native, event.native)
         else:
             self._open(replace(event, text=""))
         if event.text:
@@ -209,9 +209,3 @@ def _weighed(event: Struct) -> int:
     except ValidationError as error:
         raise TypeError(f"cannot yield this {type(event).__name__}: {error}") from None
     return len(data)
-
-
-def _merged(old: Native | None, new: Native | None) -> Native | None:
-    if not (old and new):
-        return old or new
-    return old | {protocol: old.get(protocol, {}) | fields for protocol, fields in new.items()}

@@ -19,7 +19,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.core.items import Carrier, Citation, Item, Refusal, Text
+from gateway.core.items import Carrier, Citation, Item, Refusal, Text, merged
 
 # A backend never says "tool_calls": the items show it.
 FinishReason = Literal["stop", "length", "content_filter", "steered"]
@@ -47,7 +47,7 @@ class Usage(Carrier):
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
-            native=other.native or self.native,
+            native=merged(self.native, other.native),
         )
 
     @property

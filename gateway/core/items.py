@@ -15,6 +15,12 @@ ItemStatus = Literal["in_progress", "completed", "incomplete"]
 CallKind = Literal["function", "custom", "search"]
 
 
+def merged(old: Native | None, new: Native | None) -> Native | None:
+    if not (old and new):
+        return old or new
+    return old | {protocol: old.get(protocol, {}) | fields for protocol, fields in new.items()}
+
+
 class Carrier(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     native: Native | None = None
 

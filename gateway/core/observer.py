@@ -20,6 +20,7 @@ class Visit(Struct):
     trace_id: str | None = None
     status: int = 0
     streaming: bool = False
+    path: str | None = None  # only if it matches no route
     model: str | None = None
     response_id: str | None = None
     notes: dict[str, Any] = {}  # observers' own state

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from gateway.core.items import Item, Tool
 
+MAX_CHOICES = 128  # of one request: its prompts times `n`
+
 
 class ToolChoice(Struct, omit_defaults=True):
     mode: Literal["auto", "none", "required"]

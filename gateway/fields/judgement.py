@@ -7,7 +7,7 @@ from msgspec import json
 
 from gateway.core.backend import Abilities
 from gateway.core.items import Message
-from gateway.core.turn import EmbeddingTask, Format, ImageTask, Turn
+from gateway.core.turn import MAX_CHOICES, EmbeddingTask, Format, ImageTask, Turn
 from gateway.fields import table
 from gateway.fields.content import judge_content
 from gateway.fields.leftovers import judge_extra, judge_other
@@ -17,7 +17,6 @@ from gateway.fields.table import TURN_ROWS as ROWS
 from gateway.fields.table import Row
 from gateway.fields.tools import judge_tools
 
-MAX_CHOICES = 128
 MAX_STOPS = 256
 MAX_STOP_LENGTH = 4096
 

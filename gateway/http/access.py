@@ -9,6 +9,7 @@ from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
@@ -65,8 +66,11 @@ class Access:
         elif not mounted:
             self._guard_keyless(scope, headers)
         if self._tenant_of:
-            named = self._tenant_of(HTTPConnection(scope))
-            named = await named if inspect.isawaitable(named) else named
+            try:
+                named = self._tenant_of(HTTPConnection(scope))
+                named = await named if inspect.isawaitable(named) else named
+            except HTTPException as error:
+                raise GatewayError(str(error.detail), status=error.status_code) from None
             if not named:
                 raise _unauthorised("This request is not signed in.")
             tenant = _checked(named)

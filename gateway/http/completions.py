@@ -1,12 +1,12 @@
 """Completions."""
 
 from gateway.core.ids import new_key
+from gateway.core.turn import MAX_CHOICES
 from gateway.http import answering
 from gateway.http.exchange import Exchange
 from gateway.models import completions as wire
 from gateway.protocols.completions.encoder import CompletionsEncoder
 from gateway.protocols.completions.request import to_turns
-from gateway.runtime.plan import MAX_CHOICES
 
 
 async def create(exchange: Exchange) -> None:

@@ -23,4 +23,5 @@ async def openapi(exchange: Exchange) -> None:
 
 @cache
 def _document() -> bytes:
-    return files("gateway.models").joinpath("openapi.json").read_bytes()
+    document = files("gateway.models").joinpath("openapi.json").read_bytes()
+    return b'{"servers":[{"url":"."}],' + document[1:]  # relative, so that it holds under any prefix

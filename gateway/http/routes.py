@@ -48,6 +48,7 @@ _PUBLIC = [
     ("/health", "health:health"),
     ("/readiness", "health:readiness"),
     ("/openapi.json", "operations:openapi"),
+    ("/", "inspector:redirect"),
     ("/ui", "inspector:redirect"),
     ("/ui/{file:path}", "inspector:static"),
 ]

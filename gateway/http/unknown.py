@@ -9,6 +9,7 @@ from gateway.http.routes import ROUTER
 
 async def refuse(exchange: Exchange) -> None:
     scope = exchange.scope
+    exchange.visit.path = scope["path"][:256]
     near = [r for r in ROUTER.routes if isinstance(r, Route) and r.matches(scope)[0] is Match.PARTIAL]
     request = f"{scope['method']} {scope['path'][:256]}"
     if allowed := ", ".join(sorted({method for route in near for method in route.methods or ()})):

@@ -10,7 +10,7 @@ from gateway.core.backend import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events
 from gateway.core.items import Item
-from gateway.core.turn import Turn
+from gateway.core.turn import MAX_CHOICES, Turn
 from gateway.fields import Ruling, enforce, judge
 from gateway.runtime.compaction import sealed_summary, summary_turn
 from gateway.runtime.context import Context
@@ -23,8 +23,6 @@ from gateway.runtime.services import Services
 if TYPE_CHECKING:
     from gateway.tools.loop import Loop
     from gateway.tools.toolbox import Toolbox
-
-MAX_CHOICES = 128
 
 
 class Choice(Struct):

@@ -126,7 +126,9 @@ class Production:
     async def _pace(self) -> None:
         if sum(assembler.size for assembler in self.assemblers) > self._limits.output_chars:
             message = f"The output passed this server's limit of {self._limits.output_chars} characters."
-            raise GatewayError(message, status=500, code="output_limit_exceeded")
+            if self._choices[0].backend.abilities.kind == "agent":
+                raise GatewayError(message, status=500, code="output_limit_exceeded")
+            raise GatewayError(f"{message} Ask for fewer tokens, choices or logprobs.")
         await self._outbox.drained()
 
     def _ran_too_long(self) -> None:

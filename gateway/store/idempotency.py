@@ -3,10 +3,11 @@
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
-from gateway.store.database import Transaction
+from gateway.store.database import Database, Transaction
 from gateway.store.lease import RUN, Lease
 
 IDEMPOTENCY_SECONDS = 24 * 3600
+APPROVAL_SECONDS = 30 * 86400.0
 
 
 class Idempotency(Struct, frozen=True):
@@ -36,3 +37,19 @@ async def reserve(tx: Transaction, lease: Lease, idempotency: Idempotency) -> st
 async def release(tx: Transaction, lease: Lease, idempotency: Idempotency) -> None:
     sql = f"DELETE FROM gw_idempotency WHERE {RUN} AND key_hash = $3"
     await tx.run(sql, lease.tenant, lease.id, idempotency.key_hash)
+
+
+async def spend(database: Database, tenant: str, id: str, response_id: str) -> str | None:
+    """Use an approval up, as an idempotency key of its call. If it was used before, by which response."""
+
+    async def write(tx: Transaction) -> str | None:
+        if await tx.rows(
+            "INSERT INTO gw_idempotency VALUES ($1, $2, '', $3, {now} + $4)"
+            " ON CONFLICT DO NOTHING RETURNING 1",
+            *(tenant, id, response_id, APPROVAL_SECONDS),
+        ):
+            return None
+        sql = "SELECT response_id FROM gw_idempotency WHERE tenant = $1 AND key_hash = $2"
+        return str((await tx.rows(sql, tenant, id))[0][0])
+
+    return await database.write(write)

@@ -9,7 +9,6 @@ from msgspec import json
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Message, Opaque, Reasoning, ToolCall, ToolRun
 from gateway.runtime.seal import PREFIX, Sealer
-from gateway.store.database import Database, Transaction
 from gateway.tools.offer import PROTOCOL, mcp_fields
 from gateway.tools.runnable import Runnable
 
@@ -17,7 +16,6 @@ REQUEST = "mcp_approval_request"
 RESPONSE = "mcp_approval_response"
 _ID_PREFIX = "mcpr_"
 _ID = re.compile(_ID_PREFIX + "[A-Za-z0-9_-]{37}[AQgw]")
-_SPENT_SECONDS = 30 * 86400.0
 
 
 async def approval_request(sealer: Sealer, tenant: str, tool: Runnable, arguments: str) -> Opaque:
@@ -32,22 +30,6 @@ async def verify(sealer: Sealer, tenant: str, tool: Runnable, id: str, arguments
     # Base64 has other spellings of the same bytes, and each would be an approval to spend.
     if not _ID.fullmatch(id) or await sealer.open(_subject(tenant, tool, arguments), proof) is None:
         raise refused(id, "this server did not make it, or it has been changed")
-
-
-async def spend(database: Database, tenant: str, id: str, response_id: str) -> str | None:
-    """Use an approval up, as an idempotency key of its call. If it was used before, by which response."""
-
-    async def write(tx: Transaction) -> str | None:
-        if await tx.rows(
-            "INSERT INTO gw_idempotency VALUES ($1, $2, '', $3, {now} + $4)"
-            " ON CONFLICT DO NOTHING RETURNING 1",
-            *(tenant, id, response_id, _SPENT_SECONDS),
-        ):
-            return None
-        sql = "SELECT response_id FROM gw_idempotency WHERE tenant = $1 AND key_hash = $2"
-        return str((await tx.rows(sql, tenant, id))[0][0])
-
-    return await database.write(write)
 
 
 def refused(id: str, why: str) -> GatewayError:

@@ -18,7 +18,8 @@ from gateway.core.outcome import Answer
 from gateway.core.turn import ToolChoice, Turn
 from gateway.fields import enforce, judge
 from gateway.runtime.inputs import unsealed
-from gateway.tools.approvals import approval_request, spend
+from gateway.store.idempotency import spend
+from gateway.tools.approvals import approval_request
 from gateway.tools.offer import PROTOCOL, safe_name
 from gateway.tools.runnable import Runnable
 from gateway.tools.transcript import result_of, spelled_out

@@ -39,7 +39,7 @@ def test_every_request_field_has_a_row(protocol, struct):
     covered = {spelling for row in rows for spelling in row.wire.get(protocol, ())}
     fields = set(wire_names(types.type_info(struct)))
     assert "model" in fields
-    assert fields - covered == set()
+    assert fields - covered == set(), "add a row for each to gateway/fields/table.py"
 
 
 def test_the_page_is_not_stale(capsys):

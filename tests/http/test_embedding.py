@@ -4,7 +4,7 @@ import asyncio
 from contextvars import ContextVar
 
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 from starlette.testclient import TestClient
 
 from gateway import Gateway
@@ -39,6 +39,8 @@ def test_mounted_under_a_prefix_with_recovery(serve, spawn, tmp_path, with_lifes
     assert (gateway.replica is not None) == with_lifespan
     assert texts(ended(server, id)) == STEPS
     assert server.openai.responses.create(model="echo", input="hi").output_text == '[[], "hi"]'
+    assert server.http.get("/", follow_redirects=True).url.path == "/ai/v1x/ui/"
+    assert server.http.get("/openapi.json").json()["servers"] == [{"url": "."}]
     outsider = {"host": "my.example", "origin": "https://other.example"}
     assert server.post("/responses", outsider, model="echo", input="hi").status_code == 200
     with open_socket(server) as connection:
@@ -67,13 +69,20 @@ def test_recovered_run_does_not_see_the_first_requests_variables(serve, spawn, t
 
 def test_outer_app_names_the_tenant(serve):
     async def tenant_of(connection):
+        if connection.cookies.get("user") == "banned":
+            raise HTTPException(403, "Suspended.")
         return connection.cookies.get("user")
 
     gateway = make_app(tenant_of=tenant_of)
     server = Server(serve(mounted(gateway, lifespan=gateway.lifespan)).url + "/ai/v1x")
     id = server.post("/responses", {"cookie": "user=ann"}, model="echo", input="x").json()["id"]
-    readers = [{"cookie": "user=ann"}, {"cookie": "user=bo"}, {}]
-    assert [server.http.get(f"/responses/{id}", headers=h).status_code for h in readers] == [200, 404, 401]
+    readers = [{"cookie": "user=ann"}, {"cookie": "user=bo"}, {}, {"cookie": "user=banned"}]
+    assert [server.http.get(f"/responses/{id}", headers=h).status_code for h in readers] == [
+        200,
+        404,
+        401,
+        403,
+    ]
 
 
 def test_disconnect_behind_http_middleware_awaits_the_cleanup(serve):

@@ -56,3 +56,12 @@ def test_concurrent_runs(serve):
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     server.http.post(f"/responses/{id}/cancel")
     assert server.post("/responses", model="echo", input="x").status_code == 200
+
+
+def test_logprobs_count_as_output_and_a_client_that_asks_too_much_is_told(serve):
+    app = make_app(max_output_chars=50_000)
+    app.simulator("fake", fast=True)
+    server, body = serve(app), {"model": "fake", "prompt": "x", "max_tokens": 1000, "ignore_eos": True}
+    assert server.post("/completions", **body).status_code == 200
+    refused = server.post("/completions", logprobs=20, **body)
+    assert refused.status_code == 400 and "fewer tokens" in refused.text

@@ -45,7 +45,9 @@ def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
         writer.add(items[position], position in answered)
     writer.close_turn()
     messages = writer.messages
-    if dialect.continues_last and not turn.prefill and messages and messages[-1]["role"] == "assistant":
+    if not messages:
+        raise GatewayError("The input holds nothing that this model can read.", param="input")
+    if dialect.continues_last and not turn.prefill and messages[-1]["role"] == "assistant":
         messages.append({"role": "user", "content": GO_ON})
     return messages
 
