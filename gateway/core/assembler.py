@@ -1,5 +1,9 @@
 """Folds a backend's events into items, and tells a listener as they take shape."""
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 from msgspec import Struct, ValidationError, json
 from msgspec.structs import replace
 
@@ -26,6 +30,7 @@ from gateway.core.outcome import Answer
 EVENT_WEIGHT = 8
 
 _SILENT = Listener()
+_decoder: Callable[[type], json.Decoder[Any]] = cache(json.Decoder)
 
 
 class Assembler:
@@ -205,7 +210,7 @@ def _weighed(event: Struct) -> int:
     """Its size as JSON. A struct takes any value, and one that cannot be read back must not be stored."""
     data = json.encode(event)
     try:
-        json.decode(data, type=type(event))
+        _decoder(type(event)).decode(data)
     except ValidationError as error:
         raise TypeError(f"cannot yield this {type(event).__name__}: {error}") from None
     return len(data)

@@ -95,6 +95,8 @@ Part = Text | Refusal | Image | File | Audio | OpaquePart
 
 
 def text_of(parts: list[Part]) -> str:
+    if len(parts) == 1 and type(parts[0]) is Text:
+        return parts[0].text
     return "\n".join([p.text for p in parts if isinstance(p, (Text, Refusal, OpaquePart)) and p.text])
 
 

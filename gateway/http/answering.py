@@ -9,8 +9,8 @@ from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
 from gateway.core.outcome import Outcome
 from gateway.core.turn import Turn
+from gateway.http.disconnects import DisconnectWatch
 from gateway.http.exchange import Exchange
-from gateway.http.interrupts import DisconnectWatch
 from gateway.http.sse import EventStream
 from gateway.runtime.order import Order
 from gateway.runtime.run import Run

@@ -15,10 +15,11 @@ from starlette.types import Message, Receive, Scope, Send
 from gateway.core.errors import GatewayError
 from gateway.core.ids import random_hex
 from gateway.core.observer import Visit
+from gateway.http.disconnects import DisconnectWatch
 from gateway.http.host import Host
-from gateway.http.interrupts import DisconnectWatch, Interrupt
 from gateway.protocols.errors import Envelope
 from gateway.protocols.wire import encode, parse
+from gateway.runtime.alarms import Interrupt
 
 T = TypeVar("T")
 
@@ -95,14 +96,9 @@ class Exchange:
         if self.headers.get("content-encoding", "identity") != "identity":
             raise GatewayError("Compressed request bodies are not supported. Send plain JSON.", status=415)
         chunks = []
-        alarms, seconds, interrupt = (
-            self.host.services.alarms,
-            self.host.body_seconds,
-            Interrupt(TimeoutError),
-        )
-        alarms.set(seconds, interrupt)
+        seconds = self.host.body_seconds
         try:
-            with interrupt:
+            with self.host.services.alarms.timeout(seconds):
                 while True:
                     chunks.append((await self.receive()).get("body", b""))
                     if not self._unread:
@@ -110,8 +106,6 @@ class Exchange:
         except TimeoutError:
             message = f"The request body took over {seconds:g} seconds to arrive."
             raise GatewayError(message, status=408, code="request_timeout") from None
-        finally:
-            alarms.cancel(seconds, interrupt)
         if self.gone:
             raise ClientDisconnect
         return b"".join(chunks)

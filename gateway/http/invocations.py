@@ -22,11 +22,12 @@ from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
 from gateway.core.ids import new_uuid
 from gateway.core.observer import Visit
+from gateway.http.disconnects import DisconnectWatch
 from gateway.http.exchange import JSON, Exchange, request_id
 from gateway.http.host import Host
-from gateway.http.interrupts import DisconnectWatch, Interrupt
 from gateway.http.sse import EventStream
 from gateway.protocols.wire import encode
+from gateway.runtime.alarms import Interrupt
 
 log = logging.getLogger("gateway")
 

@@ -4,8 +4,42 @@ import asyncio
 from collections.abc import Callable
 from contextvars import Context
 from time import monotonic
+from typing import Self
 
 Callback = Callable[[], object]
+
+
+class Interrupt:
+    """Calling it cancels what the `with` block awaits, and the block then raises `error`."""
+
+    _called = False
+
+    def __init__(self, error: type[Exception]) -> None:
+        self._error = error
+        self._task = asyncio.current_task()
+
+    def __call__(self) -> None:
+        if self._task and not self._called:
+            self._called = self._task.cancel()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        task, self._task = self._task, None
+        if self._called and task and not task.uncancel() and kind is asyncio.CancelledError:
+            raise self._error from None
+
+
+class _Timeout(Interrupt):
+    def __init__(self, alarms: "Alarms", seconds: float) -> None:
+        super().__init__(TimeoutError)
+        self._alarms, self._seconds = alarms, seconds
+        alarms.set(seconds, self)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._alarms.cancel(self._seconds, self)
+        super().__exit__(kind)
 
 
 class Alarms:
@@ -27,6 +61,10 @@ class Alarms:
     def cancel(self, seconds: float, callback: Callback) -> None:
         if queue := self._queues.get(seconds):
             queue.pop(callback, None)
+
+    def timeout(self, seconds: float) -> Interrupt:
+        """Like `asyncio.timeout`, for a plain `with`."""
+        return _Timeout(self, seconds)
 
     def _ring(self, seconds: float, queue: dict[Callback, float]) -> None:
         loop, now, due = asyncio.get_running_loop(), monotonic(), []

@@ -74,7 +74,9 @@ async def unsealed(items: list[Item], tenant: str, sealer: Sealer) -> list[Item]
 
 def all_tools(tools: list[Tool], items: list[Item]) -> list[Tool]:
     """The request's tools, and those that the conversation brought. The later definition wins."""
-    brought = [tool for item in items if isinstance(item, (ToolOffer, ToolResult)) for tool in item.tools]
+    brought = [
+        tool for item in items if type(item) is ToolResult or type(item) is ToolOffer for tool in item.tools
+    ]
     if not brought:
         return tools
     loaded = [replace(tool, deferred=False) for tool in brought]

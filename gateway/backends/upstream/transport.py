@@ -20,6 +20,7 @@ from gateway.backends.upstream.watchdog import Watchdog
 from gateway.core.errors import GatewayError
 from gateway.protocols.client import Reader, Request, upstream_error
 from gateway.protocols.upstream_errors import upstream_fault
+from gateway.runtime.alarms import Alarms
 
 E = TypeVar("E")
 
@@ -38,6 +39,7 @@ class Transport:
 
     def __init__(self) -> None:
         self._sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, asyncio.Task[None]]] = {}
+        self._alarms = Alarms()
         self._pooled_until: dict[Server, float] = {}  # how long it may have an idle connection
 
     async def close(self) -> None:
@@ -55,7 +57,7 @@ class Transport:
         response = watchdog = None
         answered = started = False
         try:
-            async with asyncio.timeout(target.first_token_timeout):
+            with self._alarms.timeout(target.first_token_timeout):
                 response = await self._send(loop, server, request, headers)
                 answered = True
                 if response.status >= 300:

@@ -1,6 +1,7 @@
 """Catches a server that shortens a prompt which is too long, and answers as if it had read it all."""
 
 import re
+from collections.abc import Iterator
 from contextlib import aclosing
 
 from gateway.core.errors import CONTEXT_LENGTH, GatewayError
@@ -22,7 +23,11 @@ def refuse_overflow(turn: Turn, window: int) -> None:
 
 
 def could_be_trimmed(turn: Turn) -> bool:
-    return not _may_trim(turn) and sum(map(len, _texts(turn))) > 4 * SMALLEST_WINDOW
+    length = 0
+    for text in _texts(turn):
+        if (length := length + len(text)) > 4 * SMALLEST_WINDOW:
+            return not _may_trim(turn)
+    return False
 
 
 async def untrimmed(events: Events, turn: Turn) -> Events:
@@ -55,10 +60,12 @@ def _may_trim(turn: Turn) -> bool:
     return getattr(turn.wire, "truncation", None) == "auto"
 
 
-def _texts(turn: Turn) -> list[str]:
+def _texts(turn: Turn) -> Iterator[str]:
     """Reasoning and tools are left out, since a template may drop them."""
-    items = [item for item in turn.input if isinstance(item, (Message, ToolResult))]
-    return [turn.instructions or "", *[item.text for item in items]]
+    yield turn.instructions or ""
+    for item in turn.input:
+        if isinstance(item, (Message, ToolResult)):
+            yield item.text
 
 
 def _has_more_than(turn: Turn, tokens: int) -> bool:

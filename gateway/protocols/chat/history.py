@@ -124,19 +124,19 @@ class _Writer:
         self.messages += [self._message(message, self._system_role(message)) for message in leading]
 
     def add(self, item: Item, answered: bool) -> None:
-        if isinstance(item, ToolResult):
+        if type(item) is ToolResult:
             self._awaited.discard(item.call_id)
             self._add_result(item)
             return
         if self._results and not self._awaited:
             self.close_turn()
-        if isinstance(item, ToolCall):
+        if type(item) is ToolCall:
             if answered:
                 self._awaited.add(item.call_id)
             if answered or item.status != "incomplete":  # a call that was cut short was never made
                 self._calls.append(self._replayed(item))
-        elif isinstance(item, Message) and item.role != "assistant":
-            is_system = self._dialect.late_system and _is_system(item)
+        elif type(item) is Message and item.role != "assistant":
+            is_system = item.role != "user" and self._dialect.late_system and _is_system(item)
             self._after.append(self._message(item, self._system_role(item) if is_system else "user"))
             if not self._awaited:
                 self.close_turn()
@@ -157,8 +157,9 @@ class _Writer:
             if self._media:
                 self.messages.append({"role": "user", "content": self._content(self._media)})
             self._results, self._media = [], []
-        self.messages += self._after
-        self._after.clear()
+        if self._after:
+            self.messages += self._after
+            self._after.clear()
 
     def _replayed(self, call: ToolCall) -> Any:
         name = self._bridge.name(call)
@@ -169,6 +170,8 @@ class _Writer:
         return call_to_wire(ToolCall(name, {"input": call.arguments}, call.call_id))
 
     def _assistant(self) -> Wire:
+        if len(self._said) == 1 and not (self._calls or self._thoughts) and _is_plain(self._said[0].content):
+            return self._message(self._said[0], "assistant")
         message: Wire = {"role": "assistant", "content": ""}
         parts = [part for said in self._said for part in said.content]
         if _is_plain(parts) or any(part.native_to(PROTOCOL) for part in parts):

@@ -15,7 +15,6 @@ _TRANSLATED = TRANSLATED | {
     *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
 }
 _ROLES: dict[type, Role] = {
-    wire.UserMessage: "user",
     wire.SystemMessage: "system",
     wire.DeveloperMessage: "developer",
 }
@@ -79,10 +78,12 @@ def _items(messages: list[wire.Message]) -> list[Item]:
     kinds: dict[str, CallKind] = {}
     legacy_id = ""  # legacy calls have no id, and a result answers the last one
     for number, message in enumerate(messages):
-        if isinstance(message, wire.AssistantMessage):
+        if type(message) is wire.UserMessage:  # first, and by type: a failed isinstance costs most here
+            items.append(Message("user", parts_from_wire(message.content), native=_named(message.name)))
+        elif isinstance(message, wire.AssistantMessage):
             items += _said(message)
-            for call in map(call_from_wire, message.tool_calls or ()):
-                items.append(call)
+            for sent in message.tool_calls or ():
+                items.append(call := call_from_wire(sent))
                 kinds[call.call_id] = call.kind
             if function := message.function_call:
                 legacy_id = f"call_{number:04}"

@@ -1,4 +1,4 @@
-"""Cutting a request's own task short: when its client leaves, or a wait takes too long."""
+"""Hearing that a client has left."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,28 +9,6 @@ if TYPE_CHECKING:
 
 # Most answers are sent by then, and never pay for a task that listens for a disconnect.
 WATCH_AFTER_SECONDS = 0.02
-
-
-class Interrupt:
-    """Calling it cancels what the `with` block awaits, and the block then raises `error`."""
-
-    _called = False
-
-    def __init__(self, error: type[Exception]) -> None:
-        self._error = error
-        self._task = asyncio.current_task()
-
-    def __call__(self) -> None:
-        if self._task and not self._called:
-            self._called = self._task.cancel()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        task, self._task = self._task, None
-        if self._called and task and not task.uncancel() and kind is asyncio.CancelledError:
-            raise self._error from None
 
 
 class DisconnectWatch:
