@@ -1,6 +1,6 @@
 """Reading and deleting stored responses, their chains and their items. Every query names the tenant."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -8,7 +8,7 @@ from gateway.core.ids import response_of
 from gateway.core.items import Item, ToolCall
 from gateway.core.outcome import Status
 from gateway.store import conversations
-from gateway.store.database import Database, Transaction, storable, to_json
+from gateway.store.database import Database, Row, Transaction, storable, to_json
 from gateway.store.records import COLUMNS, COLUMNS_WITHOUT_INPUT, Record, decode_items, from_row
 
 _CHAIN = """
@@ -98,39 +98,53 @@ class Responses:
         )
 
     async def find_items(self, tenant: str, ids: Collection[str]) -> dict[str, Item]:
-        """Stored items by id alone. The oldest holder of an id wins, so no client can replace an item."""
+        """Stored items by id alone. Its maker wins, then its oldest holder, so no client can replace one."""
         wanted = {id for id in ids if storable(id)}
-        as_json = to_json(list(wanted))
 
-        async def read(tx: Transaction) -> list[str]:
-            owners = await tx.rows(
-                "SELECT o.id, r.id FROM gw_item_owners o"
-                " JOIN gw_responses r ON r.tenant = o.tenant AND r.id = o.response_id"
-                " WHERE o.tenant = $1 AND o.id IN {each $2} ORDER BY r.created_at DESC",
-                *(tenant, as_json),
-            )
-            holders = {*{row[0]: row[1] for row in owners}.values(), *map(response_of, wanted)}
-            rows = await tx.rows(
-                "SELECT input, output, created_at FROM gw_responses WHERE tenant = $1 AND id IN {each $2}",
-                *(tenant, to_json(list(holders))),
-            )
-            copies = await tx.rows(
-                "SELECT '[' || i.item || ']', '[]', c.created_at FROM gw_conversation_items i"
-                " JOIN gw_conversations c ON c.tenant = i.tenant AND c.id = i.conversation_id"
-                " WHERE i.tenant = $1 AND i.id IN {each $2}",
-                *(tenant, as_json),
-            )
-            return [text for row in sorted([*rows, *copies], key=lambda row: row[2]) for text in row[:2]]
+        async def read(tx: Transaction) -> dict[str, Item]:
+            # The response that made an item comes first, since each reference to it leaves a copy.
+            makers = {response_of(id) for id in wanted}
+            found = _among(await _items_of(tx, tenant, makers), wanted)
+            if rest := wanted - found.keys():
+                found |= _among(await _holders(tx, tenant, rest), rest)
+            return found
 
-        found: dict[str, Item] = {}
-        for text in await self._database.read(read):
-            for item in decode_items(text):
-                if item.id in wanted:
-                    found.setdefault(item.id, item)
-        return found
+        return await self._database.read(read)
 
     async def delete(self, tenant: str, id: str) -> bool:
         return bool(await self._database.write(lambda tx: erase(tx, tenant, [id])))
+
+
+async def _items_of(tx: Transaction, tenant: str, ids: Collection[str]) -> Sequence[Row]:
+    sql = "SELECT input, output, created_at FROM gw_responses WHERE tenant = $1 AND id IN {each $2}"
+    return await tx.rows(sql, tenant, to_json(list(ids)))
+
+
+async def _holders(tx: Transaction, tenant: str, item_ids: set[str]) -> list[Row]:
+    """Each item's oldest indexed response, and its copies in conversations."""
+    as_json = to_json(list(item_ids))
+    owners = await tx.rows(
+        "SELECT o.id, r.id FROM gw_item_owners o"
+        " JOIN gw_responses r ON r.tenant = o.tenant AND r.id = o.response_id"
+        " WHERE o.tenant = $1 AND o.id IN {each $2} ORDER BY r.created_at DESC",
+        *(tenant, as_json),
+    )
+    copies = await tx.rows(
+        "SELECT '[' || i.item || ']', '[]', c.created_at FROM gw_conversation_items i"
+        " JOIN gw_conversations c ON c.tenant = i.tenant AND c.id = i.conversation_id"
+        " WHERE i.tenant = $1 AND i.id IN {each $2}",
+        *(tenant, as_json),
+    )
+    return [*await _items_of(tx, tenant, {*{row[0]: row[1] for row in owners}.values()}), *copies]
+
+
+def _among(rows: Sequence[Row], ids: set[str]) -> dict[str, Item]:
+    found: dict[str, Item] = {}
+    for input, output, _ in sorted(rows, key=lambda row: row[2]):
+        for item in decode_items(input) + decode_items(output):
+            if item.id in ids:
+                found.setdefault(item.id, item)
+    return found
 
 
 async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None]:
