@@ -80,7 +80,7 @@ async def growth(options):
         for size in sizes:
             async with processes.gateway("hypercorn") as server:
                 load = await measure(server, await make(server, size), options.seconds, connections=1)
-                times.append(percentile_ms(load.lasts, 50))
+                times.append(1000 / load.rate)  # the mean: a median would leave out SQLite's checkpoints
         rows.append([name, list(sizes), times, [times[1] / times[0], times[2] / times[1]]])
     sizes = []
     for turns in (50, 500, 5000):
@@ -90,7 +90,7 @@ async def growth(options):
             await chain(server, turns)
             sizes.append(_stored_kb(server) - empty)
     rows.append(["stored KB, turns", [50, 500, 5000], sizes, [sizes[1] / sizes[0], sizes[2] / sizes[1]]])
-    table("Ten times the size", ["what grows", "sizes", "ms for one request, or KB", "each step"], rows)
+    table("Ten times the size", ["what grows", "sizes", "mean ms for a request, or KB", "each step"], rows)
 
 
 def _stored_kb(server):
