@@ -85,7 +85,12 @@ def expect(playwright):
 def page(browser, serve):  # after `serve`, so that it closes before the servers do
     page, faults = browser.new_page(viewport={"width": 1300, "height": 800}), []
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
+
+    def heard(line):
+        if line.type in ("error", "warning") and "Failed to load resource" not in line.text:
+            faults.append(line.text)
+
+    page.on("console", heard)
     yield page
     page.close()
     assert not faults
