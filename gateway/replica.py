@@ -112,7 +112,7 @@ class Replica:
             task.cancel()
         services = self._services
         services.leases.close()
-        for backend in {served.backend for served in services.models.served.values()}:
+        for backend in services.models.backends():
             await backend.close()
         for observer in services.observers:
             if observer not in self._unstarted:
@@ -125,7 +125,7 @@ class Replica:
             self._services.draining = asyncio.Event()  # the old one is bound to the loop that waited for it
         with suppress(StoreUnavailable):  # it was logged, and each use tries again
             await store.database.open()
-        for backend in {served.backend for served in self._services.models.served.values()}:
+        for backend in self._services.models.backends():
             await backend.start()
         while self._unstarted:
             await self._unstarted[0].start()

@@ -43,6 +43,10 @@ def unavailable(message: str) -> GatewayError:
     return GatewayError(message, status=503, code="service_unavailable", retry_after=1)
 
 
+def shutting_down() -> GatewayError:
+    return unavailable("This server is shutting down. Try again.")
+
+
 def masked(request_id: str) -> GatewayError:
     message = f"The server failed while answering. Its log has the cause, under {request_id}."
     return GatewayError(message, status=500, code=SERVER_ERROR)

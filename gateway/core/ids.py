@@ -1,6 +1,7 @@
 """Ids. An item's id holds its response's key, so the store finds most items without an index."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from itertools import count
@@ -8,6 +9,7 @@ from itertools import count
 KEY_LENGTH = 32
 FOUNDRY_PREFIX = "caresp_"
 PARTITION_LENGTH = 18
+CLIENT_ID = re.compile(r"[A-Za-z0-9_.:-]{1,256}")  # what a client may choose as an id
 
 IdMaker = Callable[[str], str]
 

@@ -19,7 +19,6 @@ class Visit(Struct):
     request_id: str | None = None  # an observer that traces sets it to the trace id
     trace_id: str | None = None
     status: int = 0
-    streaming: bool = False
     path: str | None = None  # only if it matches no route
     model: str | None = None
     response_id: str | None = None

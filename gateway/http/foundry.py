@@ -2,15 +2,13 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.ids import FOUNDRY_PREFIX, new_key, partition_of
+from gateway.core.ids import CLIENT_ID, FOUNDRY_PREFIX, new_key, partition_of
 from gateway.protocols.responses.request import Create
 
-_ID = re.compile(r"[A-Za-z0-9_.:-]{1,256}")
 _DEFAULT_AGENT = "server-default-agent"
 
 
@@ -39,6 +37,6 @@ def labels(request: Create, id: str, parent_id: str | None) -> dict[str, Any]:
 
 
 def _checked(id: str, param: str) -> str:
-    if not _ID.fullmatch(id):
+    if not CLIENT_ID.fullmatch(id):
         raise GatewayError(f"'{param}' must be 1 to 256 characters of A-Z a-z 0-9 _ . : -", param=param)
     return id

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
@@ -20,7 +19,7 @@ from starlette.websockets import WebSocket, WebSocketState
 
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
-from gateway.core.ids import new_uuid
+from gateway.core.ids import CLIENT_ID, new_uuid
 from gateway.core.observer import Visit
 from gateway.http.disconnects import DisconnectWatch
 from gateway.http.exchange import JSON, Exchange, request_id
@@ -36,7 +35,6 @@ Handler = Callable[..., Awaitable[Any]]
 # A generator that never waits would keep the loop, and with it the news that its client has left.
 CHUNKS_PER_PASS = 32
 
-_ID = re.compile(r"[A-Za-z0-9_.:-]{1,256}")
 _INVOCATION_ID, _SESSION_ID = b"x-agent-invocation-id", b"x-agent-session-id"
 _OURS = frozenset({_INVOCATION_ID, _SESSION_ID, b"x-request-id", b"x-platform-server"})
 _YAML = (b"content-type", b"application/yaml")
@@ -91,7 +89,7 @@ async def connect(host: Host, socket: WebSocket, visit: Visit, tenant: str) -> N
 
 
 def _valid(id: str | None) -> str:
-    return id if id and _ID.fullmatch(id) else ""
+    return id if id and CLIENT_ID.fullmatch(id) else ""
 
 
 def _session(exchange: Exchange) -> str:

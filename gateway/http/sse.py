@@ -47,7 +47,7 @@ class EventStream:
         exchange = self._exchange
         self._idle_since = None
         if not self._opened:
-            self._opened = exchange.visit.streaming = True
+            self._opened = True
             for observer in exchange.host.services.observers:
                 observer.stream_started(exchange.visit)
             if not exchange.started:

@@ -58,6 +58,10 @@ class Models:
         message = f"The model '{name[:256]}' does not exist. This server has: {self._listed()}."
         raise GatewayError(message, status=404, code="model_not_found", param="model")
 
+    def backends(self) -> set[Backend]:
+        """Each once, however many names it has."""
+        return {served.backend for served in self.served.values()}
+
     def only(self) -> str:
         """The name for a request that gives none."""
         if len(self.served) != 1 or ANY in self.served:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.core.backend import TokenCount
 from gateway.core.encoder import Encoder
-from gateway.core.errors import RATE_LIMITED, GatewayError, unavailable
+from gateway.core.errors import RATE_LIMITED, GatewayError, shutting_down
 from gateway.core.ids import IdMaker, item_ids
 from gateway.core.turn import Turn
 from gateway.runtime.history import History
@@ -45,7 +45,7 @@ class Runtime:
 
     def check_room(self) -> None:
         if self.services.draining.is_set():
-            raise unavailable("This server is shutting down. Try again.")
+            raise shutting_down()
         if len(self.runs) + self._starting >= self.services.limits.runs:
             message = f"This server is at its limit of {self.services.limits.runs} runs at once."
             raise GatewayError(message, status=429, code=RATE_LIMITED, retry_after=1)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
-from gateway.core.errors import GatewayError, not_found, unavailable
+from gateway.core.errors import GatewayError, not_found, shutting_down
 from gateway.core.items import Item
 from gateway.core.outcome import RUNNING
 from gateway.runtime.history import previous_not_found
@@ -34,7 +34,7 @@ class Stored:
         with self._store.database.watch(progress_topic(id)) as watch:
             while (record := await self.find(tenant, id)).status in RUNNING:
                 if self._services.draining.is_set():
-                    raise unavailable("This server is shutting down. Try again.")
+                    raise shutting_down()
                 await watch.changed()
         return record
 

@@ -7,11 +7,10 @@ from functools import partial
 
 from gateway.store import conversations
 from gateway.store.database import Database, Row, Transaction, to_json
-from gateway.store.responses import erase
+from gateway.store.responses import ENDED, erase
 
 BATCH = 500
 
-_ENDED = "status NOT IN ('queued', 'in_progress')"
 _CHILDLESS = "NOT EXISTS (SELECT 1 FROM gw_responses c WHERE c.tenant = r.tenant AND c.previous_id = r.id)"
 
 
@@ -21,7 +20,7 @@ class Janitor:
 
     async def expire(self) -> None:
         """Unstored background responses, and idempotency keys."""
-        sql = f"SELECT tenant, id FROM gw_responses WHERE expires_at < {{now}} AND {_ENDED} LIMIT {BATCH}"
+        sql = f"SELECT tenant, id FROM gw_responses WHERE expires_at < {{now}} AND {ENDED} LIMIT {BATCH}"
         while rows := await self._database.rows(sql):
             await self._erase(rows)
         if await self._database.rows("SELECT 1 FROM gw_idempotency WHERE expires_at < {now} LIMIT 1"):
@@ -35,7 +34,7 @@ class Janitor:
     async def make_room(self) -> None:
         while await self._database.overfull():
             rows = await self._database.rows(
-                f"SELECT tenant, id, created_at FROM gw_responses WHERE {_ENDED}"
+                f"SELECT tenant, id, created_at FROM gw_responses WHERE {ENDED}"
                 f" ORDER BY created_at LIMIT {BATCH}"
             )
             await self._erase(rows[: len(rows) // 2 + 1])
@@ -47,7 +46,7 @@ class Janitor:
 
     async def _forget_before(self, cutoff: float) -> None:
         # From the leaves up, so a chain lives as long as its newest turn.
-        sql = f"SELECT tenant, id FROM gw_responses r WHERE created_at < $1 AND {_ENDED} AND {_CHILDLESS}"
+        sql = f"SELECT tenant, id FROM gw_responses r WHERE created_at < $1 AND {ENDED} AND {_CHILDLESS}"
         while leaves := await self._database.rows(f"{sql} LIMIT {BATCH}", cutoff):
             while parents := await self._erase(leaves):
                 leaves = [

@@ -11,6 +11,8 @@ from gateway.store import conversations
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 from gateway.store.records import COLUMNS, COLUMNS_WITHOUT_INPUT, Record, decode_items, from_row
 
+ENDED = "status NOT IN ('queued', 'in_progress')"
+
 _CHAIN = """
     WITH RECURSIVE chain (depth, status, previous_id, conversation_id, conversation_position, items) AS (
         SELECT 0, r.status, r.previous_id, r.conversation_id, r.conversation_position, ITEMS
@@ -151,7 +153,7 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
     """Delete those that have ended, with all that they own. Returns the parent of each."""
     rows = await tx.rows(
         "DELETE FROM gw_responses WHERE tenant = $1 AND id IN {each $2}"
-        " AND status NOT IN ('queued', 'in_progress') RETURNING id, previous_id",
+        f" AND {ENDED} RETURNING id, previous_id",
         *(tenant, to_json(ids)),
     )
     if rows:
