@@ -12,7 +12,7 @@ from gateway import telemetry
 from gateway.core.observer import Observer
 from gateway.http.access import Access
 from gateway.http.host import Host
-from gateway.http.routes import ROUTER
+from gateway.http.routes import dispatch
 from gateway.logs import AccessLog
 from gateway.metrics import Metrics
 from gateway.runtime.leases import Leases
@@ -84,7 +84,7 @@ class Replica:
             server_header="gateway/{} (python/{}.{})".format(__version__, *sys.version_info).encode(),
             flushes=any(type(observer).flush is not Observer.flush for observer in observers),
         )
-        self.routes: ASGIApp = _with_cors(ROUTER, origins) if origins else ROUTER
+        self.routes: ASGIApp = _with_cors(dispatch, origins) if origins else dispatch
         self.loop: asyncio.AbstractEventLoop | None = None  # set once it has started
         self._starting: asyncio.Task[None] | None = None
         self._unstarted = list(observers)

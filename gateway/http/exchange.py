@@ -35,9 +35,10 @@ _REQUEST_ID = re.compile(r"[!-~]{1,256}")
 def request_id(visit: Visit) -> str:
     """The trace id, else the caller's own id, else a new one."""
     if visit.request_id is None:
-        if traced := _TRACEPARENT.match(visit.headers.get("traceparent", "")):
+        headers = visit.headers
+        if "traceparent" in headers and (traced := _TRACEPARENT.match(headers["traceparent"])):
             visit.request_id = visit.trace_id = traced[1]
-        elif given := _REQUEST_ID.fullmatch(visit.headers.get("x-request-id", "")):
+        elif "x-request-id" in headers and (given := _REQUEST_ID.fullmatch(headers["x-request-id"])):
             visit.request_id = given[0]
         else:
             visit.request_id = random_hex()

@@ -1,6 +1,9 @@
-"""Every route. The busiest come first, since they are tried in order."""
+"""Every route."""
+
+from collections.abc import Awaitable
 
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
+from starlette.types import Receive, Scope, Send
 
 from gateway.http.endpoint import Endpoint
 from gateway.protocols.errors import Envelope, anthropic_error, invocations_error, openai_error
@@ -68,3 +71,15 @@ def _make_router() -> Router:
 
 
 ROUTER = _make_router()
+_BY_FIXED_PATH = {
+    (method, route.path): route.app
+    for route in ROUTER.routes
+    if isinstance(route, Route) and not route.param_convertors
+    for method in route.methods or ()
+}
+
+
+def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+    """An ASGI app. The router tries each pattern in turn, which a path without parameters does not need."""
+    path = scope["path"].removeprefix(scope.get("root_path", ""))
+    return _BY_FIXED_PATH.get((scope.get("method", _WS), path), ROUTER)(scope, receive, send)

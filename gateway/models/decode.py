@@ -2,6 +2,7 @@
 
 import codecs
 import gc
+from collections.abc import Iterable
 from functools import cache
 from types import NoneType
 from typing import Any, TypeVar, overload
@@ -86,8 +87,11 @@ def _check_depth(value: Any) -> None:
     # get_referents lists the members of dicts, lists and structs (and a struct's class) in one C call
     # per level, so the cost follows the number of values and not the length of their text.
     level = [value]
-    for _ in range(MAX_DEPTH):
-        level = [each for each in gc.get_referents(*level) if type(each) not in _LEAVES]
+    for depth in range(1, MAX_DEPTH + 1):
+        members: Iterable[Any] = gc.get_referents(*level)
+        if depth < MAX_DEPTH:  # what the collector does not track holds no array or object
+            members = filter(gc.is_tracked, members)
+        level = [each for each in members if type(each) not in _LEAVES]
         if not level:
             return
     raise InvalidRequest(_TOO_DEEP)

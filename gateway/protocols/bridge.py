@@ -29,8 +29,9 @@ class Bridge:
         self._as_sent = turn.protocol == protocol  # such a client knows which names its server takes
         self._names: dict[tuple[str | None, str], str] = {}
         self._by_name: dict[str, Tool] = {}
-        for tool in sorted(turn.tools, key=lambda tool: tool.namespace is not None):
-            self._by_name[self.name(tool)] = tool
+        if turn.tools:
+            for tool in sorted(turn.tools, key=lambda tool: tool.namespace is not None):
+                self._by_name[self.name(tool)] = tool
 
     def name(self, tool: Tool | ToolCall) -> str:
         key = tool.namespace, tool.name

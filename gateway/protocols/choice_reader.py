@@ -23,6 +23,7 @@ _REASONS: dict[str, FinishReason] = {
     "model_length": "length",
     "content_filter": "content_filter",
 }
+_SAMPLING = (*SAMPLING, "top_k")
 _FAILURES = ("abort", "error", "insufficient_system_resource")
 _CORE_DETAILS = ("cached_tokens", "cache_write_tokens", "reasoning_tokens")
 
@@ -69,8 +70,12 @@ class Labelled(Chunk[C], gc=False):
 
 def settings(turn: Turn, dialect: Dialect) -> dict[str, Any]:
     """The request fields that both protocols have. Those that are None are not to be sent."""
-    body = {name: getattr(turn, name) for name in (*SAMPLING, "model", "top_k")}
-    body["stop"] = turn.stop or None
+    body: dict[str, Any] = {"model": turn.model}
+    for name in _SAMPLING:
+        if (value := getattr(turn, name)) is not None:
+            body[name] = value
+    if turn.stop:
+        body["stop"] = turn.stop
     if turn.stream:
         body["stream"] = True
         body["stream_options"] = {"include_usage": True} if dialect.stream_usage else None
@@ -140,9 +145,9 @@ class ChoiceReader(Reader[Event], Generic[C]):
             finish.reason = _REASONS.get(choice.finish_reason or "", "stop")
         if (matched := choice.stop_reason or choice.matched_stop) in self.turn.stop:
             finish.stop_sequence = matched
-        labels = {"system_fingerprint": chunk.system_fingerprint, "service_tier": chunk.service_tier}
-        if labels := without_nulls(labels):
-            finish.native = {PROTOCOL: labels}
+        if chunk.system_fingerprint is not None or chunk.service_tier is not None:
+            labels = {"system_fingerprint": chunk.system_fingerprint, "service_tier": chunk.service_tier}
+            finish.native = {PROTOCOL: without_nulls(labels)}
 
 
 def _usage_from_wire(counts: Counts) -> Usage:

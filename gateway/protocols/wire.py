@@ -1,8 +1,9 @@
 """What all protocols' translations share: reading a request, and framing an answer."""
 
 import mimetypes
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -26,17 +27,25 @@ def parse(body: bytes, type: type[T]) -> tuple[T, dict[str, Any]]:
 
 def leftovers(struct: msgspec.Struct, translated: Collection[str], prefix: str = "") -> dict[str, Any]:
     """The fields that are set and were not translated, so that a field new to a schema gets a verdict."""
-    found = {}
-    for name, wire_name in _untranslated(type(struct), frozenset(translated)):
-        if (value := getattr(struct, name)) is not None:
-            found[prefix + wire_name] = msgspec.to_builtins(value)
-    return found
+    read, unset, wire_names = _untranslated(type(struct), frozenset(translated))
+    if (values := read(struct)) == unset:
+        return {}
+    pairs = zip(wire_names, values, strict=True)
+    return {prefix + name: msgspec.to_builtins(value) for name, value in pairs if value is not None}
 
 
 @cache
-def _untranslated(kind: type[msgspec.Struct], translated: frozenset[str]) -> list[tuple[str, str]]:
-    names = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
-    return [(name, wire_name) for name, wire_name in names if wire_name not in translated]
+def _untranslated(
+    kind: type[msgspec.Struct], translated: frozenset[str]
+) -> tuple[Callable[[Any], tuple[Any, ...]], tuple[None, ...], list[str]]:
+    """A reader of those fields, what it gives if none is set, and their names on the wire."""
+    pairs = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
+    names = {name: wire_name for name, wire_name in pairs if wire_name not in translated}
+    return _reader(*names), (None,) * len(names), list(names.values())
+
+
+def _reader(*names: str) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*names) if len(names) > 1 else lambda struct: tuple([getattr(struct, n) for n in names])
 
 
 def carried(protocol: str, struct: msgspec.Struct, translated: Collection[str]) -> Native | None:

@@ -7,15 +7,16 @@ from time import monotonic
 from typing import Self
 
 Callback = Callable[[], object]
+Queue = dict[Callback, float]  # by when each is due
 
 
 class Interrupt:
     """Calling it cancels what the `with` block awaits, and the block then raises `error`."""
 
-    _called = False
-
     def __init__(self, error: type[Exception]) -> None:
+        self.queue: Queue | None = None  # where it waits, if it is an alarm
         self._error = error
+        self._called = False
         self._task = asyncio.current_task()
 
     def __call__(self) -> None:
@@ -26,20 +27,11 @@ class Interrupt:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self.queue:
+            self.queue.pop(self, None)
         task, self._task = self._task, None
         if self._called and task and not task.uncancel() and kind is asyncio.CancelledError:
             raise self._error from None
-
-
-class _Timeout(Interrupt):
-    def __init__(self, alarms: "Alarms", seconds: float) -> None:
-        super().__init__(TimeoutError)
-        self._alarms, self._seconds = alarms, seconds
-        alarms.set(seconds, self)
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._alarms.cancel(self._seconds, self)
-        super().__exit__(kind)
 
 
 class Alarms:
@@ -47,9 +39,9 @@ class Alarms:
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._queues: dict[float, dict[Callback, float]] = {}
+        self._queues: dict[float, Queue] = {}
 
-    def set(self, seconds: float, callback: Callback) -> None:
+    def set(self, seconds: float, callback: Callback) -> Queue:
         if (loop := asyncio.get_running_loop()) is not self._loop:
             self._loop, self._queues = loop, {}
         queue = self._queues.get(seconds)
@@ -57,6 +49,7 @@ class Alarms:
             queue = self._queues[seconds] = {}
             loop.call_later(seconds, self._ring, seconds, queue, context=Context())
         queue[callback] = monotonic() + seconds
+        return queue
 
     def cancel(self, seconds: float, callback: Callback) -> None:
         if queue := self._queues.get(seconds):
@@ -64,9 +57,11 @@ class Alarms:
 
     def timeout(self, seconds: float) -> Interrupt:
         """Like `asyncio.timeout`, for a plain `with`."""
-        return _Timeout(self, seconds)
+        interrupt = Interrupt(TimeoutError)
+        interrupt.queue = self.set(seconds, interrupt)
+        return interrupt
 
-    def _ring(self, seconds: float, queue: dict[Callback, float]) -> None:
+    def _ring(self, seconds: float, queue: Queue) -> None:
         loop, now, due = asyncio.get_running_loop(), monotonic(), []
         for callback, deadline in queue.items():
             if deadline > now:

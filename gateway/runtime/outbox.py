@@ -9,20 +9,22 @@ class Outbox:
         self.held = False
         self._frames: list[bytes] = []
         self._abandoned = False
+        self.loop = asyncio.get_running_loop()
         self._reader: asyncio.Future[None] | None = None
         self._emptied: asyncio.Event | None = None
 
     def put(self, frame: bytes) -> None:
         if not self._abandoned:
             self._frames.append(frame)
-            if self._reader is not None:
+            if self._reader is not None and not self.held:
                 self._wake_reader()
 
-    async def ready(self) -> None:
-        """Wait for frames or the end. Waking takes a pass of the loop, which gathers all that is ready."""
-        while not self.closed and (self.held or not self._frames):
-            self._reader = asyncio.Future()
-            await self._reader
+    def ready(self) -> asyncio.Future[None]:
+        """Done at frames or the end. Waking takes a pass of the loop, which gathers all that is ready."""
+        reader = self._reader = self.loop.create_future()
+        if self.closed or (self._frames and not self.held):
+            self._wake_reader()
+        return reader
 
     def take(self) -> bytes:
         data = b"".join(self._frames)
@@ -41,7 +43,8 @@ class Outbox:
 
     def release(self) -> None:
         self.held = False
-        self._wake_reader()
+        if self._frames:
+            self._wake_reader()
 
     def close(self) -> None:
         self.closed = True

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import aclosing
 from typing import Literal
 
 from msgspec.structs import replace
@@ -32,7 +31,7 @@ class Production:
         self.assemblers = [Assembler(make_id) for _ in range(count)]
         self.stopped: Stop | None = None
         self.first_event: float | None = None
-        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.done: asyncio.Future[None] = outbox.loop.create_future()
         self._id = id
         self._outbox = outbox
         self._limits = services.limits
@@ -47,9 +46,8 @@ class Production:
             return
         self._choices = choices
         self._running = len(choices)
-        loop = self.done.get_loop()
-        for choice, assembler in zip(choices, self.assemblers, strict=True):
-            self._tasks.append(loop.create_task(self._produce(choice, assembler, begin)))
+        for index, choice in enumerate(choices):
+            self._tasks.append(self._outbox.loop.create_task(self._produce(choice, index, begin)))
         self._alarms.set(self._limits.run_seconds, self._ran_too_long)
 
     def stop(self, why: Stop) -> None:
@@ -61,7 +59,7 @@ class Production:
             return self._settle()
         self._alarms.set(self._limits.cleanup_seconds, self._abandon)
         # A pass later, when every task has entered its `try`.
-        self.done.get_loop().call_soon(self._cancel_tasks)
+        self._outbox.loop.call_soon(self._cancel_tasks)
 
     def outcome(self) -> Outcome:
         """Close what is open, and say how it ended."""
@@ -73,22 +71,46 @@ class Production:
             status, error = "failed", self.stopped
         elif self.stopped is not None:
             status = "cancelled"
+        answers = []
         for assembler in self.assemblers:
             assembler.close("incomplete")
-        answers = [assembler.answer for assembler in self.assemblers]
+            answers.append(assembler.answer)
         if status == "completed" and answers[0].finish.reason != "stop":
             status = "incomplete"
         usage = answers[0].usage
-        for choice, answer in zip(self._choices[1:], answers[1:], strict=False):
-            repeats_prompt = choice.ctx.request.choice > 0
+        for index in range(1, len(self._choices)):
+            repeats_prompt = self._choices[index].ctx.request.choice > 0
             once = {"input_tokens": 0, "cached_tokens": 0, "cache_write_tokens": 0} if repeats_prompt else {}
-            usage += replace(answer.usage, **once)
+            usage += replace(answers[index].usage, **once)
         return Outcome(status, answers, usage, error, time.time())
 
-    async def _produce(self, choice: Choice, assembler: Assembler, begin: Callable[[Usage], None]) -> None:
+    async def _produce(self, choice: Choice, index: int, begin: Callable[[Usage], None]) -> None:
+        assembler = self.assemblers[index]
+        feed = choice.ctx.add_usage = assembler.feed
+        pace_at, limit = -1, self._limits.output_chars
         try:
+            if self.stopped is not None:
+                return
+            events = choice.events()
+            try:
+                async for event in events:
+                    if self.stopped is not None:  # the handler swallowed its cancellation
+                        return
+                    if pace_at < 0:
+                        begin(event if type(event) is Usage else assembler.answer.usage)
+                        if type(event) is not Usage:
+                            self.first_event = self.first_event or time.monotonic()
+                            pace_at = min(PACE_CHARS, limit)
+                    feed(event)
+                    if assembler.size > pace_at > 0:
+                        pace_at = min(assembler.size + PACE_CHARS, limit)
+                        await self._pace()
+            finally:
+                await events.aclose()
             if self.stopped is None:
-                await self._consume(choice, assembler, begin)
+                begin(assembler.answer.usage)
+                assembler.close()
+                assembler.listener.finished(assembler.answer)
         except GatewayError as error:
             self.stop(error)
         except (KeyboardInterrupt, GeneratorExit):
@@ -101,27 +123,6 @@ class Production:
             self._running -= 1
             if not self._running:
                 self._settle()
-
-    async def _consume(self, choice: Choice, assembler: Assembler, begin: Callable[[Usage], None]) -> None:
-        feed = choice.ctx.add_usage = assembler.feed
-        pace_at, limit = -1, self._limits.output_chars
-        async with aclosing(choice.events()) as events:
-            async for event in events:
-                if self.stopped is not None:  # the handler swallowed its cancellation
-                    return
-                if pace_at < 0:
-                    begin(event if isinstance(event, Usage) else assembler.answer.usage)
-                    if not isinstance(event, Usage):
-                        self.first_event = self.first_event or time.monotonic()
-                        pace_at = min(PACE_CHARS, limit)
-                feed(event)
-                if assembler.size > pace_at > 0:
-                    pace_at = min(assembler.size + PACE_CHARS, limit)
-                    await self._pace()
-        if self.stopped is None:
-            begin(assembler.answer.usage)
-            assembler.close()
-            assembler.listener.finished(assembler.answer)
 
     async def _pace(self) -> None:
         if sum(assembler.size for assembler in self.assemblers) > self._limits.output_chars:
@@ -146,6 +147,7 @@ class Production:
 
     def _settle(self) -> None:
         self._alarms.cancel(self._limits.run_seconds, self._ran_too_long)
-        self._alarms.cancel(self._limits.cleanup_seconds, self._abandon)
+        if self.stopped is not None:
+            self._alarms.cancel(self._limits.cleanup_seconds, self._abandon)
         if not self.done.done():
             self.done.set_result(None)

@@ -51,7 +51,7 @@ class Run:
         self._encoder = encoder
         self._replan = replan
         self._begun = False
-        self.task = asyncio.create_task(self._live())
+        self.task = self.outbox.loop.create_task(self._live())
 
     def stop(self, why: Stop) -> None:
         self.production.stop(why)
@@ -94,6 +94,8 @@ class Run:
         alarms, patience = self._services.alarms, self._services.limits.first_event_seconds
         if journal and journal.lease:
             journal.attend(self.outbox, self.stop)
+        elif journal and self._encoder:
+            self.outbox.held = True  # no client hears an id that is not stored
         if self.background or self.plan.kind == "agent":
             self._begin()
         elif self._encoder:
@@ -109,15 +111,14 @@ class Run:
         except GatewayError as error:
             self.stop(error)
         try:
-            if journal and self._encoder and not journal.lease:
+            if journal and self.outbox.held:
                 await self._admit_stream(journal)
             await production.done
         finally:
             alarms.cancel(patience, self._begin)
 
     async def _admit_stream(self, journal: Journal) -> None:
-        """No client hears an id that is not stored. A run that ends at once needs only its last commit."""
-        self.outbox.held = True
+        """A run that ends at once needs only its last commit."""
         await asyncio.sleep(0)
         if not self.production.done.done():
             try:

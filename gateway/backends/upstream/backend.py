@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from contextlib import aclosing
 from functools import cache, cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -40,6 +39,7 @@ log = logging.getLogger("gateway")
 E = TypeVar("E")
 W = TypeVar("W", bound=Work)
 Prepare = Callable[[Server], tuple[Request, Reader[E]]]
+_PreparedTurn = tuple[Request, Reader[Event]]  # named, or each request would build the annotation
 
 FORWARDED_HEADERS = ("traceparent", "tracestate", "baggage")
 
@@ -91,7 +91,7 @@ class Upstream(Backend):
         return [(member.server.label, member.healthy, member.busy) for member in self._pool.members]
 
     def generate(self, turn: Turn, caller: Caller) -> Events:
-        def prepare(server: Server) -> tuple[Request, Reader[Event]]:
+        def prepare(server: Server) -> _PreparedTurn:
             if window := server.target.context_window:
                 refuse_overflow(turn, window)
             sent = _adapted(self._addressed(turn, server), server)
@@ -188,12 +188,13 @@ class Upstream(Backend):
         while True:
             server = member.server
             request, reader = prepare(server)
-            answered = False
+            events, answered = reader.events, False
+            call = transport.call(server, reader)
             member.taken()
             try:
-                exchange = transport.exchange(server, request, _headers(server, request, headers), reader)
-                async with aclosing(exchange):
-                    async for events in exchange:
+                await call.open(request, _headers(server, request, headers))
+                while True:
+                    if events:
                         if not answered:
                             answered = True
                             member.answered()
@@ -201,6 +202,12 @@ class Upstream(Backend):
                             said += events
                         for event in events:
                             yield event
+                        events.clear()
+                    if call.over:
+                        break
+                    await call.read()
+                if call.failure:
+                    raise call.failure
                 if turn and not _has_usage(said):
                     yield cast(E, estimate_answer(turn, said))
                 return
@@ -216,6 +223,7 @@ class Upstream(Backend):
                 if answered or not (retry := attempts.after(member, error)):
                     raise error from None
             finally:
+                call.close()
                 member.busy -= 1
             member, wait = retry
             await asyncio.sleep(wait)
@@ -254,15 +262,23 @@ def _adapted(turn: Turn, server: Server) -> Turn:
 
 
 def _has_usage(events: list[Event]) -> bool:
-    return any(type(event) is Usage and event.total_tokens for event in reversed(events))
+    for event in reversed(events):  # noqa: SIM110  (a generator costs more than the search)
+        if type(event) is Usage and event.total_tokens:
+            return True
+    return False
 
 
 def _passed_on(work: Work, caller: Caller) -> dict[str, str]:
     given = caller.headers
-    headers = {name: given[name] for name in FORWARDED_HEADERS if name in given}
+    headers = {}
+    for name in FORWARDED_HEADERS:
+        if name in given and is_header_value(given[name]):
+            headers[name] = given[name]
     if betas := work.other.get("anthropic-beta"):  # still there only if the upstream speaks Messages
-        headers["anthropic-beta"] = betas if isinstance(betas, str) else ",".join(betas)
-    return {name: value for name, value in headers.items() if is_header_value(value)}
+        betas = betas if isinstance(betas, str) else ",".join(betas)
+        if is_header_value(betas):
+            headers["anthropic-beta"] = betas
+    return headers
 
 
 def _headers(server: Server, request: Request, passed_on: dict[str, str]) -> dict[str, str]:

@@ -3,45 +3,46 @@
 
 class Splitter:
     def __init__(self) -> None:
-        self._line: list[bytes] = []  # the pieces of an unfinished line
-        self._data: list[bytes] = []
+        self._pieces: list[bytes] = []  # of an unfinished event
         self._after_cr = False
-        self._is_error = False
 
     def feed(self, read: bytes) -> list[bytes]:
         """The data of each event that this read completes."""
+        if self._after_cr or b"\r" in read:
+            read = self._with_plain_line_ends(read)
+        if pieces := self._pieces:
+            if b"\n\n" not in pieces[-1][-1:] + read:
+                if read:
+                    pieces.append(read)
+                return []
+            read = b"".join([*pieces, read])
+            pieces.clear()
+        blocks = read.split(b"\n\n")
+        if rest := blocks.pop():
+            pieces.append(rest)
+        events = []
+        for block in blocks:
+            if data := block[5:].strip() if block[:5] == b"data:" and b"\n" not in block else _data(block):
+                events.append(data)
+        return events
+
+    def _with_plain_line_ends(self, read: bytes) -> bytes:
         if self._after_cr:
             read = read.removeprefix(b"\n")
         self._after_cr = read.endswith(b"\r")
-        if b"\r" in read:
-            read = read.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        lines = read.split(b"\n")
-        rest = lines.pop()
-        if lines and self._line:
-            lines[0] = b"".join([*self._line, lines[0]])
-            self._line.clear()
-        if rest:
-            self._line.append(rest)
-
-        events = []
-        data = self._data
-        for line in lines:
-            if not line:
-                if data:
-                    if event := b"\n".join(data).strip():
-                        events.append(_as_error(event) if self._is_error else event)
-                    data.clear()
-                self._is_error = False
-            elif line[:5] == b"data:":
-                data.append(line[5:])
-            elif line[:6] == b"event:":
-                self._is_error = line[6:].strip() == b"error"
-            elif line[:6] == b"error:":  # older llama.cpp
-                data.append(line[6:])
-                self._is_error = True
-        return events
+        return read.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def _as_error(data: bytes) -> bytes:
-    """Readers see no event names, so the data itself must say that it is an error."""
-    return data if b'"error"' in data else b'{"type":"error","error":%b}' % data
+def _data(block: bytes) -> bytes:
+    """Readers see no event names, so the data itself must say if it is an error."""
+    lines, is_error = [], False
+    for line in block.split(b"\n"):
+        if line[:5] == b"data:":
+            lines.append(line[5:])
+        elif line[:6] == b"event:":
+            is_error = line[6:].strip() == b"error"
+        elif line[:6] == b"error:":  # older llama.cpp
+            lines.append(line[6:])
+            is_error = True
+    data = b"\n".join(lines).strip()
+    return b'{"type":"error","error":%b}' % data if is_error and data and b'"error"' not in data else data

@@ -286,7 +286,7 @@ def test_f22_unicode_line_separators(client, upstream):
 
 @pytest.mark.parametrize("end", [[], [DROP], [b": ping\n\n", 0.01] * 3000], ids=["end", "drop", "comments"])
 def test_f23_no_done(client, upstream, end, monkeypatch):
-    monkeypatch.setattr("gateway.backends.upstream.transport.USAGE_SECONDS", 0.05)
+    monkeypatch.setattr("gateway.backends.upstream.call.USAGE_SECONDS", 0.05)
     upstream.will(stream(chunk(content="ok"), chunk("stop"), *end))
     seen = client.ask()
     assert (seen.text, seen.ending) == ("ok", STOPPED[client.protocol])

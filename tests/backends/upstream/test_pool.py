@@ -157,7 +157,7 @@ def test_an_answer_may_outlast_both_timeouts(pooled, scripted):
 
 @pytest.mark.parametrize("opening", [b"data: ", b'{"a":"'])
 def test_an_endless_line_or_body_is_given_up(pooled, scripted, monkeypatch, opening):
-    monkeypatch.setattr("gateway.backends.upstream.transport.MAX_HELD_BYTES", 2**20)
+    monkeypatch.setattr("gateway.backends.upstream.call.MAX_HELD_BYTES", 2**20)
     response = pooled(scripted(stream(opening, *[b"x" * 2**16] * 64, HANG)).url).post("m")
     assert (response.status_code, response.json()["error"]["code"]) == (502, "output_too_large")
 

@@ -1,0 +1,76 @@
+"""One event loop's connections to model servers."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import lru_cache
+from time import monotonic
+
+import aiohttp
+from yarl import URL
+
+from gateway.backends.upstream.server import Server
+from gateway.protocols.client import Request
+from gateway.runtime.alarms import Alarms
+
+KEEP_ALIVE_SECONDS = 15
+
+
+class Connections:
+    def __init__(self) -> None:
+        self.alarms = Alarms()
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS)
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._pooled_until: dict[Server, float] = {}  # how long it may have an idle connection
+        self._closer = asyncio.create_task(self._close_with_loop())
+
+    async def send(
+        self, server: Server, request: Request, headers: Mapping[str, str]
+    ) -> aiohttp.ClientResponse:
+        """A request without a body is a GET."""
+        may_be_stale = monotonic() < self._pooled_until.get(server, 0)
+        while True:
+            try:
+                return await self._session.request(
+                    "POST" if request.body else "GET",
+                    _url(server.base, request.path, server.query),
+                    data=request.body or None,
+                    headers=headers,
+                    allow_redirects=False,
+                    proxy=server.target.proxy,
+                    timeout=_timeout(server.target.connect_timeout),
+                )
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError) as error:
+                # A server may close an idle connection just as it is reused. That is not a failure.
+                if not may_be_stale or isinstance(error, aiohttp.ClientConnectorError):
+                    raise
+                may_be_stale = False
+
+    def release(self, server: Server, response: aiohttp.ClientResponse, patience: float) -> None:
+        """If its body ends within `patience` seconds, the connection goes back to the pool."""
+        self._pooled_until[server] = monotonic() + KEEP_ALIVE_SECONDS
+        if response.closed:
+            return
+        if patience:
+            self.alarms.set(patience, response.close)
+        else:
+            response.close()
+
+    async def close(self) -> None:
+        self._closer.cancel()
+        await self._session.close()
+
+    async def _close_with_loop(self) -> None:
+        try:
+            await asyncio.Future()
+        finally:
+            await self._session.close()
+
+
+@lru_cache(maxsize=1024)
+def _url(base: str, path: str, query: str) -> URL:
+    return URL(f"{base}{path}{'&' if '?' in path else '?'}{query}" if query else base + path)
+
+
+@lru_cache
+def _timeout(connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, connect=connect)
