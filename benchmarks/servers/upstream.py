@@ -3,12 +3,14 @@
 import asyncio
 import json
 import sys
+from functools import cache
 
 import httptools
 import msgspec
 import uvloop
 
 BASE = {"id": "chatcmpl-1", "created": 1, "model": "m"}
+CHARS_PER_TOKEN = 5  # a believable count, since the gateway checks it against the prompt
 TOKENS = [f"t{number} " for number in range(200)]
 USAGE = {"prompt_tokens": 9, "completion_tokens": 200, "total_tokens": 209}
 
@@ -44,8 +46,13 @@ TAIL = event({}, "stop") + event(usage=USAGE) + chunk(b"data: [DONE]\n\n") + chu
 SMALL_STREAM = HEAD + event({"content": "hello there"}) + TAIL
 BURST = HEAD + b"".join(DELTAS) + TAIL
 CHOICE = {"index": 0, "message": {"role": "assistant", "content": "hello there"}, "finish_reason": "stop"}
-SMALL = whole({**BASE, "object": "chat.completion", "choices": [CHOICE], "usage": USAGE})
 MODELS = whole({"object": "list", "data": [{"id": "m", "object": "model"}]})
+
+
+@cache
+def plain(prompt_tokens):
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 2, "total_tokens": prompt_tokens + 2}
+    return whole({**BASE, "object": "chat.completion", "choices": [CHOICE], "usage": usage})
 
 
 class Connection(asyncio.Protocol):
@@ -69,8 +76,10 @@ class Connection(asyncio.Protocol):
         if b"paced" in body:
             self.transport.write(HEAD)
             self.pace(0)
+        elif request.stream:
+            self.transport.write(BURST if b"burst" in body else SMALL_STREAM)
         else:
-            self.transport.write(BURST if b"burst" in body else SMALL_STREAM if request.stream else SMALL)
+            self.transport.write(plain(len(body) // CHARS_PER_TOKEN))
 
     def pace(self, number):
         if number == len(DELTAS):

@@ -101,7 +101,8 @@ class Exchange:
         try:
             with self.host.services.alarms.timeout(seconds):
                 while True:
-                    chunks.append((await self.receive()).get("body", b""))
+                    if chunk := (await self.receive()).get("body"):  # joining just one copies nothing
+                        chunks.append(chunk)
                     if not self._unread:
                         break
         except TimeoutError:

@@ -14,6 +14,7 @@ from gateway.core.items import (
     Tool,
     ToolOffer,
     ToolResult,
+    has_any,
     id_prefix,
     user_message,
 )
@@ -22,6 +23,9 @@ from gateway.runtime.services import Services
 from gateway.store.database import MAX_ID_LENGTH, storable
 
 SUMMARY_INTRO = "This conversation began earlier. A summary of it so far:\n\n"
+
+_SEALED = frozenset({Reasoning, Compaction})
+_BRINGS_TOOLS = frozenset({ToolResult, ToolOffer})
 
 
 async def resolved(items: list[Item], tenant: str, services: Services, param: str = "input") -> list[Item]:
@@ -50,7 +54,9 @@ def give_ids(items: list[Item], make_id: IdMaker, param: str = "input") -> None:
 
 
 async def unsealed(items: list[Item], tenant: str, sealer: Sealer) -> list[Item]:
-    opened = items
+    if not has_any(items, _SEALED):
+        return items
+    opened = list(items)
     for index, item in enumerate(items):
         plain: Item
         if type(item) is Reasoning and item.signature and item.signature.startswith(PREFIX):
@@ -66,14 +72,14 @@ async def unsealed(items: list[Item], tenant: str, sealer: Sealer) -> list[Item]
             plain = user_message(SUMMARY_INTRO + text)
         else:
             continue
-        if opened is items:
-            opened = list(items)
         opened[index] = plain
     return opened
 
 
 def all_tools(tools: list[Tool], items: list[Item]) -> list[Tool]:
     """The request's tools, and those that the conversation brought. The later definition wins."""
+    if not has_any(items, _BRINGS_TOOLS):
+        return tools
     brought = [
         tool for item in items if type(item) is ToolResult or type(item) is ToolOffer for tool in item.tools
     ]

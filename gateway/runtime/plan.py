@@ -1,12 +1,12 @@
 """From an order to the choices that answer it: input opened, history joined, fields judged."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.core.backend import Backend
+from gateway.core.backend import Backend, TokenCount
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events
 from gateway.core.items import Item
@@ -39,27 +39,23 @@ class Choice(Struct):
             return _nothing()
         if self.loop:
             return self.loop.events(ctx)
-        events = enforce(
-            self.ruling,
-            lambda turn: self.backend.generate(turn, ctx),
-            ctx,
-            ctx.request,
-            count=lambda turn: self.backend.count(turn, ctx),
-            earlier=self.kept,
-        )
+        events = enforce(self.ruling, self._generate, ctx, ctx.request, count=self._count, earlier=self.kept)
         return sealed_summary(events, ctx, ctx.services.limits.output_chars) if self.order.compact else events
+
+    def _generate(self, turn: Turn) -> Events:
+        return self.backend.generate(turn, self.ctx)
+
+    def _count(self, turn: Turn) -> Awaitable[TokenCount]:
+        return self.backend.count(turn, self.ctx)
 
 
 class Plan(Struct):
     served: Served
+    kind: str  # the backend's
     turns: list[Turn]  # as asked, with their history for a model
     choices: list[Choice]
     ignored: list[str]
     verdicts: dict[str, str]
-
-    @property
-    def kind(self) -> str:
-        return self.served.backend.abilities.kind
 
 
 async def make_plan(
@@ -72,15 +68,18 @@ async def make_plan(
     served = services.models.find(order.turns[0].model)
     backend, toolbox = served.backend, toolbox or served.toolbox
     _check_size(order.turns, services.limits.items)
-    plan = Plan(served, [], [], [], {})
+    plan = Plan(served, backend.abilities.kind, [], [], [], {})
+    earlier: Sequence[Item] = ()
+    if order.keeping and order.keeping.carried:
+        earlier = await unsealed(order.keeping.carried, order.tenant, services.sealer)
     for number, turn in enumerate(order.turns):
         items = await unsealed(turn.input, order.tenant, services.sealer)
-        earlier: Sequence[Item] = ()
-        if order.keeping and order.keeping.carried:
-            earlier = await unsealed(order.keeping.carried, order.tenant, services.sealer)
-        if plan.kind != "agent":
+        if plan.kind == "agent":
+            tools = all_tools(turn.tools, [*earlier, *items])
+        else:
             items = [*(await history.items() if history else ()), *earlier, *items]
-        turn = replace(turn, input=items, tools=all_tools(turn.tools, [*earlier, *items]))
+            tools = all_tools(turn.tools, items)
+        turn = replace(turn, input=items, tools=tools)
         plan.turns.append(turn)
         loop, verdicts = None, None
         if order.compact:
@@ -96,20 +95,14 @@ async def make_plan(
             plan.verdicts |= verdicts
             plan.ignored = [name for name, verdict in plan.verdicts.items() if verdict == "ignored"]
 
-        offered = ruling.work
+        offered, before = ruling.work, earlier
         if plan.kind == "agent" and turn.protocol != "responses":
             start = last_turn_start(offered.input)
-            earlier, offered = offered.input[:start], replace(offered, input=offered.input[start:])
-        for choice in range(turn.n):
-            id, request = order.id, offered
-            if len(order.turns) > 1:
-                id = f"{id}-{number}"
-            if turn.n > 1:
-                # One seed for all would make the choices equal.
-                seed = None if offered.seed is None else offered.seed + choice
-                request = replace(offered, n=1, choice=choice, seed=seed)
-            ctx = Context(services, id, order.tenant, order.headers, request, earlier, history)
-            plan.choices.append(Choice(ctx, backend, ruling, order, loop=loop))
+            before, offered = offered.input[:start], replace(offered, input=offered.input[start:])
+        id = f"{order.id}-{number}" if len(order.turns) > 1 else order.id
+        for request in _each_choice(offered, turn.n) if turn.n > 1 else (offered,):
+            ctx = Context(services, id, order.tenant, order.headers, request, before, history)
+            plan.choices.append(Choice(ctx, backend, ruling, order, (), loop))
     return plan
 
 
@@ -120,6 +113,12 @@ async def plan_nested(parent: Context, turn: Turn, toolbox: "Toolbox | None") ->
     ctx.depth, ctx.add_usage = parent.depth + 1, parent.add_usage
     ctx.protocol, ctx.approved = parent.protocol, parent.approved
     return plan
+
+
+def _each_choice(turn: Turn, n: int) -> Iterator[Turn]:
+    for choice in range(n):
+        # One seed for all would make the choices equal.
+        yield replace(turn, n=1, choice=choice, seed=None if turn.seed is None else turn.seed + choice)
 
 
 def _tools_withheld(turn: Turn) -> dict[str, str]:

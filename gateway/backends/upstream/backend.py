@@ -14,7 +14,7 @@ from gateway.backends.upstream.options import Options, Target
 from gateway.backends.upstream.pool import MISADDRESSED, Attempts, Conversation, Pool
 from gateway.backends.upstream.server import Server, is_header_value, urls_of
 from gateway.backends.upstream.tables import converted, within
-from gateway.backends.upstream.trimming import could_be_trimmed, refuse_overflow, untrimmed
+from gateway.backends.upstream.trimming import refuse_overflow, untrimmed
 from gateway.core.backend import Abilities, Backend, Caller, Drawing, Embeddings, TokenCount
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Events, Usage
@@ -101,7 +101,7 @@ class Upstream(Backend):
 
         conversation = Conversation(turn, caller.tenant) if self._pool.balances else None
         events = self._ask(prepare, _passed_on(turn, caller), conversation, turn)
-        return untrimmed(events, turn) if self._trims and could_be_trimmed(turn) else events
+        return untrimmed(events, turn) if self._trims else events
 
     async def count(self, turn: Turn, caller: Caller) -> TokenCount:
         def prepare(server: Server) -> tuple[Request, Reader[_Count]]:
@@ -193,6 +193,7 @@ class Upstream(Backend):
             member.taken()
             try:
                 await call.open(request, _headers(server, request, headers))
+                del request  # a long prompt's bytes, which a stream would hold for minutes
                 while True:
                     if events:
                         if not answered:

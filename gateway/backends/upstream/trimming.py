@@ -1,20 +1,22 @@
 """Catches a server that shortens a prompt which is too long, and answers as if it had read it all."""
 
-import re
-from collections.abc import Iterator
 from contextlib import aclosing
 
 from gateway.core.errors import CONTEXT_LENGTH, GatewayError
 from gateway.core.events import Events, Finish, Usage
-from gateway.core.items import Message, ToolResult
+from gateway.core.items import Message, ToolResult, text_of
 from gateway.core.turn import Turn
 from gateway.protocols.upstream_errors import too_long
 from gateway.tokens import BUILTIN, count_prompt
 
 # No window is smaller. A count below it comes from a server that leaves cached tokens out, or counts none.
 SMALLEST_WINDOW = 1000
+SAMPLES, SAMPLE_CHARS = 48, 61
 
-_WORD = re.compile(r"[A-Za-z']+|[0-9]+")
+# Each byte of UTF-8 as `w`, if it can be part of a word, or else as a space.
+_KINDS = bytes(
+    ord("w" if byte > 127 or chr(byte).isalnum() or chr(byte) == "'" else " ") for byte in range(256)
+)
 
 
 def refuse_overflow(turn: Turn, window: int) -> None:
@@ -22,16 +24,15 @@ def refuse_overflow(turn: Turn, window: int) -> None:
         raise too_long(tokens, window)
 
 
-def could_be_trimmed(turn: Turn) -> bool:
-    length = 0
-    for text in _texts(turn):
-        if (length := length + len(text)) > 4 * SMALLEST_WINDOW:
-            return not _may_trim(turn)
-    return False
-
-
-async def untrimmed(events: Events, turn: Turn) -> Events:
+def untrimmed(events: Events, turn: Turn) -> Events:
     """Fails an answer whose usage shows fewer input tokens than the prompt can have."""
+    text = "\n".join(_texts(turn))
+    if len(text) <= 4 * SMALLEST_WINDOW or _may_trim(turn):
+        return events
+    return _checked(events, turn, _sampled_words(text))
+
+
+async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
     finish = None  # held, since a client runs a tool as soon as its call is closed
     read = 0
     async with aclosing(events):
@@ -46,7 +47,8 @@ async def untrimmed(events: Events, turn: Turn) -> Events:
     credible = read >= SMALLEST_WINDOW or (
         read and finish and "fp_ollama" in finish.native_to("chat").values()
     )
-    if credible and _has_more_than(turn, max(read, SMALLEST_WINDOW)):
+    # A whole prompt has far fewer words than tokens. The sample shows that, and spares it the count.
+    if credible and sampled_words > 0.9 * read and _has_more_than(turn, max(read, SMALLEST_WINDOW)):
         message = (
             f"The input exceeds this model's maximum context length: the upstream read only {read} "
             f"of about {count_prompt(turn, BUILTIN)} tokens."
@@ -60,18 +62,26 @@ def _may_trim(turn: Turn) -> bool:
     return getattr(turn.wire, "truncation", None) == "auto"
 
 
-def _texts(turn: Turn) -> Iterator[str]:
+def _texts(turn: Turn) -> list[str]:
     """Reasoning and tools are left out, since a template may drop them."""
-    yield turn.instructions or ""
-    for item in turn.input:
-        if isinstance(item, (Message, ToolResult)):
-            yield item.text
+    texts = [
+        text_of(item.content) for item in turn.input if type(item) is Message or type(item) is ToolResult
+    ]
+    return [turn.instructions or "", *texts]
 
 
 def _has_more_than(turn: Turn, tokens: int) -> bool:
     """A word is at least one token."""
-    texts = [text.rpartition("</think>")[2] for text in _texts(turn)]
-    if sum(map(len, texts)) <= 4 * tokens:
-        return False
-    words = sum(len(_WORD.findall(text) if text.isascii() else text.split()) for text in texts)
-    return words > 1.1 * tokens
+    text = "\n".join([text.rpartition("</think>")[2] for text in _texts(turn)])
+    return len(text) > 4 * tokens and _words(text) > 1.1 * tokens
+
+
+def _words(text: str) -> int:
+    """Less the first, if the text starts with it."""
+    return text.encode(errors="replace").translate(_KINDS).count(b" w")
+
+
+def _sampled_words(text: str) -> float:
+    starts = range(0, len(text), len(text) // SAMPLES)
+    sample = "".join([text[start : start + SAMPLE_CHARS] for start in starts])
+    return _words(sample) * len(text) / len(sample)

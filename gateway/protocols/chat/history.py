@@ -1,6 +1,6 @@
 """A conversation as Chat messages, in the order that chat templates demand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from gateway.core.errors import GatewayError
@@ -18,6 +18,7 @@ from gateway.core.items import (
     ToolCall,
     ToolResult,
     ToolRun,
+    has_any,
     text_of,
 )
 from gateway.core.turn import Turn
@@ -31,17 +32,22 @@ from gateway.protocols.replay import ERROR_MARKER, GO_ON, retold
 Wire = dict[str, Any]
 
 _MEDIA = (Image, File, Audio)
+_PLAIN = frozenset({Message, ToolCall, ToolResult})
+_RESULTS = frozenset({ToolResult})
 
 
 def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
-    items = list(_plain_items(turn))
-    writer = _Writer(dialect, bridge, as_sent=turn.protocol == PROTOCOL)
-    leading = 0
-    while leading < len(items) and _is_system(items[leading]):
-        leading += 1
-    writer.open_with([item for item in items[:leading] if isinstance(item, Message)])
-    answered = _answered(items)
-    for position in range(leading, len(items)):
+    items = _plain_items(turn)
+    writer = _Writer(dialect, bridge, turn.protocol == PROTOCOL)
+    leading: list[Message] = []
+    for item in items:
+        if not (type(item) is Message and _is_system(item)):
+            break
+        leading.append(item)
+    if leading:
+        writer.open_with(leading)
+    answered = _answered(items) if has_any(items, _RESULTS) else ()
+    for position in range(len(leading), len(items)):
         writer.add(items[position], position in answered)
     writer.close_turn()
     messages = writer.messages
@@ -52,23 +58,23 @@ def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
     return messages
 
 
-def _plain_items(turn: Turn) -> Iterator[Item]:
-    if turn.instructions:
-        yield Message("system", [Text(turn.instructions)])
+def _plain_items(turn: Turn) -> list[Item]:
+    items: list[Item] = [Message("system", [Text(turn.instructions)])] if turn.instructions else []
+    if _PLAIN.issuperset(map(type, turn.input)):
+        return items + turn.input
     for item in turn.input:
         if isinstance(item, (Message, ToolCall, ToolResult)) or (isinstance(item, Reasoning) and item.text):
-            yield item
+            items.append(item)
         elif isinstance(item, (ToolRun, Picture)):
-            yield from retold(item)
+            items += retold(item)
         elif isinstance(item, Compaction):
             raise GatewayError("This model cannot read another server's compaction item.", param="input")
+    return items
 
 
-def _is_system(item: Item) -> bool:
-    return (
-        isinstance(item, Message)
-        and item.role in ("system", "developer")
-        and not any(isinstance(part, _MEDIA) for part in item.content)
+def _is_system(message: Message) -> bool:
+    return message.role in ("system", "developer") and not any(
+        isinstance(part, _MEDIA) for part in message.content
     )
 
 
@@ -137,9 +143,12 @@ class _Writer:
                 self._calls.append(self._replayed(item))
         elif type(item) is Message and item.role != "assistant":
             is_system = item.role != "user" and self._dialect.late_system and _is_system(item)
-            self._after.append(self._message(item, self._system_role(item) if is_system else "user"))
-            if not self._awaited:
+            written = self._message(item, self._system_role(item) if is_system else "user")
+            if self._awaited:
+                self._after.append(written)
+            else:
                 self.close_turn()
+                self.messages.append(written)
         else:
             if self._as_sent and (self._said or self._calls) and not self._awaited:
                 self.close_turn()
@@ -215,8 +224,8 @@ class _Writer:
 
     def _content(self, parts: list[Part]) -> str | list[Any]:
         """A string where one will do, since every server takes that."""
-        if _is_plain(parts):
-            return parts[0].text
+        if len(parts) == 1 and type(part := parts[0]) is Text and not part.native:
+            return part.text
         if parts and (self._as_sent or any(isinstance(part, _MEDIA) for part in parts)):
             return [part_to_wire(part) for part in parts]
         return text_of(parts)

@@ -15,6 +15,7 @@ _TRANSLATED = TRANSLATED | {
     *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
 }
 _ROLES: dict[type, Role] = {
+    wire.UserMessage: "user",
     wire.SystemMessage: "system",
     wire.DeveloperMessage: "developer",
 }
@@ -30,10 +31,10 @@ def to_turn(request: wire.CreateChatCompletion, extra: dict[str, Any]) -> Turn:
         turn.logprobs = request.top_logprobs or 0
     elif request.top_logprobs:
         raise GatewayError("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
-    if isinstance(format := request.response_format, wire.JsonSchemaFormat):
+    if type(format := request.response_format) is wire.JsonSchemaFormat:
         wanted = format.json_schema
         turn.format = Format(wanted.schema, wanted.name, wanted.description, wanted.strict)
-    elif isinstance(format, wire.JsonObjectFormat):
+    elif type(format) is wire.JsonObjectFormat:
         turn.format = Format()
     _read_tools(request, turn)
     if extra:
@@ -78,28 +79,27 @@ def _items(messages: list[wire.Message]) -> list[Item]:
     kinds: dict[str, CallKind] = {}
     legacy_id = ""  # legacy calls have no id, and a result answers the last one
     for number, message in enumerate(messages):
-        if type(message) is wire.UserMessage:  # first, and by type: a failed isinstance costs most here
-            items.append(Message("user", parts_from_wire(message.content), native=_named(message.name)))
-        elif isinstance(message, wire.AssistantMessage):
-            items += _said(message)
+        if type(message) is wire.AssistantMessage:  # by type: a failed isinstance would cost most here
+            _add_said(message, items)
             for sent in message.tool_calls or ():
                 items.append(call := call_from_wire(sent))
                 kinds[call.call_id] = call.kind
             if function := message.function_call:
                 legacy_id = f"call_{number:04}"
                 items.append(ToolCall(function.name, function.arguments or "{}", legacy_id))
-        elif isinstance(message, wire.ToolMessage):
+        elif type(message) is wire.ToolMessage:
             id, parts = message.tool_call_id, parts_from_wire(message.content)
             items.append(ToolResult(id, parts, kind=kinds.get(id, "function"), native=_named(message.name)))
-        elif isinstance(message, wire.FunctionMessage):
+        elif type(message) is wire.FunctionMessage:
             if not legacy_id:  # older clients leave the call out of the history
                 legacy_id = f"call_{number:04}"
                 items.append(ToolCall(message.name, "{}", legacy_id))
             items.append(ToolResult(legacy_id, parts_from_wire(message.content)))
             legacy_id = ""
         else:
-            parts = parts_from_wire(message.content)
-            items.append(Message(_ROLES[type(message)], parts, native=_named(message.name)))
+            items.append(said := Message(_ROLES[type(message)], parts_from_wire(message.content)))
+            if message.name:
+                said.native = _named(message.name)
     return items
 
 
@@ -107,10 +107,9 @@ def _named(name: str | None) -> Native | None:
     return {PROTOCOL: {"name": name}} if name else None
 
 
-def _said(message: wire.AssistantMessage) -> list[Item]:
+def _add_said(message: wire.AssistantMessage, items: list[Item]) -> None:
     if message.audio:  # it names a recording in the upstream's account
         raise GatewayError("An assistant message cannot have 'audio'. Send its transcript.", param="messages")
-    items: list[Item] = []
     if thought := message.reasoning_content or message.reasoning:
         items.append(Reasoning(thought))
     parts = parts_from_wire(message.content or None)
@@ -118,4 +117,3 @@ def _said(message: wire.AssistantMessage) -> list[Item]:
         parts.append(Refusal(message.refusal))
     if parts or message.name or not (message.tool_calls or message.function_call):
         items.append(Message("assistant", parts, native=_named(message.name)))
-    return items
