@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from benchmarks import agent_turn
 from benchmarks.load import ask, post
 
 HELLO = "hello there"
@@ -89,4 +90,8 @@ PROXY = [
         "200 chunks as Responses", "/v1/responses", {"model": "m", "input": "burst", "stream": True}, TOKENS
     ),
     Case("200 chunks as Messages", *_chat("burst", path="/v1/messages", stream=True, max_tokens=999), TOKENS),
+    Case("an agent's turn", *agent_turn.chat("burst"), TOKENS),
+    Case("an agent's turn as Responses", *agent_turn.responses("burst"), TOKENS),
+    Case("an agent's turn as Messages", *agent_turn.messages("burst"), TOKENS),
+    Case("an agent's turn, 2 ms apart", *agent_turn.chat("paced"), TOKENS),
 ]

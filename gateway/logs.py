@@ -7,6 +7,7 @@ import re
 import select
 import sys
 import time
+from collections import deque
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -71,9 +72,9 @@ class Console(logging.Handler):
 
     def __init__(self, format: str) -> None:
         super().__init__()
-        self.is_json = format == "json"
-        self.setFormatter(JsonFormatter() if self.is_json else TextFormatter())
-        self._waiting = ""
+        self.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
+        self._line = _json_line if format == "json" else _text_line
+        self._waiting: deque[tuple[Visit, float]] = deque()
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -83,19 +84,22 @@ class Console(logging.Handler):
         self.flush()
         _write(line + "\n")
 
-    def add(self, line: str) -> None:
-        if len(self._waiting) + len(line) > select.PIPE_BUF:  # a longer write may mix with another worker's
-            self.flush()
-        assert self.lock
-        with self.lock:
-            if not self._waiting:
-                asyncio.get_running_loop().call_later(BATCH_SECONDS, self.flush)
-            self._waiting += line
+    def add(self, visit: Visit) -> None:
+        self._waiting.append((visit, time.monotonic()))
+        if len(self._waiting) == 1:
+            asyncio.get_running_loop().call_later(BATCH_SECONDS, self.flush)
 
     def flush(self) -> None:
         assert self.lock
         with self.lock:
-            lines, self._waiting = self._waiting, ""
+            lines, epoch = "", time.time() - time.monotonic()
+            while self._waiting:
+                visit, ended = self._waiting.popleft()
+                line = self._line(visit, (ended - visit.started) * 1000, _timestamp(epoch + ended))
+                if len(lines) + len(line) > select.PIPE_BUF:  # a longer write may mix with another worker's
+                    _write(lines)
+                    lines = ""
+                lines += line
             if lines:
                 _write(lines)
 
@@ -116,13 +120,10 @@ class AccessLog(Observer):
     def visit_ended(self, visit: Visit) -> None:
         if not access_log.isEnabledFor(logging.INFO):
             return
-        milliseconds, console = (time.monotonic() - visit.started) * 1000, self._console
-        if console is None:
-            access_log.info("%s", _text(visit, milliseconds), extra={"fields": _fields(visit, milliseconds)})
-        elif console.is_json:
-            console.add(_json(visit, milliseconds))
-        else:
-            console.add(f"{_timestamp(time.time())} INFO {_text(visit, milliseconds)}\n")
+        if self._console:
+            return self._console.add(visit)
+        milliseconds = (time.monotonic() - visit.started) * 1000
+        access_log.info("%s", _text(visit, milliseconds), extra={"fields": _fields(visit, milliseconds)})
 
     async def close(self) -> None:
         if self._console:
@@ -156,10 +157,14 @@ def _fields(visit: Visit, milliseconds: float) -> dict[str, Any]:
     }
 
 
-def _json(visit: Visit, milliseconds: float) -> str:
+def _text_line(visit: Visit, milliseconds: float, when: str) -> str:
+    return f"{when} INFO {_text(visit, milliseconds)}\n"
+
+
+def _json_line(visit: Visit, milliseconds: float, when: str) -> str:
     fields = msgspec.json.encode(_fields(visit, milliseconds)).decode()
     return (
-        f'{{"time":"{_timestamp(time.time())}","level":"INFO","logger":"gateway.access","message":"request",'
+        f'{{"time":"{when}","level":"INFO","logger":"gateway.access","message":"request",'
         f"{fields[1:] if fields.isascii() else harmless(fields[1:])}\n"
     )
 

@@ -10,9 +10,8 @@ import msgspec
 import uvloop
 
 BASE = {"id": "chatcmpl-1", "created": 1, "model": "m"}
-CHARS_PER_TOKEN = 5  # a believable count, since the gateway checks it against the prompt
+CHARS_PER_TOKEN = 4.5  # a believable count, since the gateway checks it against the prompt
 TOKENS = [f"t{number} " for number in range(200)]
-USAGE = {"prompt_tokens": 9, "completion_tokens": 200, "total_tokens": 209}
 
 
 class Request(msgspec.Struct):
@@ -42,17 +41,24 @@ def event(delta=None, finish=None, **more):
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 HEAD += event({"role": "assistant", "content": ""})
 DELTAS = [event({"content": token}) for token in TOKENS]
-TAIL = event({}, "stop") + event(usage=USAGE) + chunk(b"data: [DONE]\n\n") + chunk(b"")
-SMALL_STREAM = HEAD + event({"content": "hello there"}) + TAIL
-BURST = HEAD + b"".join(DELTAS) + TAIL
+SMALL = event({"content": "hello there"})
+BURST = b"".join(DELTAS)
 CHOICE = {"index": 0, "message": {"role": "assistant", "content": "hello there"}, "finish_reason": "stop"}
 MODELS = whole({"object": "list", "data": [{"id": "m", "object": "model"}]})
 
 
+def usage(prompt_tokens):
+    return {"prompt_tokens": prompt_tokens, "completion_tokens": 200, "total_tokens": prompt_tokens + 200}
+
+
 @cache
 def plain(prompt_tokens):
-    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 2, "total_tokens": prompt_tokens + 2}
-    return whole({**BASE, "object": "chat.completion", "choices": [CHOICE], "usage": usage})
+    return whole({**BASE, "object": "chat.completion", "choices": [CHOICE], "usage": usage(prompt_tokens)})
+
+
+@cache
+def tail(prompt_tokens):
+    return event({}, "stop") + event(usage=usage(prompt_tokens)) + chunk(b"data: [DONE]\n\n") + chunk(b"")
 
 
 class Connection(asyncio.Protocol):
@@ -72,18 +78,18 @@ class Connection(asyncio.Protocol):
         body, self.body = b"".join(self.body), []
         if not self.url.endswith(b"/chat/completions"):
             return self.transport.write(MODELS if self.url.endswith(b"/models") else whole({}))
-        request = msgspec.json.decode(body, type=Request)
-        if b"paced" in body:
+        self.tokens = int(len(body) / CHARS_PER_TOKEN)
+        if not msgspec.json.decode(body, type=Request).stream:
+            self.transport.write(plain(self.tokens))
+        elif b"paced" in body:
             self.transport.write(HEAD)
             self.pace(0)
-        elif request.stream:
-            self.transport.write(BURST if b"burst" in body else SMALL_STREAM)
         else:
-            self.transport.write(plain(len(body) // CHARS_PER_TOKEN))
+            self.transport.write(HEAD + (BURST if b"burst" in body else SMALL) + tail(self.tokens))
 
     def pace(self, number):
         if number == len(DELTAS):
-            self.transport.write(TAIL)
+            self.transport.write(tail(self.tokens))
         elif not self.transport.is_closing():
             self.transport.write(DELTAS[number])
             asyncio.get_running_loop().call_later(0.002, self.pace, number + 1)

@@ -22,7 +22,8 @@ def merged(old: Native | None, new: Native | None) -> Native | None:
     return old | {protocol: old.get(protocol, {}) | fields for protocol, fields in new.items()}
 
 
-class Carrier(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+# These form trees, so the cycle collector need not track them.
+class Carrier(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     native: Native | None = None
 
     def native_to(self, protocol: str) -> dict[str, Any]:

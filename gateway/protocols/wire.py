@@ -30,22 +30,19 @@ def leftovers(struct: msgspec.Struct, translated: Collection[str], prefix: str =
     read, unset, wire_names = _untranslated(type(struct), frozenset(translated))
     if (values := read(struct)) == unset:
         return {}
-    pairs = zip(wire_names, values, strict=True)
+    pairs = zip(wire_names, values, strict=False)
     return {prefix + name: msgspec.to_builtins(value) for name, value in pairs if value is not None}
 
 
 @cache
 def _untranslated(
     kind: type[msgspec.Struct], translated: frozenset[str]
-) -> tuple[Callable[[Any], tuple[Any, ...]], tuple[None, ...], list[str]]:
+) -> tuple[Callable[[Any], tuple[Any, ...]], tuple[Any, ...], list[str]]:
     """A reader of those fields, what it gives if none is set, and their names on the wire."""
     pairs = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
     names = {name: wire_name for name, wire_name in pairs if wire_name not in translated}
-    return _reader(*names), (None,) * len(names), list(names.values())
-
-
-def _reader(*names: str) -> Callable[[Any], tuple[Any, ...]]:
-    return attrgetter(*names) if len(names) > 1 else lambda struct: tuple([getattr(struct, n) for n in names])
+    padding = ("__class__",) * 2  # so that it gives a tuple, however few the names are
+    return attrgetter(*names, *padding), (*(None for _ in names), kind, kind), list(names.values())
 
 
 def carried(protocol: str, struct: msgspec.Struct, translated: Collection[str]) -> Native | None:

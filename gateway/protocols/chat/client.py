@@ -1,5 +1,7 @@
 """A turn as a Chat request, and the upstream's answer as events."""
 
+from typing import Literal
+
 import msgspec
 from msgspec import Struct
 
@@ -13,7 +15,6 @@ from gateway.protocols.chat.history import messages_for
 from gateway.protocols.chat.tools import choice_to_wire, tool_to_wire
 from gateway.protocols.choice_reader import (
     ChoiceReader,
-    Chunk,
     Ending,
     Labelled,
     Score,
@@ -21,7 +22,7 @@ from gateway.protocols.choice_reader import (
     settings,
 )
 from gateway.protocols.choices import PROTOCOL
-from gateway.protocols.client import END, Dialect, Request, make_request
+from gateway.protocols.client import Dialect, Request, make_request
 
 
 def request(turn: Turn, dialect: Dialect) -> Request:
@@ -95,7 +96,29 @@ class _Choice(Ending, gc=False):
     logprobs: _Scores | None = None
 
 
-_decode_chunk = msgspec.json.Decoder(Chunk[_Choice]).decode
+# Nearly every chunk holds some words and nothing else. These three structs fit only such a chunk.
+class _Words(Struct, gc=False):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    refusal: Literal[""] | None = None
+    tool_calls: tuple[()] | None = None
+    function_call: None = None
+    annotations: tuple[()] | None = None
+
+
+class _WordsChoice(Struct, gc=False):
+    delta: _Words
+    finish_reason: Literal[""] | None = None
+
+
+class _WordsChunk(Struct, gc=False):
+    choices: tuple[_WordsChoice]
+    usage: None = None
+    error: None = None
+
+
+_decode_words = msgspec.json.Decoder(_WordsChunk).decode
 _decode_labelled = msgspec.json.Decoder(Labelled[_Choice]).decode
 
 
@@ -107,25 +130,17 @@ class ChatReader(ChoiceReader[_Choice]):
         self._simple = turn.logprobs is None  # text can go straight out
 
     def feed(self, data: bytes) -> None:
-        if self._simple and END not in data[:8]:
-            chunk = _decode_chunk(data)
-            choices = chunk.choices
-            if choices and len(choices) == 1 and not (chunk.usage or chunk.error):
-                choice = choices[0]
-                delta = choice.delta
-                if (
-                    delta
-                    and not (choice.finish_reason or delta.tool_calls or delta.function_call)
-                    and not (delta.refusal or delta.annotations)
-                ):
-                    text, thought = delta.content, delta.reasoning_content or delta.reasoning
-                    if text and not thought and type(text) is str:
-                        self.began = True
-                        return self.events.append(text)
-                    if thought and not text:
-                        self.began = True
-                        return self.events.append(Reasoning(thought))
-        self.read(data)
+        if not self._simple:
+            return self.read(data)
+        try:
+            delta = _decode_words(data).choices[0].delta
+        except msgspec.DecodeError:
+            return self.read(data)
+        self.began = True
+        if thought := delta.reasoning_content or delta.reasoning:
+            self.events.append(Reasoning(thought))
+        if delta.content:
+            self.events.append(delta.content)
 
     def take(self, choice: _Choice) -> None:
         delta = choice.delta or choice.message

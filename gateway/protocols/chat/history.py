@@ -14,6 +14,7 @@ from gateway.core.items import (
     Part,
     Picture,
     Reasoning,
+    Role,
     Text,
     ToolCall,
     ToolResult,
@@ -47,8 +48,11 @@ def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
     if leading:
         writer.open_with(leading)
     answered = _answered(items) if has_any(items, _RESULTS) else ()
-    for position in range(len(leading), len(items)):
-        writer.add(items[position], position in answered)
+    for position, item in enumerate(items[len(leading) :], len(leading)):
+        if type(item) is Message:
+            writer.add_message(item)
+        else:
+            writer.add(item, position in answered)
     writer.close_turn()
     messages = writer.messages
     if not messages:
@@ -129,36 +133,40 @@ class _Writer:
             leading = [Message(role, _joined(leading))]
         self.messages += [self._message(message, self._system_role(message)) for message in leading]
 
+    def add_message(self, message: Message) -> None:
+        role = message.role
+        if role == "assistant":
+            self._go_on()
+            self._said.append(message)
+            return
+        if role != "user":
+            role = self._system_role(message) if self._dialect.late_system and _is_system(message) else "user"
+        if self._awaited:
+            self._after.append(self._message(message, role))
+        else:
+            self.close_turn()
+            self.messages.append(self._message(message, role))
+
     def add(self, item: Item, answered: bool) -> None:
         if type(item) is ToolResult:
             self._awaited.discard(item.call_id)
             self._add_result(item)
-            return
-        if self._results and not self._awaited:
-            self.close_turn()
-        if type(item) is ToolCall:
+        elif type(item) is ToolCall:
+            if self._results and not self._awaited:
+                self.close_turn()
             if answered:
                 self._awaited.add(item.call_id)
             if answered or item.status != "incomplete":  # a call that was cut short was never made
                 self._calls.append(self._replayed(item))
-        elif type(item) is Message and item.role != "assistant":
-            is_system = item.role != "user" and self._dialect.late_system and _is_system(item)
-            written = self._message(item, self._system_role(item) if is_system else "user")
-            if self._awaited:
-                self._after.append(written)
-            else:
-                self.close_turn()
-                self.messages.append(written)
-        else:
-            if self._as_sent and (self._said or self._calls) and not self._awaited:
-                self.close_turn()
-            if isinstance(item, Message):
-                self._said.append(item)
-            elif isinstance(item, Reasoning):
-                self._thoughts.append(item.text)
+        elif isinstance(item, Reasoning):
+            self._go_on()
+            self._thoughts.append(item.text)
 
     def close_turn(self) -> None:
-        if self._said or self._calls or self._thoughts:
+        said = self._said
+        if len(said) == 1 and not (self._calls or self._thoughts) and _is_plain(said[0].content):
+            self.messages.append(self._message(said.pop(), "assistant"))
+        elif said or self._calls or self._thoughts:
             self.messages.append(self._assistant())
             self._thoughts, self._said, self._calls = [], [], []
         if self._results:
@@ -170,6 +178,11 @@ class _Writer:
             self.messages += self._after
             self._after.clear()
 
+    def _go_on(self) -> None:
+        """The assistant says or thinks more, which may be a new turn."""
+        if (self._results or (self._as_sent and (self._said or self._calls))) and not self._awaited:
+            self.close_turn()
+
     def _replayed(self, call: ToolCall) -> Any:
         name = self._bridge.name(call)
         if call.kind != "custom":
@@ -179,8 +192,6 @@ class _Writer:
         return call_to_wire(ToolCall(name, {"input": call.arguments}, call.call_id))
 
     def _assistant(self) -> Wire:
-        if len(self._said) == 1 and not (self._calls or self._thoughts) and _is_plain(self._said[0].content):
-            return self._message(self._said[0], "assistant")
         message: Wire = {"role": "assistant", "content": ""}
         parts = [part for said in self._said for part in said.content]
         if _is_plain(parts) or any(part.native_to(PROTOCOL) for part in parts):
@@ -215,7 +226,7 @@ class _Writer:
         written = {"role": "tool", "tool_call_id": result.call_id, "content": self._content(parts)}
         self._results.append(written | result.native_to(PROTOCOL))
 
-    def _system_role(self, message: Message) -> str:
+    def _system_role(self, message: Message) -> Role:
         return message.role if self._dialect.developer_role else "system"
 
     def _message(self, message: Message, role: str) -> Wire:
