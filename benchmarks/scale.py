@@ -70,12 +70,18 @@ async def growth(options):
     async def output(server, count):
         return respond("long", str(count), stream=True)
 
+    async def checkpoints(server, count):
+        return respond("steps", str(count), stream=True, background=True)
+
     rows = []
     for name, make, sizes in [
         ("input, messages of 2 KB", input, (50, 500, 5000)),
         ("output, deltas", output, (1000, 10_000, 100_000)),
+        ("output, checkpoints of 2 KB", checkpoints, (10, 100, 1000)),
         ("history, turns", chain, (50, 500, 5000)),
     ]:
+        if options.case not in name:
+            continue
         times = []
         for size in sizes:
             async with processes.gateway("hypercorn") as server:

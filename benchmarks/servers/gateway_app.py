@@ -45,6 +45,13 @@ async def long(ctx):
         yield f"t{number} "
 
 
+@app.agent("steps", resumable=True)
+async def steps(ctx):
+    for number in range(ctx.state.get("next", 0), int(await ctx.input_text())):
+        yield "lorem ipsum dolor " * 111
+        await ctx.checkpoint(next=number + 1)
+
+
 @app.agent("clock")
 @app.agent("resumable", resumable=True)
 async def clock(ctx):

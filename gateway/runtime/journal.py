@@ -41,6 +41,7 @@ class Journal:
         self.lease: Lease | None = None
         self.logged = 0  # frames so far
         self.queued = False
+        self._kept = 0  # items that its checkpoints have written
         self._services = services
         self._runs = services.store.runs
         self._idempotency = idempotency
@@ -87,7 +88,9 @@ class Journal:
         assert self.lease
         answer = assembler.answer
         saved = to_json(Checkpoint(state, answer.usage, assembler.size))
-        write = partial(self._runs.checkpoint, self.lease, output=list(answer.items), checkpoint=saved)
+        first, self._kept = self._kept, len(answer.items)
+        items = answer.items[first:]
+        write = partial(self._runs.checkpoint, self.lease, first_index=first, items=items, checkpoint=saved)
         await self._write(outbox, write)
 
     async def finish(self, outcome: Outcome, outbox: Outbox, last: bytes) -> None:

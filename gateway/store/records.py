@@ -11,6 +11,7 @@ from gateway.core.ids import response_of
 from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome, Status
 from gateway.store.database import Row, Transaction, storable, to_json
+from gateway.store.kept import OUTPUT
 
 decode_items = msgspec.json.Decoder(list[Item]).decode
 
@@ -67,7 +68,8 @@ class Record(Struct, kw_only=True):
 
 
 COLUMNS = ", ".join(Record.__struct_fields__)
-COLUMNS_WITHOUT_INPUT = COLUMNS.replace("input", "'[]'")
+SELECT = f"SELECT {COLUMNS.replace('output', OUTPUT)} FROM gw_responses r"
+SELECT_WITHOUT_INPUT = SELECT.replace(", input ", ", '[]' ")
 INSERT = (
     f"INSERT INTO gw_responses ({COLUMNS})"
     f" VALUES ({', '.join(f'${n + 1}' for n in range(len(Record.__struct_fields__)))})"

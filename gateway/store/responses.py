@@ -9,7 +9,8 @@ from gateway.core.items import Item, ToolCall
 from gateway.core.outcome import Status
 from gateway.store import conversations
 from gateway.store.database import Database, Row, Transaction, storable, to_json
-from gateway.store.records import COLUMNS, COLUMNS_WITHOUT_INPUT, Record, decode_items, from_row
+from gateway.store.kept import OUTPUT
+from gateway.store.records import SELECT, SELECT_WITHOUT_INPUT, Record, decode_items, from_row
 
 ENDED = "status NOT IN ('queued', 'in_progress')"
 
@@ -30,7 +31,7 @@ _CHAIN = """
     FROM chain
 """
 _CHAIN_EXISTS = _CHAIN.replace("ITEMS", "0").replace("TURNS", "NULL")
-_CHAIN_ITEMS = _CHAIN.replace("ITEMS", "r.input || ',' || r.output").replace(
+_CHAIN_ITEMS = _CHAIN.replace("ITEMS", f"r.input || ',' || {OUTPUT}").replace(
     "TURNS", "'[' || {concat}('[' || depth || ',' || items || ']', ',') || ']'"
 )
 _decode_turns = msgspec.json.Decoder(list[tuple[int, list[Item], list[Item]]]).decode
@@ -48,15 +49,13 @@ class Responses:
     async def get(self, tenant: str, id: str, with_input: bool = False) -> Record | None:
         if not storable(id):
             return None
-        columns = COLUMNS if with_input else COLUMNS_WITHOUT_INPUT
-        rows = await self._database.rows(
-            f"SELECT {columns} FROM gw_responses WHERE tenant = $1 AND id = $2", tenant, id
-        )
+        select = SELECT if with_input else SELECT_WITHOUT_INPUT
+        rows = await self._database.rows(f"{select} WHERE tenant = $1 AND id = $2", tenant, id)
         return from_row(rows[0]) if rows else None
 
     async def newest(self, tenant: str, limit: int, before: float = float("inf")) -> list[Record]:
         rows = await self._database.rows(
-            f"SELECT {COLUMNS_WITHOUT_INPUT} FROM gw_responses WHERE tenant = $1"
+            f"{SELECT_WITHOUT_INPUT} WHERE tenant = $1"
             " AND created_at > 0 AND created_at < $2 ORDER BY created_at DESC LIMIT $3",
             *(tenant, before, limit),
         )
@@ -118,7 +117,7 @@ class Responses:
 
 
 async def _items_of(tx: Transaction, tenant: str, ids: Collection[str]) -> Sequence[Row]:
-    sql = "SELECT input, output, created_at FROM gw_responses WHERE tenant = $1 AND id IN {each $2}"
+    sql = f"SELECT input, {OUTPUT}, created_at FROM gw_responses r WHERE tenant = $1 AND id IN {{each $2}}"
     return await tx.rows(sql, tenant, to_json(list(ids)))
 
 
@@ -158,7 +157,7 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
     )
     if rows:
         erased = to_json([id for id, _ in rows])
-        for table in ("gw_events", "gw_item_owners"):
+        for table in ("gw_events", "gw_item_owners", "gw_kept_output"):
             await tx.run(
                 f"DELETE FROM {table} WHERE tenant = $1 AND response_id IN {{each $2}}", tenant, erased
             )

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item
-from gateway.store import conversations, lanes
+from gateway.store import conversations, kept, lanes
 from gateway.store.database import Database, Transaction, to_json
 from gateway.store.idempotency import Idempotency, release, reserve
 from gateway.store.lanes import LANES_TOPIC, StopRequest
@@ -109,16 +109,17 @@ class Runs:
 
         return await self._database.write(write)
 
-    async def checkpoint(self, lease: Lease, frames: Frames, output: list[Item], checkpoint: str) -> None:
-        key, output_json = (lease.tenant, lease.id), to_json(output)
+    async def checkpoint(
+        self, lease: Lease, frames: Frames, first_index: int, items: list[Item], checkpoint: str
+    ) -> None:
+        """`items` are the output from `first_index` on."""
 
         async def write(tx: Transaction) -> None:
             await hold(tx, lease)
             await insert(tx, [(lease, frames)])
-            await tx.run(
-                "UPDATE gw_responses SET output = $3 WHERE tenant = $1 AND id = $2", *key, output_json
-            )
-            await tx.run(f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {RUN}", *key, checkpoint)
+            await kept.keep(tx, lease, first_index, items)
+            sql = f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {RUN}"
+            await tx.run(sql, lease.tenant, lease.id, checkpoint)
 
         await self._database.write(write)
 
@@ -140,6 +141,8 @@ class Runs:
                 " WHERE tenant = $1 AND id = $2",
                 *(*key, record.status, result, output, record.expires_at),
             )
+            if record.background:
+                await kept.forget(tx, lease)
             await index_items(tx, record, record.output)
             await insert(tx, [(lease, frames)])
             if conversation and length is not None and record.status in ("completed", "incomplete"):

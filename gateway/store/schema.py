@@ -105,6 +105,15 @@ MIGRATIONS: list[str] = [
     CREATE INDEX gw_conversation_items_in_order ON gw_conversation_items (conversation_id, position)
         WHERE position >= 0
     """,
+    """
+    CREATE TABLE gw_kept_output (
+        tenant TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        first_index BIGINT NOT NULL,
+        items TEXT NOT NULL,
+        PRIMARY KEY (response_id, tenant, first_index)
+    )
+    """,
 ]
 
 

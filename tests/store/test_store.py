@@ -2,18 +2,20 @@ import asyncio
 import re
 import sqlite3
 import time
+from itertools import pairwise
 
 import pytest
 
 from gateway.core.errors import GatewayError
-from gateway.core.ids import new_id
-from gateway.core.items import user_message
+from gateway.core.ids import item_ids, new_id
+from gateway.core.items import Message, Text, user_message
 from gateway.store import Store, schema, sqlite
 from gateway.store.idempotency import Idempotency
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log import Frames
 from gateway.store.records import Record
-from tests.agents import make_app
+from gateway.store.runs import Resumable
+from tests.agents import make_app, texts
 from tests.runtime.test_background import ended
 
 DAY = 86400
@@ -98,6 +100,54 @@ async def test_every_write_can_be_repeated_but_not_by_a_replaced_owner(store):
     for _ in range(2):
         await store.runs.finish(new, running, Frames(2, b"c\n\n"))
     assert await store.log.read("t", running.id, 1) == (Frames(1, b"b\n\nc\n\n"), "ended")
+
+
+async def test_a_running_response_has_the_output_of_its_checkpoints_however_they_were_cut(store):
+    running = record(status="in_progress", background=True)
+    old, new = Lease("t", running.id), Lease("t", running.id)
+    make_id = item_ids(running.id)
+    items = [Message("assistant", [Text(f'[{n}],"é')], id=make_id("msg")) for n in range(40)]
+
+    async def check(count):
+        assert (await store.responses.get("t", running.id)).output == items[:count]
+        assert (await store.responses.newest("t", 1))[0].output == items[:count]
+        assert (await store.responses.chain("t", running.id))[1] == running.input + items[:count]
+        found = await store.responses.find_items("t", [item.id for item in items])
+        assert list(found.values()) == items[:count]
+
+    await store.runs.admit(running, old)
+    for first, end in pairwise([0, 0, 1, 3, 3, *range(4, 20)]):
+        for _ in range(2):
+            await store.runs.checkpoint(old, Frames(0, b""), first, items[first:end], "{}")
+            await check(end)
+    await store.runs.hand_over(old)
+    await store.orphans.claim(*await store.orphans.find(), new)
+    with pytest.raises(LeaseLost):
+        await store.runs.checkpoint(old, Frames(0, b""), 19, items[19:], "{}")
+    for first, end in pairwise([0, 25, 30]):
+        await store.runs.checkpoint(new, Frames(0, b""), first, items[first:end], "{}")
+        await check(end)
+    running.status, running.output = "completed", items
+    await store.runs.finish(new, running, Frames(0, b""))
+    await check(40)
+    assert not await store.database.rows("SELECT 1 FROM gw_kept_output")
+
+
+async def test_a_run_checkpointed_in_format_1_goes_on(store, store_url, serve, monkeypatch):
+    running = record("5", status="in_progress", background=True)
+    running.output = [Message("assistant", [Text(f"before {n}")], id=f"msg_{n}") for n in range(2)]
+    running.shell = {"id": running.id, "model": "steps", "background": True}
+    request = '{"turn":{"protocol":"responses","model":"steps"},"headers":{}}'
+    lease = Lease("default", running.id)
+    running.tenant = lease.tenant
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
+        await store.runs.admit(running, lease, resumable=Resumable("steps", request))
+        state = '{"state":{"next":2}}'
+        await store.database.write(lambda tx: tx.run("UPDATE gw_resume_points SET checkpoint = $1", state))
+        await store.runs.hand_over(lease)
+    response = ended(serve(make_app(store=store_url)), running.id)
+    assert texts(response) == ["before 0", "before 1", "step 2", "step 3", "step 4"]
 
 
 async def test_retention_ages_a_chain_by_its_newest_turn(store):
