@@ -44,6 +44,7 @@ class Assembler:
         self._part: Text | Refusal | None = None
         self._pieces: list[str] = []
         self._cited_up_to = 0
+        self._measured = (0, 0)  # how many of the open part's pieces, and their length
 
     def feed(self, event: Event) -> None:
         self.size += EVENT_WEIGHT
@@ -111,7 +112,7 @@ class Assembler:
         if type(self._item) is not Message:
             self._open(Message("assistant"))
         self._part = part
-        self._cited_up_to = 0
+        self._cited_up_to, self._measured = 0, (0, 0)
         self.listener.part_opened(part)
 
     def _close_part(self) -> None:
@@ -158,8 +159,10 @@ class Assembler:
         self.size += _weighed(citation)
         part = self._open_text()
         if citation.url is not None and (citation.start is None or citation.end is None):
-            self._pieces[:] = ["".join(self._pieces)]
-            citation = replace(citation, start=self._cited_up_to, end=len(self._pieces[0]))
+            count, length = self._measured
+            length += sum(map(len, self._pieces[count:]))
+            self._measured = len(self._pieces), length
+            citation = replace(citation, start=self._cited_up_to, end=length)
         self._cited_up_to = citation.end or self._cited_up_to
         part.citations = part.citations or []
         part.citations.append(citation)

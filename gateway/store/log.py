@@ -14,18 +14,20 @@ from gateway.store.lease import Lease, LeaseLost, still_held
 LogState = Literal["more", "running", "ended"]
 
 PAUSE_SECONDS = 0.008  # between commits: it bounds their rate, and adds to a follower's delay
+BULK_BYTES = 16_384  # a run that brings this much at once is waiting for the log, which then does not pause
 PAGE_ROWS = 32
+PAGE_FRAMES = 1000  # a read ends with the row that passes this many
 
 
-class Frames(Struct, frozen=True):
-    """SSE frames, numbered from `first`."""
+class Frames(Struct):
+    """SSE frames, numbered from `first` to before `end`."""
 
     first: int
     data: bytes
+    end: int = 0  # counted, if it is not given
 
-    @property
-    def end(self) -> int:
-        return self.first + self.data.count(b"\n\n")
+    def __post_init__(self) -> None:
+        self.end = self.end or self.first + self.data.count(b"\n\n")
 
 
 Entry = tuple[Lease, Frames]
@@ -63,19 +65,21 @@ class EventLog:
         """Some frames from number `start` on, and what lies beyond them."""
         # One statement, so a final status comes with the whole log.
         rows = await self._database.rows(
-            "SELECT r.status, e.first_number, e.frames FROM gw_responses r LEFT JOIN ("
-            " SELECT first_number, frames FROM gw_events"
+            "SELECT r.status, e.first_number, e.last_number, e.frames FROM gw_responses r LEFT JOIN ("
+            " SELECT first_number, last_number, frames FROM gw_events"
             " WHERE tenant = $1 AND response_id = $2 AND last_number >= $3"
-            f" ORDER BY last_number LIMIT {PAGE_ROWS}"
+            f" AND first_number - {PAGE_FRAMES} < $3 ORDER BY last_number LIMIT {PAGE_ROWS}"
             ") e ON TRUE WHERE r.tenant = $1 AND r.id = $2 ORDER BY e.first_number",
             *(tenant, id, start),
         )
-        status, first, _ = rows[0] if rows else (None, None, None)
-        data = b""
+        status, first, *_ = rows[0] if rows else (None, None)
+        frames = Frames(start, b"")
         if first is not None:
-            data = b"".join(row[2] for row in rows).split(b"\n\n", start - first)[-1]
-        beyond: LogState = "running" if status in RUNNING else "ended"
-        return Frames(start, data), "more" if len(rows) == PAGE_ROWS else beyond
+            data = b"".join(row[3] for row in rows).split(b"\n\n", start - first)[-1]
+            frames = Frames(start, data, rows[-1][2] + 1)
+        if len(rows) == PAGE_ROWS or frames.end - start >= PAGE_FRAMES:
+            return frames, "more"
+        return frames, "running" if status in RUNNING else "ended"
 
     async def _commit_groups(self) -> None:
         while self._waiting:
@@ -93,7 +97,8 @@ class EventLog:
                     committed.set_result(None)
                 else:
                     committed.set_exception(failure or LeaseLost())
-            await asyncio.sleep(PAUSE_SECONDS)
+            is_bulk = any(len(frames.data) >= BULK_BYTES for (_, frames), _ in group)
+            await asyncio.sleep(0 if is_bulk else PAUSE_SECONDS)
 
 
 async def _write(tx: Transaction, entries: list[Entry]) -> set[str]:

@@ -2,14 +2,14 @@ import asyncio
 import re
 import sqlite3
 import time
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 
 from gateway.core.errors import GatewayError
 from gateway.core.ids import item_ids, new_id
 from gateway.core.items import Message, Text, user_message
-from gateway.store import Store, schema, sqlite
+from gateway.store import Store, log, schema, sqlite
 from gateway.store.idempotency import Idempotency
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log import Frames
@@ -100,6 +100,22 @@ async def test_every_write_can_be_repeated_but_not_by_a_replaced_owner(store):
     for _ in range(2):
         await store.runs.finish(new, running, Frames(2, b"c\n\n"))
     assert await store.log.read("t", running.id, 1) == (Frames(1, b"b\n\nc\n\n"), "ended")
+
+
+@pytest.mark.parametrize("sizes", [[1] * 70, [999, 1, 1], [1000], [1000, 1], [3, 2500, 400, 400, 400, 1]])
+async def test_a_log_read_in_pages_is_whole_from_any_start(store, sizes):
+    running = record(status="in_progress")
+    await store.runs.admit(running, lease := Lease("t", running.id))
+    whole = [b"%d\n\n" % number for number in range(sum(sizes))]
+    rows = [(lease, Frames(a, b"".join(whole[a:b]))) for a, b in pairwise([0, *accumulate(sizes)])]
+    await store.database.write(lambda tx: log.insert(tx, rows))
+    for first in (0, 1, 3, len(whole) // 2, len(whole) - 1, len(whole)):
+        start, heard, state = first, b"", "more"
+        while state == "more":
+            frames, state = await store.log.read("t", running.id, start)
+            assert frames.end - start == frames.data.count(b"\n\n") < log.PAGE_FRAMES + max(sizes)
+            start, heard = frames.end, heard + frames.data
+        assert heard == b"".join(whole[first:])
 
 
 async def test_a_running_response_has_the_output_of_its_checkpoints_however_they_were_cut(store):

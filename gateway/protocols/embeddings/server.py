@@ -1,8 +1,10 @@
 """An embeddings request as a task, and its answer."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+from msgspec import Raw
 
 from gateway.core.backend import Embeddings
 from gateway.core.turn import EmbeddingTask
@@ -26,11 +28,15 @@ def to_task(request: wire.CreateEmbedding, extra: dict[str, Any]) -> EmbeddingTa
     )
 
 
-def body(task: EmbeddingTask, result: Embeddings) -> bytes:
+def entries(task: EmbeddingTask, result: Embeddings) -> Iterator[Raw]:
+    """Each vector's JSON. All of a large answer at once would take a second."""
     form: Any = _packed if task.wire.encoding_format == "base64" else list
-    data = [
-        wire.Embedding(index=index, embedding=form(vector)) for index, vector in enumerate(result.vectors)
-    ]
+    for index, vector in enumerate(result.vectors):
+        yield Raw(encode(wire.Embedding(index=index, embedding=form(vector))))
+
+
+def body(task: EmbeddingTask, result: Embeddings, data: list[Any]) -> bytes:
+    """`data` is the `entries`."""
     tokens = result.usage.input_tokens
     usage = with_native(PROTOCOL, wire.Usage(prompt_tokens=tokens, total_tokens=tokens), result.usage)
     return encode(wire.EmbeddingList(model=task.model, data=data, usage=usage))
