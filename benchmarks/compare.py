@@ -1,12 +1,12 @@
 """The gateway, its peers and bare Starlette on the same cases."""
 
 import asyncio
-import itertools
 import statistics
 import time
+from contextlib import AsyncExitStack
 
 from benchmarks import cases, processes
-from benchmarks.load import measure, percentile_ms
+from benchmarks.load import measure_in_turns, percentile_ms
 from benchmarks.tables import table
 
 KINDS = ("hypercorn", "uvicorn")
@@ -46,16 +46,20 @@ async def cold(options):
 async def _measured(servers, all_cases, options):
     """A new process for each case, so that none pays for what an earlier one stored."""
     results = {}
-    for case, server in itertools.product(all_cases, servers):
-        only_relays = all_cases is cases.PROXY and server.name.startswith(("smg", "Starlette"))
-        wanted = options.case in case.name and any(word in server.name for word in options.server or [""])
-        if wanted and not (only_relays and case.path != cases.CHAT):
-            async with server:
-                if server.name == "smg":
-                    await server.until_ok("/readiness")
-                request, size = await case.checked(server)
-                load = await measure(server, request, options.seconds, size)
-            results.setdefault(case.name, {})[server.name] = load
+    for case in all_cases:
+        if options.case not in case.name:
+            continue
+        async with AsyncExitStack() as stack:
+            checked = []
+            for server in servers:
+                only_relays = all_cases is cases.PROXY and server.name.startswith(("smg", "Starlette"))
+                wanted = any(word in server.name for word in options.server or [""])
+                if wanted and not (only_relays and case.path != cases.CHAT):
+                    await stack.enter_async_context(server)
+                    if server.name == "smg":
+                        await server.until_ok("/readiness")
+                    checked.append((server, *await case.checked(server)))
+            results[case.name] = await measure_in_turns(checked, options.seconds)
     return results
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 import httptools
 
 CONNECTIONS = 25
+ROUNDS = 7
 
 
 def post(path, body):
@@ -119,11 +121,20 @@ async def load(server, request, seconds, size=0, connections=CONNECTIONS):
     return result
 
 
+async def measure_in_turns(targets, seconds, connections=CONNECTIONS):
+    """Each (server, request, size)'s middle round by CPU. They take turns, so a slow spell hits them all."""
+    rounds = {server.name: [] for server, *_ in targets}
+    for number in range(1 + ROUNDS):
+        for server, request, size in random.Random(number).sample(targets, len(targets)):
+            rounds[server.name].append(await load(server, request, seconds / ROUNDS, size, connections))
+    # The first round was a warm-up.
+    return {
+        name: sorted(loads[1:], key=lambda each: each.cpu_ms)[ROUNDS // 2] for name, loads in rounds.items()
+    }
+
+
 async def measure(server, request, seconds, size=0, connections=CONNECTIONS):
-    """After a warm-up, the middle one of three rounds by CPU."""
-    await load(server, request, seconds / 6, size, connections)
-    rounds = [await load(server, request, seconds / 3, size, connections) for _ in range(3)]
-    return sorted(rounds, key=lambda each: each.cpu_ms)[1]
+    return (await measure_in_turns([(server, request, size)], seconds, connections))[server.name]
 
 
 def percentile_ms(seconds, percent):

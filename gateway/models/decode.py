@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 import msgspec
 
 from gateway.models.errors import InvalidRequest, explain
-from gateway.models.repair import repairer
+from gateway.models.repair import repaired, steps_for
 
 __all__ = ["MAX_DEPTH", "InvalidRequest", "convert", "decode", "warm"]
 
@@ -56,8 +56,7 @@ def convert(value: Any, type: Any) -> tuple[Any, dict[str, Any]]:
     """As `decode`, for JSON that is already parsed. `value` is not changed."""
     _check_depth(value)
     unknown: dict[str, Any] = {}
-    if repair := repairer(type):
-        value = repair(value, None, unknown)
+    value = repaired(value, type, unknown)
     try:
         return msgspec.convert({"root": value}, _box(type)).root, unknown
     except msgspec.ValidationError as error:
@@ -68,7 +67,7 @@ def warm(*types: Any) -> None:
     """Does ahead of time the work that each type's first request would pay for."""
     for each in types:
         _decoder(each)
-        repairer(each)
+        steps_for(each)
         msgspec.json.Decoder(_box(each))
 
 

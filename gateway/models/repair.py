@@ -16,12 +16,17 @@ from gateway.models.errors import missing, unsupported
 # Linked to its parent, and spelled out only when it is reported.
 Path = tuple["Path", str | int] | None
 Step = Callable[[Any, Path, dict[str, Any]], Any]
+Steps = dict[type, Step]  # by a value's JSON type. A value of another type needs none
+
+
+def repaired(value: Any, wanted: Any, unknown: dict[str, Any]) -> Any:
+    step = steps_for(wanted).get(type(value))
+    return step(value, None, unknown) if step else value
 
 
 @cache
-def repairer(type: Any) -> Step | None:
-    """The step for `type`, or None if its values never need one."""
-    return _compile(inspect.type_info(type), {})
+def steps_for(wanted: Any) -> Steps:
+    return _compile(inspect.type_info(wanted), {})
 
 
 def _spell(path: Path) -> str:
@@ -44,9 +49,7 @@ class _Shape:
         self.echoed = getattr(info.cls, "_echoed", ())
         self.names = {field.encode_name for field in info.fields}
         self.required = {field.encode_name for field in info.fields if field.required}
-        self.steps = {
-            field.encode_name: step for field in info.fields if (step := _compile(field.type, shapes))
-        }
+        self.steps = {field.encode_name: _compile(field.type, shapes) for field in info.fields}
 
     def claims(self, value: dict[str, Any]) -> bool:
         """Whether an object without a tag looks meant as this struct, even if it lacks some field."""
@@ -59,47 +62,45 @@ class _Shape:
         for key, each in value.items():
             if each is None and key not in self.required:
                 continue
-            if step := self.steps.get(key):
-                fixed[key] = step(each, (path, key), unknown)
-            elif key in self.names or key == self.tag_field:
+            if (steps := self.steps.get(key)) is not None:
+                step = steps.get(type(each))
+                fixed[key] = step(each, (path, key), unknown) if step else each
+            elif key == self.tag_field:
                 fixed[key] = each
             elif self.strict and key not in self.echoed:
                 unknown[_spell((path, key))] = each
         return fixed
 
 
-def _compile(info: inspect.Type, shapes: dict[type, _Shape]) -> Step | None:
+def _compile(info: inspect.Type, shapes: dict[type, _Shape]) -> Steps:
     members = info.types if isinstance(info, inspect.UnionType) else (info,)
-    steps: dict[type, Step] = {}
+    steps: Steps = {}
     structs = []
     for member in members:
         if isinstance(member, inspect.StructType):
             structs.append(shapes.get(member.cls) or _Shape(member, shapes))
-        elif isinstance(member, inspect.ListType) and (step := _compile(member.item_type, shapes)):
-            steps[list] = _each_item(step)
-        elif isinstance(member, inspect.DictType) and (step := _compile(member.value_type, shapes)):
-            steps[dict] = _each_value(step)
+        elif isinstance(member, inspect.ListType) and (inner := _compile(member.item_type, shapes)):
+            steps[list] = _each_item(inner)
+        elif isinstance(member, inspect.DictType) and (inner := _compile(member.value_type, shapes)):
+            steps[dict] = _each_value(inner)
         elif isinstance(member, inspect.LiteralType):
             steps[str] = _one_of(member.values)
     if structs:
         steps[dict] = _by_tag(structs) if structs[0].tag_field else structs[0].repair
-    if not steps:
-        return None
-
-    def by_json_type(value: Any, path: Path, unknown: dict[str, Any]) -> Any:
-        step = steps.get(type(value))
-        return step(value, path, unknown) if step else value
-
-    return by_json_type
+    return steps
 
 
-def _each_item(step: Step) -> Step:
-    return lambda values, path, unknown: [step(each, (path, i), unknown) for i, each in enumerate(values)]
+def _each_item(steps: Steps) -> Step:
+    return lambda values, path, unknown: [
+        step(each, (path, index), unknown) if (step := steps.get(type(each))) else each
+        for index, each in enumerate(values)
+    ]
 
 
-def _each_value(step: Step) -> Step:
+def _each_value(steps: Steps) -> Step:
     return lambda values, path, unknown: {
-        key: step(each, (path, key), unknown) for key, each in values.items()
+        key: step(each, (path, key), unknown) if (step := steps.get(type(each))) else each
+        for key, each in values.items()
     }
 
 
