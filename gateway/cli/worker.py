@@ -16,6 +16,8 @@ from gateway.cli.stopping import on_signals
 from gateway.serving import serve
 from gateway.settings import SettingsError
 
+HEAP_SLACK_BYTES = 8 * 2**20
+
 
 def run_worker(
     app: Gateway, listener: socket.socket, ready: Callable[[], object], insist: Callable[[int], object]
@@ -25,6 +27,9 @@ def run_worker(
     with contextlib.suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+    # Once a block this large is freed, glibc keeps that much. Else each long prompt faults its pages in anew.
+    bytes(HEAP_SLACK_BYTES)
 
     async def work() -> None:
         loop, told_to_stop = asyncio.get_running_loop(), asyncio.Event()

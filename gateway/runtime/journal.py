@@ -99,7 +99,8 @@ class Journal:
             return await self._runs.save(record)
         if record.expires_at is not None:
             record.expires_at = time.time() + UNSTORED_SECONDS
-        write = partial(self._runs.finish, self.lease, record)
+        has_kept = bool(self._kept or self.record.output)  # its own checkpoints, or an earlier owner's
+        write = partial(self._runs.finish, self.lease, record, has_kept=has_kept)
         if record.replayable:
             # Under the lock, so that the last frames and the result cannot be parted.
             await self._write(outbox, write, last)

@@ -123,7 +123,7 @@ class Runs:
 
         await self._database.write(write)
 
-    async def finish(self, lease: Lease, record: Record, frames: Frames) -> None:
+    async def finish(self, lease: Lease, record: Record, frames: Frames, has_kept: bool = True) -> None:
         """The result, its last events and the conversation's new items, in one commit."""
         key = (lease.tenant, lease.id)
         result, output = to_json(record.result), to_json(record.output)
@@ -141,7 +141,7 @@ class Runs:
                 " WHERE tenant = $1 AND id = $2",
                 *(*key, record.status, result, output, record.expires_at),
             )
-            if record.background:
+            if has_kept:
                 await kept.forget(tx, lease)
             await index_items(tx, record, record.output)
             await insert(tx, [(lease, frames)])

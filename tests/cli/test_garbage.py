@@ -9,9 +9,14 @@ class Node:
     pass
 
 async def main():
-    garbage.LOOK_SECONDS = 0.001
+    garbage.LOOK_SECONDS = garbage.CROWDED_LOOK_SECONDS = 0.001
     pacing = asyncio.create_task(garbage.pace_collections(range(garbage.CROWD)))
     await asyncio.sleep(0.02)
+    streams = [Node() for _ in range(5000)]
+    for index in range(len(streams)):
+        streams[index] = Node()  # as a delta does: one freed, one made
+    await asyncio.sleep(0.02)
+    assert len(gc.get_objects(0) + gc.get_objects(1)) < 1000, "young objects pile up"
     node = Node()
     node.cycle, alive = node, weakref.ref(node)
     gc.collect()  # makes it old

@@ -219,6 +219,16 @@ def test_a_head_that_never_ends_loses_its_connection(serve, name):
 
 
 @pytest.mark.parametrize("name", SERVERS)
+def test_the_idle_timeout_counts_from_the_last_answer(serve, name):
+    with raw(serve(Gateway(store="memory", server=name, idle_timeout=1))) as connection:
+        for _ in range(6):
+            time.sleep(0.25)
+            connection.sendall(b"HEAD /health HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            assert b" 200 " in connection.recv(65536)
+        assert connection.recv(1) == b""
+
+
+@pytest.mark.parametrize("name", SERVERS)
 def test_websockets_are_pinged_at_foundrys_interval(serve, monkeypatch, name):
     monkeypatch.setenv("WS_KEEPALIVE_INTERVAL", "0.05")
     app = Gateway(store="memory", server=name, foundry=True, drain=0)

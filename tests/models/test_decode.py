@@ -175,9 +175,10 @@ def test_a_refusal_does_not_repeat_a_huge_value():
 
 
 @pytest.mark.parametrize("opening", [b'{"prompt": {"a": ', b'{"x": 1, "prompt": {"a": ', b'{"x": {"a": '])
-def test_nesting_limit(opening):
+@pytest.mark.parametrize(("down", "up"), [(b"[", b"]"), (b'{"a":', b"}")])
+def test_nesting_limit(opening, down, up):
     def nested(depth):
-        return opening + b"[" * (depth - 2) + b"]" * (depth - 2) + b"}}"
+        return opening + down * (depth - 2) + b"0" + up * (depth - 2) + b"}}"
 
     msgspec.json.encode(send(nested(MAX_DEPTH)))
     for depth in (MAX_DEPTH + 1, 900, 100_000):
