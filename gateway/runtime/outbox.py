@@ -7,9 +7,9 @@ class Outbox:
     def __init__(self) -> None:
         self.closed = False
         self.held = False
+        self.loop = asyncio.get_running_loop()
         self._frames: list[bytes] = []
         self._abandoned = False
-        self.loop = asyncio.get_running_loop()
         self._reader: asyncio.Future[None] | None = None
         self._emptied: asyncio.Event | None = None
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import aclosing
 from typing import Literal
 
 from msgspec.structs import replace
@@ -47,7 +48,8 @@ class Production:
         self._choices = choices
         self._running = len(choices)
         for index, choice in enumerate(choices):
-            self._tasks.append(self._outbox.loop.create_task(self._produce(choice, index, begin)))
+            producing = self._produce(choice, self.assemblers[index], begin)
+            self._tasks.append(self._outbox.loop.create_task(producing))
         self._alarms.set(self._limits.run_seconds, self._ran_too_long)
 
     def stop(self, why: Stop) -> None:
@@ -84,33 +86,10 @@ class Production:
             usage += replace(answers[index].usage, **once)
         return Outcome(status, answers, usage, error, time.time())
 
-    async def _produce(self, choice: Choice, index: int, begin: Callable[[Usage], None]) -> None:
-        assembler = self.assemblers[index]
-        feed = choice.ctx.add_usage = assembler.feed
-        pace_at, limit = -1, self._limits.output_chars
+    async def _produce(self, choice: Choice, assembler: Assembler, begin: Callable[[Usage], None]) -> None:
         try:
-            if self.stopped is not None:
-                return
-            events = choice.events()
-            try:
-                async for event in events:
-                    if self.stopped is not None:  # the handler swallowed its cancellation
-                        return
-                    if pace_at < 0:
-                        begin(event if type(event) is Usage else assembler.answer.usage)
-                        if type(event) is not Usage:
-                            self.first_event = self.first_event or time.monotonic()
-                            pace_at = min(PACE_CHARS, limit)
-                    feed(event)
-                    if assembler.size > pace_at > 0:
-                        pace_at = min(assembler.size + PACE_CHARS, limit)
-                        await self._pace()
-            finally:
-                await events.aclose()
             if self.stopped is None:
-                begin(assembler.answer.usage)
-                assembler.close()
-                assembler.listener.finished(assembler.answer)
+                await self._consume(choice, assembler, begin)
         except GatewayError as error:
             self.stop(error)
         except (KeyboardInterrupt, GeneratorExit):
@@ -123,6 +102,27 @@ class Production:
             self._running -= 1
             if not self._running:
                 self._settle()
+
+    async def _consume(self, choice: Choice, assembler: Assembler, begin: Callable[[Usage], None]) -> None:
+        feed = choice.ctx.add_usage = assembler.feed
+        pace_at, limit = -1, self._limits.output_chars
+        async with aclosing(choice.events()) as events:
+            async for event in events:
+                if self.stopped is not None:  # the handler swallowed its cancellation
+                    return
+                if pace_at < 0:
+                    begin(event if isinstance(event, Usage) else assembler.answer.usage)
+                    if not isinstance(event, Usage):
+                        self.first_event = self.first_event or time.monotonic()
+                        pace_at = min(PACE_CHARS, limit)
+                feed(event)
+                if assembler.size > pace_at > 0:
+                    pace_at = min(assembler.size + PACE_CHARS, limit)
+                    await self._pace()
+        if self.stopped is None:
+            begin(assembler.answer.usage)
+            assembler.close()
+            assembler.listener.finished(assembler.answer)
 
     async def _pace(self) -> None:
         if sum(assembler.size for assembler in self.assemblers) > self._limits.output_chars:

@@ -263,10 +263,7 @@ def _adapted(turn: Turn, server: Server) -> Turn:
 
 
 def _has_usage(events: list[Event]) -> bool:
-    for event in reversed(events):  # noqa: SIM110  (a generator costs more than the search)
-        if type(event) is Usage and event.total_tokens:
-            return True
-    return False
+    return any(type(event) is Usage and event.total_tokens for event in reversed(events))
 
 
 def _passed_on(work: Work, caller: Caller) -> dict[str, str]:

@@ -18,6 +18,7 @@ KEEP_ALIVE_SECONDS = 15
 class Connections:
     def __init__(self) -> None:
         self.alarms = Alarms()
+        self.closed = False
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         self._pooled_until: dict[Server, float] = {}  # how long it may have an idle connection
@@ -62,7 +63,8 @@ class Connections:
     async def _close_with_loop(self) -> None:
         try:
             await asyncio.Future()
-        finally:
+        except asyncio.CancelledError:
+            self.closed = True
             await self._session.close()
 
 

@@ -22,7 +22,8 @@ class Splitter:
             pieces.append(rest)
         events = []
         for block in blocks:
-            if data := block[5:].strip() if block[:5] == b"data:" and b"\n" not in block else _data(block):
+            data = block[5:].strip() if block[:5] == b"data:" and b"\n" not in block else _data(block)
+            if data:
                 events.append(data)
         return events
 

@@ -1,4 +1,4 @@
-"""The way to aiohttp, which only this module's imports need."""
+"""Starts calls to model servers. Importing it imports aiohttp, so that waits until an upstream is used."""
 
 import asyncio
 from typing import Any
@@ -17,10 +17,11 @@ class Transport:
 
     def call(self, server: Server, reader: Reader[Any]) -> Call:
         loop = asyncio.get_running_loop()
-        if loop not in self._by_loop:
+        connections = self._by_loop.get(loop)
+        if connections is None or connections.closed:
             self._by_loop = {other: held for other, held in self._by_loop.items() if not other.is_closed()}
-            self._by_loop[loop] = Connections()
-        return Call(self._by_loop[loop], server, reader)
+            connections = self._by_loop[loop] = Connections()
+        return Call(connections, server, reader)
 
     async def close(self) -> None:
         if connections := self._by_loop.pop(asyncio.get_running_loop(), None):

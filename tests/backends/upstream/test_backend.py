@@ -274,3 +274,18 @@ def test_an_embedded_app_may_be_called_on_a_new_loop(app, scripted):
             return (await http.post("/v1/chat/completions", json=body_for("chat", "m"))).status_code
 
     assert [asyncio.run(ask()) for _ in range(2)] == [200, 200]
+
+
+def test_calls_go_on_after_an_outer_app_has_cancelled_every_task(app, scripted):
+    app.upstream("m", scripted().url)
+
+    async def ask():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
+            answer = await http.post("/v1/chat/completions", json=body_for("chat", "m"))
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+        await asyncio.sleep(0.01)
+        return answer.status_code
+
+    with asyncio.Runner() as runner:
+        assert [runner.run(ask()) for _ in range(2)] == [200, 200]
