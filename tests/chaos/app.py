@@ -35,12 +35,12 @@ if os.environ.get("CHAOS_SABOTAGE"):
     commits = set()
 
     def late(commit):
-        async def later(*args):
+        async def later(*args, **keywords):
             await asyncio.sleep(0.3)
-            await commit(*args)
+            await commit(*args, **keywords)
 
-        async def at_once(*args):
-            commits.add(asyncio.create_task(later(*args)))
+        async def at_once(*args, **keywords):
+            commits.add(asyncio.create_task(later(*args, **keywords)))
 
         return at_once
 

@@ -15,6 +15,8 @@ async def check(session, store, ledger):
     faults, statuses = list(ledger.faults), Counter()
     if left := await _unfinished(store):
         faults.append(f"{left} runs were left in progress")
+    elif kept := await _kept_rows(store):
+        faults.append(f"{kept} checkpoints outlived their runs")
     entries = iter(ledger.entries)
 
     async def work():
@@ -33,6 +35,14 @@ async def check(session, store, ledger):
 
     await asyncio.gather(*(work() for _ in range(8)))
     return faults, statuses
+
+
+async def _kept_rows(store):
+    connection = await asyncpg.connect(store)
+    try:
+        return await connection.fetchval("SELECT count(*) FROM gw_kept_output")
+    finally:
+        await connection.close()
 
 
 async def _unfinished(store):

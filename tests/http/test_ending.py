@@ -43,8 +43,8 @@ def staged(request, monkeypatch):
     def spy(name):
         real = getattr(Runs, name)
 
-        async def commit(*args):
-            await real(*args)
+        async def commit(*args, **keywords):
+            await real(*args, **keywords)
             steps.append("commit")
 
         monkeypatch.setattr(Runs, name, commit)
