@@ -4,11 +4,11 @@ import asyncio
 import json
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 
 from benchmarks import cases, processes
 from benchmarks.compare import KINDS
-from benchmarks.load import Connection, ask, get, measure, percentile_ms, post
+from benchmarks.load import Connection, ask, get, measure, measure_in_turns, percentile_ms, post
 from benchmarks.tables import table
 
 STREAMS = 5000
@@ -82,11 +82,15 @@ async def growth(options):
     ]:
         if options.case not in name:
             continue
-        times = []
-        for size in sizes:
-            async with processes.gateway("hypercorn") as server:
-                load = await measure(server, await make(server, size), options.seconds, connections=1)
-                times.append(1000 / load.rate)  # the mean: a median would leave out SQLite's checkpoints
+        async with AsyncExitStack() as stack:
+            targets = []
+            for size in sizes:
+                server = await stack.enter_async_context(processes.gateway("hypercorn"))
+                server.name = size
+                targets.append((server, await make(server, size), 0))
+            loads = await measure_in_turns(targets, options.seconds, connections=1)
+        # The mean of a round: its median would leave out SQLite's checkpoints.
+        times = [1000 / loads[size].rate for size in sizes]
         rows.append([name, list(sizes), times, [times[1] / times[0], times[2] / times[1]]])
     sizes = []
     for turns in (50, 500, 5000):
