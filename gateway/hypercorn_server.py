@@ -1,4 +1,4 @@
-"""Hypercorn, with one idle timer for a connection's life.
+"""Hypercorn, with cheaper reads and writes, and one idle timer for a connection's life.
 
 By itself it starts and cancels two tasks for each request, and keeps a socket that its client has closed
 until the idle timeout.
@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from hypercorn.asyncio import run, serve, tcp_server
+from hypercorn.events import Event, RawData
 
 __all__ = ["serve"]
 
@@ -40,6 +41,16 @@ class Connection(tcp_server.TCPServer):
             await super().run()
         finally:
             closer.cancel()
+
+    async def protocol_send(self, event: Event) -> None:
+        # Its own takes a lock and drains for each write, which matters only when the client is behind.
+        transport = self.writer.transport
+        if type(event) is RawData and not transport.is_closing():
+            transport.write(event.data)
+            if not transport.get_write_buffer_size():
+                return
+            event = RawData(b"")
+        await super().protocol_send(event)
 
     async def _close_when_idle(self, idleness: Idleness) -> None:
         terminated = self.context.terminated
