@@ -24,15 +24,16 @@ from gateway.store.database import MAX_ID_LENGTH, storable
 
 SUMMARY_INTRO = "This conversation began earlier. A summary of it so far:\n\n"
 
+_REFERENCES = frozenset({ItemReference})
 _SEALED = frozenset({Reasoning, Compaction})
 _BRINGS_TOOLS = frozenset({ToolResult, ToolOffer})
 
 
 async def resolved(items: list[Item], tenant: str, services: Services, param: str = "input") -> list[Item]:
     """With the stored item in place of each reference. One read, however many there are."""
-    ids = [item.id or "" for item in items if type(item) is ItemReference]
-    if not ids:
+    if not has_any(items, _REFERENCES):
         return items
+    ids = [item.id or "" for item in items if type(item) is ItemReference]
     found = await services.store.responses.find_items(tenant, ids)
     for id in ids:
         if id not in found:
