@@ -39,13 +39,9 @@ def base_turn(protocol: str, request: Request, extra: dict[str, Any], translated
         n=request.n or 1,
         max_output_tokens=request.max_tokens,
         stop=[stop] if isinstance(stop, str) else stop or [],
-        temperature=request.temperature,
-        top_p=request.top_p,
-        seed=request.seed,
-        presence_penalty=request.presence_penalty,
-        frequency_penalty=request.frequency_penalty,
-        logit_bias=request.logit_bias,
     )
+    for name in SAMPLING:
+        setattr(turn, name, getattr(request, name))
     if options := request.stream_options:
         if options.include_usage and not turn.stream:
             raise GatewayError("'stream_options' needs 'stream' to be true.", param="stream_options")

@@ -268,15 +268,10 @@ def _has_usage(events: list[Event]) -> bool:
 
 def _passed_on(work: Work, caller: Caller) -> dict[str, str]:
     given = caller.headers
-    headers = {}
-    for name in FORWARDED_HEADERS:
-        if name in given and is_header_value(given[name]):
-            headers[name] = given[name]
+    headers = {name: given[name] for name in FORWARDED_HEADERS if name in given}
     if betas := work.other.get("anthropic-beta"):  # still there only if the upstream speaks Messages
-        betas = betas if isinstance(betas, str) else ",".join(betas)
-        if is_header_value(betas):
-            headers["anthropic-beta"] = betas
-    return headers
+        headers["anthropic-beta"] = betas if isinstance(betas, str) else ",".join(betas)
+    return {name: value for name, value in headers.items() if is_header_value(value)}
 
 
 def _headers(server: Server, request: Request, passed_on: dict[str, str]) -> dict[str, str]:

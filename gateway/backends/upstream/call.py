@@ -77,9 +77,7 @@ class Call:
         watchdog.watch(self._deadline)
         try:
             try:
-                read = await self._content.readany()
-            except aiohttp.ClientError:
-                read = _before_the_break(self._content)
+                read = await _read(self._content)
             except TimeoutError:
                 if not self._reader.finished:
                     raise
@@ -128,17 +126,13 @@ class Call:
         self.over, self.failure = True, _explained(error, self._server, self._started)
 
 
-def _before_the_break(content: aiohttp.StreamReader) -> bytes:
-    """aiohttp has no public way to the bytes that came before a connection broke."""
-    return content._read_nowait(-1)
-
-
 async def _read(content: aiohttp.StreamReader) -> bytes:
     """Empty at the end, clean or not: the reader knows whether the answer was whole."""
     try:
         return await content.readany()
     except aiohttp.ClientError:
-        return _before_the_break(content)
+        # aiohttp has no public way to the bytes that came before a connection broke.
+        return content._read_nowait(-1)
 
 
 async def _opening(content: aiohttp.StreamReader) -> bytes:

@@ -18,11 +18,14 @@ KEEP_ALIVE_SECONDS = 15
 class Connections:
     def __init__(self) -> None:
         self.alarms = Alarms()
-        self.closed = False
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         self._pooled_until: dict[Server, float] = {}  # how long it may have an idle connection
         self._closer = asyncio.create_task(self._close_with_loop())
+
+    @property
+    def closed(self) -> bool:
+        return self._session.closed
 
     async def send(
         self, server: Server, request: Request, headers: Mapping[str, str]
@@ -64,7 +67,6 @@ class Connections:
         try:
             await asyncio.Future()
         except asyncio.CancelledError:
-            self.closed = True
             await self._session.close()
 
 

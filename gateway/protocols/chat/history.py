@@ -235,8 +235,8 @@ class _Writer:
 
     def _content(self, parts: list[Part]) -> str | list[Any]:
         """A string where one will do, since every server takes that."""
-        if len(parts) == 1 and type(part := parts[0]) is Text and not part.native:
-            return part.text
+        if _is_plain(parts):
+            return parts[0].text
         if parts and (self._as_sent or any(isinstance(part, _MEDIA) for part in parts)):
             return [part_to_wire(part) for part in parts]
         return text_of(parts)

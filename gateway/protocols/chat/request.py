@@ -97,9 +97,8 @@ def _items(messages: list[wire.Message]) -> list[Item]:
             items.append(ToolResult(legacy_id, parts_from_wire(message.content)))
             legacy_id = ""
         else:
-            items.append(said := Message(_ROLES[type(message)], parts_from_wire(message.content)))
-            if message.name:
-                said.native = _named(message.name)
+            parts = parts_from_wire(message.content)
+            items.append(Message(_ROLES[type(message)], parts, native=_named(message.name)))
     return items
 
 
