@@ -69,6 +69,8 @@ class Replica:
             stored=Stored(services),
             access=Access(
                 keys=settings.keys(),
+                api_keys=settings.api_key,
+                metrics_keys=settings.metrics_key,
                 tenant_of=app.tenant_of,
                 user_header=settings.user_header or (FOUNDRY_USER_HEADER if settings.foundry else None),
                 user_required=bool(settings.user_header),

@@ -21,6 +21,10 @@ _FOUNDRY_VARIABLES = {
 }
 
 
+_KEY_SETTINGS = ("api_key", "tenant", "metrics_key")
+_PLACEHOLDER = re.compile(r"\$\{.*\}|\$[A-Z_][A-Z0-9_]*|os\.environ/.*")
+
+
 class SettingsError(ValueError):
     """One line that tells the user what to change."""
 
@@ -60,6 +64,7 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
 
     api_key: Annotated[list[str], _is("a key of the tenant 'default'")] = []
     tenant: Annotated[list[str], _is("NAME=KEY; keys may share a name")] = []
+    metrics_key: Annotated[list[str], _is("a key that can read /metrics, and nothing else")] = []
     user_header: Annotated[str, _is("a header, set by your proxy, that names the user")] | None = None
     no_auth: Annotated[bool, _is("answer anyone who can connect, with no key")] = False
     cors_origin: Annotated[list[str], _is("a web origin whose pages may call the server")] = []
@@ -87,7 +92,15 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     record_requests: Annotated[str, _is("append a row for each request to this JSONL file")] | None = None
 
     def __post_init__(self) -> None:
-        self.keys()
+        keys = self.keys()
+        for key in (*keys, *self.metrics_key):
+            if _PLACEHOLDER.fullmatch(key):
+                raise ValueError(
+                    "a key is the name of a variable, which anyone could guess: give its value instead. "
+                    'Only gateway.toml expands variables, written as "${NAME}"'
+                )
+        if any(not key.strip() or key.strip() in keys for key in self.metrics_key):
+            raise ValueError("a metrics key cannot be empty, or the same as an API key")
 
     def __repr__(self) -> str:
         return "Settings(...)"  # they hold keys and passwords
@@ -214,7 +227,7 @@ def _from_environment() -> dict[str, tuple[Any, str]]:
     for setting in all_settings().values():
         if variable := next((v for v in setting.variables if v in os.environ), None):
             text = os.environ[variable].strip()
-            if text or setting.name in ("api_key", "tenant"):  # an empty key is a slip, not a wish for none
+            if text or setting.name in _KEY_SETTINGS:  # an empty key is a slip, not a wish for none
                 value = [each.strip() for each in text.split(",")] if setting.kind == "list" else text
                 found[setting.name] = (value, variable)
     return found
@@ -235,14 +248,22 @@ def _converted(name: str, value: Any, spelling: str) -> Any:
 def _plain(setting: Setting, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if setting.kind == "list" and isinstance(value, Mapping):  # tenant={"acme": KEY or [KEY, ...]}
-        return [
-            f"{name}={key}"
-            for name, keys in value.items()
-            for key in ([keys] if isinstance(keys, str) else keys)
-        ]
+    if setting.name == "tenant" and isinstance(value, Mapping):
+        return _tenant_pairs(value)
     if setting.kind == "list" and isinstance(value, str):
         return [value]
     if setting.kind == "switch" and isinstance(value, str):
         return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
     return value.lower() if setting.choices and isinstance(value, str) else value
+
+
+def _tenant_pairs(table: Mapping[str, Any]) -> list[str]:
+    pairs = []
+    for name, value in table.items():
+        keys = [value] if isinstance(value, str) else value
+        if not isinstance(keys, (list, tuple, set)) or not all(isinstance(key, str) for key in keys):
+            raise SettingsError(f'tenant: give {name} a key or a list of keys, as in {name} = "KEY"')
+        if not keys or "=" in str(name):
+            raise SettingsError("tenant: each needs a key, and a name in letters, digits or _.@-")
+        pairs += [f"{name}={key}" for key in keys]
+    return pairs

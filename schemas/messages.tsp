@@ -140,7 +140,7 @@ alias Use = {
 };
 
 @extension("x-echoed", #["parsed_output"])
-model TextBlock { ...BlockOf<"text">; text: string; citations: Json[] | null }
+model TextBlock { ...BlockOf<"text">; text: string; citations?: Json[] }
 
 model ImageBlock { ...BlockOf<"image">; source: Base64Source | UrlSource | FileSource }
 model DocumentBlock { ...BlockOf<"document">; source: Source; title?: string; context?: string; citations?: Json }

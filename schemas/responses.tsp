@@ -83,6 +83,7 @@ model CreateResponse {
   ...ModelSettings;
   ...Foundry;
   agent_session_id?: string;
+  structured_inputs?: Json;
   background?: boolean;
   stream?: boolean;
   stream_options?: StreamOptions;
@@ -726,6 +727,8 @@ model Response {
 }
 
 model ResponseError {
+  /** The class of the error, as in an HTTP error's body. The AI SDK needs it. */
+  type?: string;
   code: string;
   message: string;
 }

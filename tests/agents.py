@@ -11,7 +11,7 @@ from gateway import Gateway, Message, Reasoning, ToolCall, ToolResult
 
 
 def add_agents(app):
-    @app.agent("echo")
+    @app.agent("echo", honours=["compaction"])
     async def echo(ctx):
         if ctx.request.instructions == "pause":  # ends while its first commit is under way
             await asyncio.sleep(0)

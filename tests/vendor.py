@@ -148,6 +148,9 @@ def _loosen_openai(schemas):
 
 
 def _loosen_anthropic(schemas):
+    # The real API leaves it out where there are none, and the AI SDK refuses a null.
+    for name in ("ResponseTextBlock", "BetaResponseTextBlock"):
+        schemas[name]["required"].remove("citations")
     schemas["Ping"] = {"properties": {"type": {"const": "ping"}}, "required": ["type"]}
     schemas["ErrorEvent"] = schemas["ErrorResponse"] | {"required": ["type", "error"]}
     for name in ("MessageStreamEvent", "BetaMessageStreamEvent"):

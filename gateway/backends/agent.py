@@ -13,7 +13,7 @@ from gateway.core.events import BREAK, Events
 from gateway.core.items import ToolCall
 from gateway.core.turn import Turn
 from gateway.runtime.context import Context
-from gateway.tokens import BUILTIN, count_prompt
+from gateway.tokens import estimate_prompt
 
 Handler = Callable[[Context], AsyncGenerator[Any, None] | Awaitable[Any]]
 
@@ -49,7 +49,7 @@ class Agent(Backend):
     async def count(self, turn: Turn, caller: Caller) -> TokenCount:
         assert isinstance(caller, Context)
         whole = replace(turn, input=await caller.history() + turn.input)
-        return TokenCount(count_prompt(whole, BUILTIN), estimated=True)
+        return TokenCount(estimate_prompt(whole), estimated=True)
 
 
 def _check_handler(handler: Any) -> None:

@@ -26,13 +26,19 @@ class GatewayError(Exception):
     ) -> None:
         super().__init__(message)
         # It gets stored and sent as JSON, whatever an agent passed.
-        self.message = str(message).encode(errors="replace").decode()
-        self.status = status
-        self.code = None if code is None else str(code)
-        self.param = param
-        self.retry_after = retry_after
+        self.message = _encodable(message)
+        self.status = int(status)
+        if not 400 <= self.status <= 599:
+            raise ValueError(f"a GatewayError's status is from 400 to 599, not {status}")
+        self.code = None if code is None else _encodable(code)
+        self.param = None if param is None else _encodable(param)
+        self.retry_after = None if retry_after is None else float(retry_after)
         # Anthropic's `error.details`; for CONTEXT_LENGTH, "tokens" and "limit" where known.
         self.details = details
+
+
+def _encodable(value: object) -> str:
+    return str(value).encode(errors="replace").decode()
 
 
 def not_found(what: str, id: str, param: str | None = None) -> GatewayError:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gateway.core.events import Arguments, Event, Finish
 from gateway.core.items import Reasoning, Refusal, Text, ToolCall
 from gateway.fields.output import Check, shortened, text_in, written
-from gateway.tokens import BUILTIN
+from gateway.tokens.estimate import Estimate
 
 
 class Cut(Check):
@@ -77,28 +77,19 @@ class Stop(Cut):
 
 
 class Cap(Cut):
-    """Counts only when the cap could have been reached, since a token is at least one byte."""
+    """Ends the answer where its estimated tokens reach the cap."""
 
     def __init__(self, cap: int) -> None:
         self._cap = cap
-        self._pieces: list[str] = []
-        self._safe_bytes = cap
+        self._written = Estimate()
 
     def feed(self, event: Event) -> Iterable[Event]:
         text = written(event)
-        if not text:
-            return (event,)
-        self._safe_bytes -= len(text) if text.isascii() else 4 * len(text)
-        self._pieces.append(text)
-        if self._safe_bytes >= 0:
-            return (event,)
-        whole = "".join(self._pieces)
-        self._pieces = [whole]
-        self._safe_bytes = self._cap - BUILTIN.count(whole)
-        if self._safe_bytes >= 0:
+        before, self._written = self._written, self._written.plus(text)
+        if self._written.tokens <= self._cap:
             return (event,)
         self.done = True
-        length = len(BUILTIN.truncate(whole, self._cap)) - (len(whole) - len(text))
+        length = len(before.fitting(text, self._cap))
         if length <= 0:
             return (Finish("length"),)
         if isinstance(event, (str, Text)):

@@ -17,7 +17,7 @@ from gateway.fields.cuts import Cap, Cut, Stop
 from gateway.fields.estimates import estimated
 from gateway.fields.output import Breach, Check, unpacked, written
 from gateway.fields.ruling import Duties, Ruling
-from gateway.tokens import BUILTIN, count_prompt
+from gateway.tokens import estimate_prompt, estimate_text
 
 ATTEMPTS = 3
 COUNT_SECONDS = 2.0  # a finished answer waits no longer for an exact count
@@ -177,7 +177,7 @@ async def _last_usage(events: Events) -> tuple[Usage, bool]:
 
 async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, count: Count | None) -> Usage:
     """The usage that a backend had no chance to report, because it was stopped."""
-    tokens = BUILTIN.count(output[duties.echoed :])
+    tokens = estimate_text(output[duties.echoed :])
     if duties.cap is not None:
         tokens = min(tokens, duties.cap)
     usage = estimated(0, max(0, tokens - reported.output_tokens))
@@ -186,7 +186,7 @@ async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, 
             with suppress(GatewayError, TimeoutError):
                 async with asyncio.timeout(COUNT_SECONDS):
                     usage.input_tokens = (await count(turn)).tokens
-        usage.input_tokens = usage.input_tokens or count_prompt(turn, BUILTIN)
+        usage.input_tokens = usage.input_tokens or estimate_prompt(turn)
     return usage
 
 

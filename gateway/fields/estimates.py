@@ -6,7 +6,7 @@ from gateway.core.events import Event, Usage
 from gateway.core.items import Message
 from gateway.core.turn import EmbeddingTask, Turn
 from gateway.fields.output import written
-from gateway.tokens import BUILTIN, count_prompt
+from gateway.tokens import estimate_prompt, estimate_text
 
 _MARK = {protocol: {"estimated": True} for protocol in ("chat", "responses", "messages", "embeddings")}
 
@@ -17,8 +17,8 @@ def estimated(input_tokens: int, output_tokens: int = 0) -> Usage:
 
 def estimate_answer(turn: Turn, events: Iterable[Event]) -> Usage:
     output = "".join([event.text if isinstance(event, Message) else written(event) for event in events])
-    return estimated(count_prompt(turn, BUILTIN), BUILTIN.count(output))
+    return estimated(estimate_prompt(turn), estimate_text(output))
 
 
 def estimate_embedding(task: EmbeddingTask) -> Usage:
-    return estimated(sum(BUILTIN.count(each) if isinstance(each, str) else len(each) for each in task.inputs))
+    return estimated(estimate_prompt(task))

@@ -64,7 +64,9 @@ GATEWAY = (
     _own("previous_response_id", "responses", "The gateway loads the history. An unknown id is an error."),
     _own("conversation", "responses", "The gateway loads and extends it. An unknown id is an error."),
     _own("response_id", "responses", "The id that a hosting platform chose for the response."),
-    _own("agent_reference", "responses", "Picks the agent, and is echoed."),
+    _own("agent_reference", "responses",
+         "Picks the agent, before `model`, and is echoed. A name that is not served is an error, unless "
+         "the server has one model or runs with `--foundry`."),
     _own("agent_session_id", "responses", "The hosting platform's session."),
     _own("generate", "responses", "Over WebSocket, false gives an id to chain from and no output."),
     _own("stream_id", "responses", "Over WebSocket, the lane that the turn runs in."),
@@ -77,7 +79,7 @@ OUTPUT = (
          "agent has side effects, and outside 1 to 128.", defaults=(1,)),
     _row("max_output_tokens", "enforced",
          "responses chat=max_completion_tokens|max_tokens completions=max_tokens messages=max_tokens",
-         "An agent's output is cut, counted with the built-in tokenizer. An upstream always gets the cap "
+         "An agent's output is cut, by an estimate in its favour. An upstream always gets the cap "
          "and is never cut on an estimate: if its profile lacks the field, it is named as ignored."),
     _row("stop", "enforced", "chat completions messages=stop_sequences",
          "The text ends before the first sequence, also across deltas, and the backend is stopped."),
@@ -173,6 +175,8 @@ OTHER = (
     _row("user", "ignored", "responses chat completions embeddings images", _LABEL, portable=True),
     _row("safety_identifier", "ignored", "responses chat", _LABEL, portable=True),
     _row("metadata", "ignored", "chat messages", _LABEL, defaults=({},)),
+    _row("structured_inputs", "ignored", "responses",
+         "Foundry's values for an agent, which finds them in `ctx.request.other`.", defaults=({},)),
     _row("client_metadata", "ignored", "responses", _LABEL, defaults=({},)),
     _row("store", "ignored", "chat", "Chat stores nothing. Responses does.", defaults=(False,), fixed=True),
     _row("stream_options.include_obfuscation", "ignored", "responses chat completions",

@@ -31,6 +31,8 @@ class Access:
         self,
         *,
         keys: Mapping[str, str],
+        api_keys: Collection[str],
+        metrics_keys: Collection[str],
         tenant_of: TenantOf | None,
         user_header: str | None,
         user_required: bool,
@@ -40,6 +42,8 @@ class Access:
     ) -> None:
         # By digest, so that the time of a lookup says nothing about any key.
         self._tenants = {_digest(key): tenant for key, tenant in keys.items()}
+        self._api_keys = {_digest(key.strip()) for key in api_keys}
+        self._metrics_keys = {_digest(key.strip()) for key in metrics_keys}
         self._tenant_of = tenant_of
         self._user_header = user_header.lower() if user_header else None
         self._user_required = user_required
@@ -51,20 +55,17 @@ class Access:
 
     async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> str:
         """The tenant. Takes the credentials out of `headers`."""
-        scheme, _, bearer = headers.pop("authorization", "").partition(" ")
-        offered = (bearer.strip() if scheme.lower() == "bearer" else "", headers.pop("x-api-key", ""))
-        headers.pop("cookie", None)
-        headers.pop("proxy-authorization", None)
+        offered = _take_credentials(headers)
         tenant, bucket = DEFAULT_TENANT, None
         if self._tenants:
-            bucket = next((d for key in offered if key and (d := _digest(key)) in self._tenants), None)
+            bucket = next((digest for digest in offered if digest in self._tenants), None)
             if bucket is None:
                 raise _unauthorised(
                     "The API key is missing or wrong. Send it as a Bearer token or as x-api-key."
                 )
             tenant = self._tenants[bucket]
-        elif not mounted:
-            self._guard_keyless(scope, headers)
+        else:
+            self._guard_keyless(scope, headers, mounted)
         if self._tenant_of:
             try:
                 named = self._tenant_of(HTTPConnection(scope))
@@ -99,20 +100,35 @@ class Access:
             self._buckets.clear()
         self._buckets[key] = (tokens - 1, now)
 
-    def _guard_keyless(self, scope: Scope, headers: Mapping[str, str]) -> None:
+    def admit_to_metrics(self, scope: Scope, headers: dict[str, str], mounted: bool) -> None:
+        """Metrics cover all tenants, so only the operator may read them."""
+        offered = _take_credentials(headers)
+        if not self._metrics_keys.isdisjoint(offered):
+            return
+        # A proxy that names the user has added its own key, too.
+        if self._user_header not in headers:
+            if not self._api_keys.isdisjoint(offered):
+                return
+            if not (self._tenants or self._metrics_keys or self._tenant_of):
+                return self._guard_keyless(scope, headers, mounted)
+        refuse = _forbidden if any(digest in self._tenants for digest in offered) else _unauthorised
+        raise refuse("Metrics cover all tenants. Send a --metrics-key or an --api-key to read them.")
+
+    def _guard_keyless(self, scope: Scope, headers: Mapping[str, str], mounted: bool) -> None:
         """With no key, only this machine's programs and our own pages get in."""
         host = headers.get("host", "").lower()
-        if not (self._no_auth or self._tenant_of) and (server := scope.get("server")):
-            listens_locally = is_loopback(server[0])
-            if listens_locally is False:
-                raise _forbidden(
-                    "This server has no API key, so it answers on loopback only. Set one, or no_auth."
-                )
-            if listens_locally and not _is_fixed(host) and _hostname(host) not in self._origin_hosts:
-                # Whoever owns a DNS name can point it here, and then counts as the same origin.
-                raise _forbidden(
-                    "This server has no API key, so it answers only as localhost. Set one, or no_auth."
-                )
+        if self._no_auth or self._tenant_of:
+            if mounted:
+                return  # the outer app has its own rules for other origins
+        elif _is_remote(scope, headers):
+            raise _forbidden(
+                "This server has no API key, so it answers on loopback only. Set one, or no_auth."
+            )
+        elif not (_is_fixed(host) or _hostname(host) in self._origin_hosts or _is_in_process(scope)):
+            # Whoever owns a DNS name can point it here, and then counts as the same origin.
+            raise _forbidden(
+                "This server has no API key, so it answers only as localhost. Set one, or no_auth."
+            )
         origin, site = headers.get("origin"), headers.get("sec-fetch-site")
         if origin is None:
             foreign = site in ("cross-site", "same-site")
@@ -120,6 +136,29 @@ class Access:
             foreign = site != "same-origin" and origin.lower().partition("://")[2] != host
         if foreign and origin not in self._origins and "*" not in self._origins:
             raise _forbidden("A page of another origin cannot use this server. Allow it with --cors-origin.")
+
+
+def _take_credentials(headers: dict[str, str]) -> list[bytes]:
+    """Remove every credential from the headers. Returns the digests of the keys among them."""
+    scheme, _, bearer = headers.pop("authorization", "").partition(" ")
+    keys = (bearer.strip() if scheme.lower() == "bearer" else "", headers.pop("x-api-key", ""))
+    headers.pop("cookie", None)
+    headers.pop("proxy-authorization", None)
+    return [_digest(key) for key in keys if key]
+
+
+def _is_remote(scope: Scope, headers: Mapping[str, str]) -> bool:
+    """Whether either end of the connection, or the client of a proxy before it, is off loopback."""
+    addresses = [end[0] for end in (scope.get("client"), scope.get("server")) if end]
+    if forwarded := headers.get("x-forwarded-for"):
+        addresses += [address.strip() for address in forwarded.split(",")]
+    return False in map(is_loopback, addresses) and not _is_in_process(scope)
+
+
+def _is_in_process(scope: Scope) -> bool:
+    """A test client has no socket, so it gives a name where a real server gives its address or path."""
+    server = scope.get("server")
+    return bool(scope.get("client") and server and is_loopback(server[0]) is None)
 
 
 @lru_cache(256)

@@ -72,7 +72,9 @@ class Endpoint:
 
     async def _serve(self, exchange: Exchange, headers: dict[str, str], mounted: bool) -> None:
         try:
-            if not self._public:
+            if self._route == "/metrics":
+                exchange.host.access.admit_to_metrics(exchange.scope, headers, mounted)
+            elif not self._public:
                 exchange.tenant = await exchange.host.access.admit(exchange.scope, headers, mounted)
             await self._handler(exchange)
         except ClientDisconnect:

@@ -573,7 +573,7 @@ class TextBlock(
     _echoed = ('parsed_output',)
     cache_control: CacheControl | None = None
     text: str
-    citations: list[dict[str, Any]] | None = field(default_factory=lambda: None)
+    citations: list[dict[str, Any]] | None = None
 
 
 class TextDelta(

@@ -659,6 +659,7 @@ class CreateFrame(
     response_id: str | None = None
     agent_reference: AgentReference | None = None
     agent_session_id: str | None = None
+    structured_inputs: dict[str, Any] | None = None
     background: bool | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -739,6 +740,7 @@ class CreateResponse(
     response_id: str | None = None
     agent_reference: AgentReference | None = None
     agent_session_id: str | None = None
+    structured_inputs: dict[str, Any] | None = None
     background: bool | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -1819,6 +1821,7 @@ class ResponseCreated(
 
 
 class ResponseError(Struct, kw_only=True, omit_defaults=True):
+    type: str | None = None
     code: str
     message: str
 

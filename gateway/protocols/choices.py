@@ -2,14 +2,15 @@
 
 import time
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from gateway.core.encoder import Emit, Encoder
+from gateway.core.encoder import Emit, Encoder, Listener
 from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Usage
-from gateway.core.items import Picture, ToolCall
+from gateway.core.items import Item, Message, Opaque, Picture, ToolCall, ToolResult, ToolRun
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.turn import Turn
 from gateway.models import chat as wire
@@ -78,10 +79,38 @@ def as_markdown(picture: Picture) -> str:
     return f"\n\n![image](data:image/{picture.format};base64,{picture.data})\n\n"
 
 
+def separator(items: Sequence[Item], index: int) -> str:
+    """What goes before the message at `index`, in an answer whose messages are joined into one text.
+
+    A tool run between two of them cannot be shown there, so they would run together.
+    """
+    has_run = False
+    for earlier in range(index - 1, -1, -1):
+        item = items[earlier]
+        if type(item) is Message and item.text:
+            return "\n\n" if has_run and not item.text[-1].isspace() else ""
+        has_run = has_run or isinstance(item, (ToolRun, ToolResult, Opaque))
+    return ""
+
+
 def around_text(frame: bytes, field: bytes) -> bytes:
     """A template for the frames that differ from this one only in `field`, which is empty here."""
     before, _, after = frame.replace(b"%", b"%%").rpartition(b'"%b":""' % field)
     return b'%b"%b":%%b%b' % (before, field, after)
+
+
+class ChoiceListener(Listener):
+    """Streams one choice, whose messages are joined into one text."""
+
+    def __init__(self) -> None:
+        self._closed: list[Item] = []
+
+    def item_opened(self, item: Item) -> None:
+        if type(item) is Message and (gap := separator(self._closed, len(self._closed))):
+            self.text(gap, None)
+
+    def item_closed(self, item: Item) -> None:
+        self._closed.append(item)
 
 
 class ChoicesEncoder(Encoder):

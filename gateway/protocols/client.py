@@ -111,6 +111,8 @@ class Reader(ABC, Generic[E]):
     def __init__(self) -> None:
         self.events: list[E] = []
         self.finished = False  # the answer is whole; the backend waits only briefly for usage
+        self.withheld = 0  # grows with each piece of the answer that must wait before it is an event
+        self.pings = 0  # with which a server says that it is still writing
         self.closed = False  # the stream's last event has come; the backend feeds no more
 
     @abstractmethod

@@ -18,8 +18,12 @@ _ANTHROPIC_TYPES = {
 }
 
 
+def openai_error_type(error: GatewayError) -> str:
+    return "invalid_request_error" if error.status < 500 else "server_error"
+
+
 def openai_error(error: GatewayError) -> tuple[int, dict[str, Any]]:
-    kind = "invalid_request_error" if error.status < 500 else "server_error"
+    kind = openai_error_type(error)
     body = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
     return error.status, {"error": body}
 

@@ -25,6 +25,7 @@ class LaneReader(Reader[Event]):
     def add(self, lane: Hashable, event: Event) -> None:
         if lane != self._lane:
             if self._calling:
+                self.withheld += 1
                 return self._waiting.setdefault(lane, []).append(event)
             if self._lane is not None:
                 self.events.append(BREAK)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -55,7 +56,7 @@ def _report(path: str, as_json: bool, page: str | None) -> None:
     for note in summary.notes:
         print(f"Note: {harmless(note, one_line=True)}", file=sys.stderr)
     if page:
-        write = _print if page == "-" else Path(page).write_bytes
+        write = _print if page == "-" else partial(write_private, Path(page))
         write(render_page(summary, Path(path).name).encode())
     if as_json:
         _print(_json(summary))

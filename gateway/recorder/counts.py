@@ -50,8 +50,12 @@ def write_counts(records: str, counts: TokenCounts) -> None:
 
 def write_private(path: Path, data: bytes) -> None:
     """Replace a file in one step, for its owner alone: counts of a few prompts tell their tokens."""
-    draft = path.with_suffix(".tmp")
-    with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+    if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
+        path.write_bytes(data)
+        return
+    draft = path.with_name(f"{path.name}.tmp")
+    draft.unlink(missing_ok=True)  # one that was left behind would keep its mode
+    with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
         file.write(data)
     draft.replace(path)
 

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from gateway.core.assembler import Assembler
 from gateway.core.backend import Caller
 from gateway.core.errors import GatewayError
-from gateway.core.events import Events
-from gateway.core.items import Compaction, Item, Message, ToolOffer, user_message
+from gateway.core.events import Events, Finish
+from gateway.core.items import Compaction, Item, Message, Refusal, ToolOffer, text_of, user_message
+from gateway.core.outcome import Answer
 from gateway.core.turn import Turn
 
 REQUEST = (
@@ -44,10 +45,22 @@ async def sealed_summary(events: Events, caller: Caller, max_chars: int) -> Even
         async for event in events:
             assembler.feed(event)
             if assembler.size > max_chars:
+                assembler.feed(Finish("length"))
                 break
     assembler.close()
-    summary = "\n".join(item.text for item in assembler.answer.items if isinstance(item, Message))
-    if not summary.strip():
-        raise GatewayError("The model gave no summary, so nothing was compacted.", status=502)
+    summary = _summary(assembler.answer)
     yield assembler.answer.usage
     yield Compaction(await caller.seal(summary))
+
+
+def _summary(answer: Answer) -> str:
+    """It replaces the conversation, so nothing but a whole one will do."""
+    parts = [part for item in answer.items if isinstance(item, Message) for part in item.content]
+    summary = text_of(parts)
+    if answer.finish.reason != "stop":
+        fault = f"The model's summary was cut short ({answer.finish.reason})"
+    elif not summary.strip() or answer.calls_tools or any(isinstance(part, Refusal) for part in parts):
+        fault = "The model gave no summary"
+    else:
+        return summary
+    raise GatewayError(f"{fault}, so nothing was compacted.", status=502, code="compaction_failed")

@@ -82,6 +82,9 @@ async def make_plan(
         turn = replace(turn, input=items, tools=tools)
         plan.turns.append(turn)
         loop, verdicts = None, None
+        if order.compact and plan.kind == "agent" and "compaction" not in backend.abilities.honours:
+            message = f"The agent '{turn.model[:256]}' writes no summaries. Name a model to compact with."
+            raise GatewayError(message, code="unsupported_parameter", param="model")
         if order.compact:
             turn = summary_turn(turn)
         elif toolbox and turn.prompt is None:

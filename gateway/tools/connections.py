@@ -42,9 +42,12 @@ class Connections:
             try:
                 return await self._list(server, lasting)
             except Exception as error:
-                if not was_open or isinstance(error, TimeoutError):
+                if not was_open or isinstance(error, (TimeoutError, GatewayError)):
                     raise
                 return await self._list(server, lasting)
+        except GatewayError as error:
+            log.error("%s", error)
+            raise
         except Exception:
             log.exception("The MCP server '%s' did not list its tools", server.name)
             message = (
@@ -67,6 +70,7 @@ class Connections:
         except Exception:
             link.retire()
             raise
+        server.check_names([tool.name for tool in tools])
         return [
             Runnable(
                 Tool(tool.name, tool.description, tool.input_schema),

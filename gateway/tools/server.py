@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
+from gateway.core.errors import GatewayError
+
 
 class MCPServer:
     """A program to talk to over stdio (`command`, `env`, `cwd`), or an endpoint (`url`, `headers`).
@@ -44,6 +46,8 @@ class MCPServer:
             rule = 'takes `require_approval` as "always", "never" or a list of names'
             check(require_approval in ("always", "never"), rule)
             require_approval = require_approval == "always"
+        rule = "takes `require_approval` as True, False or a list of names"
+        check(isinstance(require_approval, (bool, list, tuple, set, frozenset)), rule)
         check(find_spec("mcp"), "needs the 'mcp' extra: install mcp")
 
         self.name = name
@@ -63,6 +67,16 @@ class MCPServer:
     def address(self) -> str:
         """What an approval is good for. It outlasts a change of credentials."""
         return self.url or " ".join(self.command)
+
+    def check_names(self, listed: Collection[str]) -> None:
+        """Fail if a setting names a tool that the server lacks: the tool that was meant would run unasked."""
+        approvals = () if isinstance(self.require_approval, bool) else self.require_approval
+        for setting, names in (("require_approval", approvals), ("allowed_tools", self.allowed_tools or ())):
+            if unknown := sorted(set(names).difference(listed)):
+                message = (
+                    f"The MCP server '{self.name}' has no tool '{unknown[0]}', which its {setting} names."
+                )
+                raise GatewayError(message, status=502, code="mcp_server_misconfigured")
 
     def needs_approval(self, tool: str) -> bool:
         wanted = self.require_approval

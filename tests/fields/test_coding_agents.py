@@ -19,7 +19,7 @@ def server():
     behind, app = Gateway(store="memory", drain=0), Gateway(store="memory", drain=0)
     behind.simulator("*", fast=True)
 
-    @app.agent("agent")
+    @app.agent("agent", honours=["compaction"])
     async def agent(ctx):
         wanted = ctx.request.format
         async for part in ctx.generate("upstream", "hi", format=wanted):

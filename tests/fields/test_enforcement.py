@@ -8,7 +8,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Arguments, Finish, Usage
 from gateway.core.items import Logprob, Message, Reasoning, Refusal, Text, Tool, ToolCall
 from gateway.core.turn import Format, ToolChoice
-from gateway.tokens import BUILTIN
+from gateway.tokens import estimate_text
 from tests.fields.support import SCHEMA, TOOLS, Deaf, run
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -56,7 +56,7 @@ def test_stop_holds_back_only_what_may_match_and_ends_the_backend():
     assert result.progress[:3] == [1, 2, 2]
     assert backend.yielded == 4
     assert result.answer.usage.input_tokens > 0
-    assert result.answer.usage.output_tokens == BUILTIN.count("one Exit END two")
+    assert result.answer.usage.output_tokens == estimate_text("one Exit END two")
 
 
 def test_stop_does_not_match_in_reasoning_arguments_or_an_echo():
@@ -74,10 +74,10 @@ def test_an_agents_cap_holds_for_any_split(pieces, cap):
     text = "".join(pieces)
     result = run(Deaf(pieces, kind="agent"), max_output_tokens=cap)
     assert text.startswith(result.text)
-    assert BUILTIN.count(result.text) <= cap
-    if BUILTIN.count(text) > cap:
+    assert estimate_text(result.text) <= cap
+    if estimate_text(text) > cap:
         assert (result.answer.finish.reason, result.answer.usage.output_tokens) == ("length", cap)
-        assert BUILTIN.count(result.text) >= cap - 1
+        assert estimate_text(result.text) >= cap - 1
     elif result.answer.finish.reason == "stop":
         assert result.text == text
 

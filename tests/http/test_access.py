@@ -145,3 +145,23 @@ def test_rate_is_limited_for_each_key(serve):
     refused = server.post("/responses", model="echo", input="x")
     assert refused.status_code == 429 and 90 < int(refused.headers["retry-after"]) <= 100
     assert server.with_key("k2").post("/responses", model="echo", input="x").status_code == 200
+
+
+def test_only_the_operator_reads_metrics_and_a_metrics_key_reads_nothing_else(serve):
+    server = serve(make_app(api_key="master", metrics_key="scraper", tenant={"a": "a-key", "default": "d"}))
+    statuses = {
+        key: server.with_key(key).http.get("/metrics").status_code
+        for key in ("master", "scraper", "a-key", "d", "wrong")
+    }
+    assert statuses == {"master": 200, "scraper": 200, "a-key": 403, "d": 403, "wrong": 401}
+    scraper = server.with_key("scraper")
+    assert scraper.post("/responses", model="echo", input="x").status_code == 401
+    assert scraper.http.get("/ui/api/responses").status_code == 401
+
+
+def test_end_users_do_not_read_metrics(serve):
+    signed_in = serve(make_app(tenant_of=lambda connection: "ann"))
+    assert signed_in.http.get("/metrics").status_code == 401
+    proxied = serve(make_app(api_key="master", user_header="x-user"), "master")
+    assert proxied.http.get("/metrics", headers={"x-user": "ann"}).status_code == 403
+    assert proxied.http.get("/metrics").status_code == 200

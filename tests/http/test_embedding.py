@@ -32,7 +32,7 @@ def test_mounted_under_a_prefix_with_recovery(serve, spawn, tmp_path, with_lifes
     dead = spawn(AGENTS, "--lease", "0.4")
     id, _ = in_third_step(dead)
     dead.kill()
-    gateway = make_app(store=f"sqlite:///{tmp_path}/gateway.db")
+    gateway = make_app(store=f"sqlite:///{tmp_path}/gateway.db", no_auth=True)
     server = Server(
         serve(mounted(gateway, lifespan=gateway.lifespan if with_lifespan else None)).url + "/ai/v1x"
     )
@@ -127,3 +127,33 @@ def test_test_client_with_a_loop_for_each_request():
 def test_store_that_cannot_open_is_a_503_and_a_log_line(caplog, tmp_path):
     answer = TestClient(make_app(store=f"sqlite:///{tmp_path}/missing/store.db")).get("/readiness")
     assert answer.status_code == 503 and "cannot open the store" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "outsider",
+    [{"host": "my.example"}, {"origin": "https://other.example"}, {"x-forwarded-for": "203.0.113.9"}],
+)
+def test_a_keyless_mount_serves_only_this_machine_until_told_otherwise(serve, outsider):
+    for settings, status in (({}, 403), ({"no_auth": True}, 200)):
+        http = serve(mounted(make_app(**settings))).http
+        assert http.get("/ai/v1x/ui/api/responses").status_code == 200
+        assert http.get("/ai/v1x/ui/api/responses", headers=outsider).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("client", "server", "host", "status"),
+    [
+        (("203.0.113.9", 1), ("127.0.0.1", 80), "localhost", 403),
+        (None, ("/run/app.sock", None), "my.example", 403),
+        (None, ("/run/app.sock", None), "localhost", 200),
+        (("testclient", 1), ("testserver", 80), "testserver", 200),
+        (("127.0.0.1", 1), ("test", None), "test", 200),
+    ],
+)
+def test_a_keyless_mount_judges_the_peer(client, server, host, status):
+    outer = mounted(make_app())
+
+    async def connected(scope, receive, send):
+        await outer({**scope, "client": client, "server": server}, receive, send)
+
+    assert TestClient(connected).get("/ai/v1x/models", headers={"host": host}).status_code == status

@@ -26,7 +26,7 @@ PNG = "data:image/png;base64,iVBORw0KGgo="
 def make_app(**settings):
     app = Gateway(**{"store": "memory", "drain": 0} | settings)
 
-    @app.agent("echo")
+    @app.agent("echo", honours=["compaction"])
     async def echo(ctx):
         earlier = [item.text for item in await ctx.history() if isinstance(item, Message)]
         return json.dumps([ctx.request.instructions, earlier, await ctx.input_text()])
@@ -233,6 +233,7 @@ def test_text_that_json_cannot_hold_fails_the_response(server):
 
 def test_agent_can_fail_in_public_or_end_incomplete(server):
     assert create(server, model="broken", input="public")["error"] == {
+        "type": "invalid_request_error",
         "code": "insufficient_quota",
         "message": "Out of credit.",
     }

@@ -253,7 +253,7 @@ def test_a_recorded_request_arrives_as_it_was_sent(front, name):
 @pytest.mark.parametrize("name", recorded("/v1/responses", "/v1/chat/completions"))
 def test_any_protocol_becomes_a_valid_request(front, name):
     record = RECORDS[name]
-    front.answers(message(text("a"), stop_reason="max_tokens"))
+    front.answers(message(text("a"), stop_reason="end_turn" if "compaction" in name else "max_tokens"))
     response = front.http.post(record["path"], json=record["body"] | {"background": None})
     if "compaction-item" in name:
         assert response.status_code == 400 and "another server" in response.text

@@ -10,6 +10,7 @@ from starlette.testclient import TestClient
 from websockets.sync.client import connect
 
 from gateway import Gateway
+from gateway.recorder.command import main
 from gateway.recorder.summary import summary_of
 from tests.support import eventually
 
@@ -172,3 +173,12 @@ def test_a_killed_server_leaves_every_finished_stream_to_report(spawn, path):
     report = subprocess.check_output([sys.executable, "-m", "gateway", "report", path], encoding="utf-8")
     assert "Request distribution (10 requests)" in report
     assert '" two"' in report
+
+
+def test_the_html_report_is_as_private_as_the_records(serve, tmp_path):
+    app = Gateway(store="memory", record_requests=tmp_path / "rows.jsonl")
+    app.simulator("m", fast=True)
+    serve(app).post("/responses", model="m", input="secret")
+    (page := tmp_path / "page.html").touch(0o644)
+    assert main([str(tmp_path / "rows.jsonl"), "--html", str(page)]) == 0
+    assert page.stat().st_mode & 0o777 == 0o600 and "<html" in page.read_text()

@@ -297,3 +297,12 @@ def test_a_client_cannot_widen_what_the_operator_set(s):
 def test_mistakes_are_named(options, words):
     with pytest.raises(ValueError, match=words):
         MCPServer("bank", **options)
+
+
+@pytest.mark.parametrize("setting", ["require_approval", "allowed_tools"])
+def test_a_name_that_matches_no_tool_is_an_error_and_nothing_runs(s, setting):
+    s.attach(**{setting: ["add", "pays"]})
+    s.say(ToolCall("pay", {"amount": 5}), "paid")
+    with pytest.raises(openai.APIStatusError, match=f"no tool 'pays', which its {setting} names"):
+        s.ask()
+    assert (s.paid, s.model.asked) == ([], [])

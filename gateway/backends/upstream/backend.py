@@ -29,7 +29,7 @@ from gateway.protocols.client import (
     Translation,
 )
 from gateway.protocols.upstream_errors import upstream_fault
-from gateway.tokens import BUILTIN, count_prompt
+from gateway.tokens import estimate_prompt
 
 if TYPE_CHECKING:
     from gateway.backends.upstream.transport import Transport
@@ -120,7 +120,7 @@ class Upstream(Backend):
             borrowed = self.abilities.protocol in ("chat", None) and error.status == 400
             if not (borrowed or error.status == 404 or error.code == MISADDRESSED):
                 raise
-        return TokenCount(count_prompt(turn, BUILTIN), estimated=True)
+        return TokenCount(estimate_prompt(turn), estimated=True)
 
     async def embed(self, task: EmbeddingTask, caller: Caller) -> Embeddings:
         translation: EmbeddingTranslation = _translation("embeddings")

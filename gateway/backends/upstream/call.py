@@ -19,6 +19,8 @@ from gateway.backends.upstream.server import Server
 from gateway.backends.upstream.sse import Splitter
 from gateway.backends.upstream.watchdog import Watchdog
 from gateway.core.errors import GatewayError
+from gateway.core.events import Arguments
+from gateway.core.items import Reasoning, Refusal, Text
 from gateway.protocols.client import Reader, Request, upstream_error
 from gateway.protocols.upstream_errors import upstream_fault
 
@@ -27,6 +29,7 @@ ERROR_SECONDS = 2  # and a refusal for its body
 MAX_ERROR_BYTES = 64 * 1024
 MAX_HELD_BYTES = 256 * 2**20  # a plain answer, or what a stream sends between two events
 
+_EMPTY_DELTAS = ("", Text(""), Reasoning(""), Refusal(""), Arguments(""))
 _BOM = b"\xef\xbb\xbf"
 _UNREADABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _FAILURES = (GatewayError, aiohttp.ClientError, OSError, *_UNREADABLE)
@@ -50,6 +53,7 @@ class Call:
         self._deadline = monotonic() + server.target.first_token_timeout
         self._patience: float | None = None  # for the next read, if the last one has earned a new deadline
         self._held = 0
+        self._last_output = monotonic()
         self._started = self._awaits_usage = False
 
     async def open(self, request: Request, headers: Mapping[str, str]) -> None:
@@ -101,20 +105,27 @@ class Call:
                 for data in self._splitter.feed(b"\n\n"):
                     reader.feed(data)
             return self._end()
-        datas = self._splitter.feed(read)
-        for data in datas:
+        withheld, pings = reader.withheld, reader.pings
+        for data in self._splitter.feed(read):
             reader.feed(data)
             if reader.closed:
                 return self._end()
-        if reader.events:
+        # Comments and empty deltas prove only that the connection is alive.
+        has_output = any(event not in _EMPTY_DELTAS for event in reader.events)
+        if has_output:
             self._started, self._held = True, 0
         else:
             self._held += len(read)
             if self._held > MAX_HELD_BYTES:
                 raise _too_large()
         if not reader.finished:
-            if self._started and datas:  # comments prove only that a proxy is alive
-                self._patience = self._server.target.idle_timeout
+            target = self._server.target
+            if has_output or reader.withheld > withheld:
+                self._patience, self._last_output = target.idle_timeout, monotonic()
+            elif self._started and reader.pings > pings:
+                # Anthropic sends only pings while it buffers a long argument, but not for ever.
+                left = self._last_output + target.first_token_timeout - monotonic()
+                self._patience = min(target.idle_timeout, left)
         elif not self._awaits_usage:
             self._awaits_usage, self._patience = True, USAGE_SECONDS
 

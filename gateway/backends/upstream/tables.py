@@ -1,5 +1,7 @@
 """Tables that users write, in TOML or as keywords, with errors that name the key."""
 
+import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,15 +15,49 @@ from gateway.settings import SettingsError, refuse_unknown
 S = TypeVar("S", bound=msgspec.Struct)
 
 
+# An escaped `$${`, a variable, or a `${` that starts none.
+_REFERENCE = re.compile(r"(\$\$\{)|\$\{([A-Za-z_][A-Za-z0-9_]*)\}|\$\{")
+_LITELLM_REFERENCE = re.compile(r"(?:^|[ =])os\.environ/(\w*)")
+
+
 def read_toml(path: Path) -> dict[str, Any]:
+    """The file's tables, with each `${NAME}` replaced by that environment variable."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document: dict[str, Any] = _expanded(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
+        return document
     except OSError as error:
         raise SettingsError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingsError("is not UTF-8: save it in that encoding") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"is not valid TOML: {error}") from None
+
+
+def _expanded(value: Any, place: str) -> Any:
+    if isinstance(value, dict):
+        return {
+            _expanded(key, key): _expanded(each, f"{place}.{key}" if place else key)
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [_expanded(each, place) for each in value]
+    if not isinstance(value, str):
+        return value
+    with within(place):
+        if found := _LITELLM_REFERENCE.search(value):
+            raise SettingsError(f"write ${{{found[1]}}} instead of os.environ/{found[1]}")
+        return _REFERENCE.sub(_variable, value)
+
+
+def _variable(reference: re.Match[str]) -> str:
+    escaped, name = reference.groups()
+    if escaped:
+        return "${"
+    if name is None:
+        raise SettingsError("write a variable as ${NAME}, or $${ for those two characters")
+    if not (value := os.environ.get(name, "").strip()):
+        raise SettingsError(f"the environment variable {name} is not set")
+    return value
 
 
 def converted(table: Mapping[str, Any], type: type[S], what: str) -> S:

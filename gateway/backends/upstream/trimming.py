@@ -7,7 +7,7 @@ from gateway.core.events import Events, Finish, Usage
 from gateway.core.items import Message, ToolResult, text_of
 from gateway.core.turn import Turn
 from gateway.protocols.upstream_errors import too_long
-from gateway.tokens import BUILTIN, count_prompt
+from gateway.tokens import estimate_prompt
 
 # No window is smaller. A count below it comes from a server that leaves cached tokens out, or counts none.
 SMALLEST_WINDOW = 1000
@@ -20,7 +20,7 @@ _KINDS = bytes(
 
 
 def refuse_overflow(turn: Turn, window: int) -> None:
-    if not _may_trim(turn) and (tokens := count_prompt(turn, BUILTIN)) > window:
+    if not _may_trim(turn) and (tokens := estimate_prompt(turn)) > window:
         raise too_long(tokens, window)
 
 
@@ -51,7 +51,7 @@ async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
     if credible and sampled_words > 0.9 * read and _has_more_than(turn, max(read, SMALLEST_WINDOW)):
         message = (
             f"The input exceeds this model's maximum context length: the upstream read only {read} "
-            f"of about {count_prompt(turn, BUILTIN)} tokens."
+            f"of about {estimate_prompt(turn)} tokens."
         )
         raise GatewayError(message, code=CONTEXT_LENGTH)
     if finish is not None:

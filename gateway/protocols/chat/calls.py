@@ -70,7 +70,8 @@ class Calls:
         self._by_id: dict[str, _Call] = {}
         self._size = 0
 
-    def add(self, fragment: Fragment) -> None:
+    def add(self, fragment: Fragment) -> bool:
+        """Returns whether the fragment had any arguments."""
         body = fragment.function or fragment.custom or Body()
         text = body.input if body.arguments is None else body.arguments
         text = encode(text).decode() if isinstance(text, dict) else text or ""
@@ -78,7 +79,7 @@ class Calls:
         call = self._continued(fragment, body.name, text)
         if call is None:
             if not (fragment.id or body.name or text):
-                return
+                return False
             call = _Call(fragment.index, raw=fragment.function is None and fragment.custom is not None)
             self._queue(call)
         self._by_index[fragment.index] = self._by_index[None] = call
@@ -89,7 +90,7 @@ class Calls:
         if call.id:
             self._by_id.setdefault(call.id, call)
         if not text:
-            return
+            return False
         call.pieces.append(text)
         if call is not self._flowing:
             if call.opened and text.strip():
@@ -99,6 +100,7 @@ class Calls:
                 self._open(call)
         elif not call.is_wrapped:
             self._events.append(Arguments(text))
+        return True
 
     def say(self, event: Event, text: str) -> None:
         """Anything else that the model says, once it has begun a call."""

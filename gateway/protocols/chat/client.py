@@ -173,7 +173,7 @@ class ChatReader(ChoiceReader[_Choice]):
                 fragment.index = position
             if self._calls is None:
                 self._calls, self._simple = Calls(Bridge(self.turn, PROTOCOL), self.events), False
-            self._calls.add(fragment)
+            self.withheld += self._calls.add(fragment)
         if text or thought or fragments:
             self._scores = []
 
@@ -188,6 +188,7 @@ class ChatReader(ChoiceReader[_Choice]):
 
     def _say(self, event: Event, text: str) -> None:
         if self._calls:
+            self.withheld += 1
             self._calls.say(event, text)
         else:
             self.events.append(event)

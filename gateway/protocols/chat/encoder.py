@@ -23,7 +23,15 @@ from gateway.models import chat as wire
 from gateway.protocols.bridge import flat_name
 from gateway.protocols.chat.parts import logprobs_to_wire
 from gateway.protocols.chat.tools import call_to_wire
-from gateway.protocols.choices import ChoicesEncoder, around_text, as_markdown, finish_reason, labelled
+from gateway.protocols.choices import (
+    ChoiceListener,
+    ChoicesEncoder,
+    around_text,
+    as_markdown,
+    finish_reason,
+    labelled,
+    separator,
+)
 from gateway.protocols.wire import data_frame, encode, one_line
 
 
@@ -49,8 +57,9 @@ class ChatEncoder(ChoicesEncoder):
         calls: list[ToolCall] = []
         annotations: list[wire.Annotation] = []
         logprobs: list[Logprob] = []
-        for item in answer.items:
+        for number, item in enumerate(answer.items):
             if isinstance(item, Message):
+                content += separator(answer.items, number)
                 for part in item.content:
                     if isinstance(part, Text):
                         if part.citations:
@@ -89,10 +98,11 @@ class ChatEncoder(ChoicesEncoder):
         return as_markdown(picture)
 
 
-class _Chunks(Listener):
+class _Chunks(ChoiceListener):
     """One choice's frames."""
 
     def __init__(self, encoder: ChatEncoder, index: int) -> None:
+        super().__init__()
         self._encoder = encoder
         self._emit = encoder.emit
         self._index = index
@@ -118,6 +128,7 @@ class _Chunks(Listener):
         self._emit(self._thought % one_line(encode(delta)))
 
     def item_opened(self, item: Item) -> None:
+        super().item_opened(item)
         if isinstance(item, ToolCall):
             self._call_index += 1
             self._custom = item.kind == "custom"

@@ -9,7 +9,15 @@ from gateway.core.items import Item, Logprob, Message, Picture, Refusal, Text, T
 from gateway.core.outcome import Answer
 from gateway.core.turn import Turn
 from gateway.models import completions as wire
-from gateway.protocols.choices import ChoicesEncoder, around_text, as_markdown, finish_reason, labelled
+from gateway.protocols.choices import (
+    ChoiceListener,
+    ChoicesEncoder,
+    around_text,
+    as_markdown,
+    finish_reason,
+    labelled,
+    separator,
+)
 from gateway.protocols.wire import data_frame, encode, one_line
 
 
@@ -36,7 +44,9 @@ class CompletionsEncoder(ChoicesEncoder):
     def _choice(self, index: int, answer: Answer) -> wire.Choice:
         choice = wire.Choice(index=index, text="", finish_reason=finish_reason(answer))
         logprobs: list[Logprob] = []
-        for item in answer.items:
+        for number, item in enumerate(answer.items):
+            if isinstance(item, Message):
+                choice.text += separator(answer.items, number)
             for part in item.content if isinstance(item, Message) else [Text(_text_for(item))]:
                 if isinstance(part, (Text, Refusal)):
                     choice.text += part.text
@@ -47,10 +57,11 @@ class CompletionsEncoder(ChoicesEncoder):
         return choice
 
 
-class _Chunks(Listener):
+class _Chunks(ChoiceListener):
     """One choice's frames."""
 
     def __init__(self, encoder: CompletionsEncoder, index: int) -> None:
+        super().__init__()
         self._encoder = encoder
         self._emit = encoder.emit
         self._index = index
@@ -68,6 +79,7 @@ class _Chunks(Listener):
         self.text(delta, None)
 
     def item_opened(self, item: Item) -> None:
+        super().item_opened(item)
         if text := _text_for(item):
             self.text(text, None)
 

@@ -91,6 +91,7 @@ class MessagesReader(LaneReader):
         event = _decode_event(data)
         kind = event.type
         if kind == "content_block_delta":
+            self.withheld += bool(event.delta.partial_json)  # some blocks are told only at their end
             self._delta(event.index, event.delta)
         elif kind == "content_block_start":
             self._start(event.index, event.content_block or {})
@@ -102,6 +103,8 @@ class MessagesReader(LaneReader):
             self._ending(event.delta, event.usage, event.context_management)
         elif kind == "message_stop":
             self.finished = self.closed = True
+        elif kind == "ping":
+            self.pings += 1
         elif kind == "error" or event.error:
             raise upstream_error(data)
 

@@ -11,6 +11,7 @@ from gateway.core.events import Arguments, Usage
 from gateway.core.items import Citation, Item, Logprob, Reasoning, Refusal, Text, ToolCall
 from gateway.core.outcome import Answer, Outcome
 from gateway.models import responses as wire
+from gateway.protocols.errors import openai_error_type
 from gateway.protocols.responses.items import (
     citation_from_wire,
     citation_to_wire,
@@ -42,7 +43,7 @@ def response(shell: Shell, outcome: Outcome) -> Any:
     elif status == "incomplete":
         whole["incomplete_details"] = {"reason": _REASONS.get(answer.finish.reason, answer.finish.reason)}
     elif error := outcome.error:
-        whole["error"] = {"code": _code(error), "message": error.message}
+        whole["error"] = {"type": openai_error_type(error), "code": _code(error), "message": error.message}
     return whole
 
 
