@@ -3,6 +3,7 @@
 from gateway.app import Gateway
 from gateway.backends.adapters import relay
 from gateway.backends.simulator import Delay
+from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events, Finish, Usage
 from gateway.core.items import (
@@ -24,8 +25,7 @@ from gateway.core.items import (
     ToolRun,
 )
 from gateway.core.turn import Format, ToolChoice, Turn
-from gateway.runtime.context import Context
-from gateway.tools.server import MCPServer
+from gateway.pipeline.tools.server import MCPServer
 from gateway.version import __version__
 
 __all__ = [

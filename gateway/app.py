@@ -1,9 +1,10 @@
 """`Gateway`: where models are declared, and the ASGI app that serves them."""
 
 import asyncio
+import contextvars
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -13,17 +14,21 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.backends.agent import Agent
 from gateway.backends.simulator import Simulator, Step
+from gateway.config.settings import Settings, Sources, sources
 from gateway.core.backend import Backend
 from gateway.core.errors import unavailable
 from gateway.core.observer import Observer
-from gateway.http.access import TenantOf
-from gateway.http.host import SCOPE_KEY, InvocationHandlers
+from gateway.http import foundry
+from gateway.http.access import Access, TenantOf
+from gateway.http.api import Api
+from gateway.http.exchange import InvocationHandlers
+from gateway.observe.setup import make_observers
+from gateway.pipeline.tools.server import MCPServer
 from gateway.protocols.errors import openai_error
-from gateway.replica import Replica
-from gateway.runtime.models import Models
-from gateway.settings import Settings, sources
-from gateway.tools.server import MCPServer
-from gateway.tools.workshop import Workshop
+from gateway.runtime.recovery import Recovery
+from gateway.runtime.registry import ANY, ModelRegistry
+from gateway.runtime.runtime import Runtime
+from gateway.server.signals import before_servers_handler
 
 log = logging.getLogger("gateway")
 
@@ -40,13 +45,15 @@ class Gateway:
 
     def __init__(self, *, tenant_of: TenantOf | None = None, **settings: Any) -> None:
         self._sources = sources(settings)
-        self.settings: Settings = self._sources.resolve()
-        self.models = Models()
-        self.models.workshop = Workshop()
+        self.settings: Settings = _resolved(self._sources)
+        self.models = ModelRegistry()
         self.observers: list[Observer] = []
         self.tenant_of = tenant_of
         self.invocations = InvocationHandlers()
-        self.replica: Replica | None = None
+        self.loop: asyncio.AbstractEventLoop | None = None  # set once it has started
+        self._api: Api | None = None
+        self._starting: asyncio.Task[None] | None = None
+        self._signal_handlers = ExitStack()
 
     def agent(self, name: str, *, resumable: bool = False, honours: Iterable[str] = ()) -> Callable[[F], F]:
         """Serve an async generator, a coroutine, or another framework's agent, as the model `name`.
@@ -57,8 +64,7 @@ class Gateway:
             raise TypeError('an agent needs a name, as in @app.agent("helper")')
 
         def register(agent: Any) -> Any:
-            backend = Agent(agent, honours, resumable)
-            self.models.add(name, backend, backend.takes_tools)
+            self.models.add(name, Agent(agent, honours, resumable))
             return agent
 
         return register
@@ -97,7 +103,7 @@ class Gateway:
 
     def settings_with(self, overrides: Mapping[str, Any]) -> Settings:
         """Its settings, had these been given as flags."""
-        return replace(self._sources, flags={**self._sources.flags, **overrides}).resolve()
+        return _resolved(replace(self._sources, flags={**self._sources.flags, **overrides}))
 
     def alias(self, name: str, model: str) -> None:
         self.models.alias(name, model)
@@ -127,42 +133,106 @@ class Gateway:
         """Serve openapi.json, asyncapi.json or asyncapi.yaml under /invocations/docs, as given."""
         self.invocations.documents[name] = content
 
-    async def start(self) -> Replica:
+    @property
+    def runtime(self) -> Runtime:
+        """Of a gateway that has started."""
+        assert self._api
+        return self._api.runtime
+
+    async def start(self) -> None:
         """Open the store and begin recovery, unless that has been done."""
-        replica = self.replica = self.replica or Replica(self)
-        await replica.start()
-        return replica
+        # Again on each new loop: a test client may use one for each request.
+        if self.loop is not asyncio.get_running_loop():
+            self._api = self._api or self._build()
+            if self._starting is None or self._starting.done():
+                # What it starts outlives a request that starts it, and must not see that one's variables.
+                self._starting = asyncio.create_task(self._start(self._api), context=contextvars.Context())
+            await asyncio.shield(self._starting)
+
+    async def announce_shutdown(self) -> None:
+        """Fail readiness and hand resumable runs over. Returns when the server should close its port."""
+        if self._api:
+            await self._api.announce_shutdown()
 
     async def drain(self) -> None:
-        """Fail readiness, refuse new runs, and end those that are under way."""
-        if self.replica:
-            await self.replica.drain()
+        """Fail readiness, let the work under way end or fail it, and then refuse new work."""
+        if self._api:
+            await self._api.drain()
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """For an outer app: `FastAPI(lifespan=gateway.lifespan)`, or `async with gateway.lifespan():`."""
         try:
-            await self.start()
+            await self._start_embedded()
             yield
         finally:
-            if replica := self.replica:
-                await replica.close()
-                await self.models.workshop.close()
-                self.replica = None
+            self._signal_handlers.close()
+            if api := self._api:
+                await api.drain()
+                await api.runtime.close()
+                self._api = self.loop = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await Router(lifespan=self.lifespan)(scope, receive, send)
-        replica = self.replica
-        if replica is None or replica.loop is not asyncio.get_running_loop():
+        if self.loop is not asyncio.get_running_loop():
             try:
-                replica = await self.start()
+                await self._start_embedded()
             except (ValueError, OSError) as error:
                 log.error("The gateway cannot start: %s", error)
                 status, body = openai_error(unavailable("The gateway cannot start. Its log has the cause."))
                 return await JSONResponse(body, status)(scope, receive, send)
-        root = scope.get("root_path", "")
-        scope = {**scope, SCOPE_KEY: (replica.host, "app" in scope or "router" in scope)}
-        if scope["path"].startswith(root + "/v1/"):
-            scope["root_path"] = root + "/v1"
-        await replica.routes(scope, receive, send)
+        assert self._api
+        await self._api(scope, receive, send)
+
+    def _build(self) -> Api:
+        settings = self.settings
+        if settings.upstream and ANY not in self.models.entries:
+            options = {"protocol": settings.upstream_protocol, "api_key_env": settings.upstream_key_env}
+            given: dict[str, Any] = {name: value for name, value in options.items() if value}
+            self.upstream(ANY, settings.upstream, profile=settings.profile, **given)
+        access = Access(settings, self.tenant_of)
+        observers = make_observers(settings, self.models, self.observers, foundry.service_name())
+        return Api(Runtime(settings, self.models, observers, access.has_tenants), access, self.invocations)
+
+    async def _start(self, api: Api) -> None:
+        runtime, days = api.runtime, self.settings.retention_days
+        await runtime.start()
+        runtime.tasks.start_service(Recovery(runtime).sweep_forever())
+        runtime.tasks.start_service(runtime.store.janitor.sweep_forever(days * 86400 if days else None))
+        runtime.tasks.start_service(api.drop_stalled_readers())
+        runtime.tasks.start_service(_warm_up())
+        self.loop = asyncio.get_running_loop()
+
+    async def _start_embedded(self) -> None:
+        """Another's server waits for its connections before it ends the lifespan, which is too late."""
+        is_first = self._api is None
+        await self.start()
+        if is_first:
+            tasks = self.runtime.tasks
+            self._signal_handlers.enter_context(
+                before_servers_handler(lambda: tasks.start_service(self.drain()))
+            )
+
+
+def mounted_gateways(app: Any, prefix: str = "") -> Iterator[tuple[str, Gateway]]:
+    """The gateways in an ASGI app, each with its path."""
+    if isinstance(app, Gateway):
+        yield prefix, app
+    elif hasattr(app, "routes"):
+        for route in app.routes:
+            yield from mounted_gateways(getattr(route, "app", None), prefix + getattr(route, "path", ""))
+    elif inner := getattr(app, "app", None):  # middleware
+        yield from mounted_gateways(inner, prefix)
+
+
+def _resolved(given: Sources) -> Settings:
+    settings = given.resolve()
+    return replace(given, defaults=foundry.default_settings()).resolve() if settings.foundry else settings
+
+
+async def _warm_up() -> None:
+    """Runs once the server listens, so that neither the import nor the first request pays for it."""
+    from gateway.http import responses
+
+    responses.warm_up()

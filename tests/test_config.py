@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from gateway.config import load_config
-from gateway.settings import SettingsError, given
+from gateway.cli.config_file import load_config
+from gateway.config.settings import SettingsError, given
 from tests.backends.upstream.clients import Client
 from tests.backends.upstream.conftest import scripted  # noqa: F401
 from tests.backends.upstream.scripted import failing
@@ -23,7 +23,7 @@ def load(tmp_path):
 
 
 def abilities(app):
-    return {name: served.backend.abilities for name, served in app.models.served.items()}
+    return {name: served.backend.abilities for name, served in app.models.entries.items()}
 
 
 def test_the_example_also_as_windows_saves_it(load):

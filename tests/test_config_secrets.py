@@ -3,7 +3,7 @@
 import pytest
 
 from gateway import Gateway
-from gateway.settings import SettingsError
+from gateway.config.settings import SettingsError
 from tests.backends.upstream.conftest import scripted  # noqa: F401
 from tests.test_config import load  # noqa: F401
 

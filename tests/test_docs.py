@@ -48,7 +48,7 @@ def test_python_blocks(page, request, gateway_clients, tmp_path, monkeypatch):
             test(*map(request.getfixturevalue, inspect.signature(test).parameters))
     elif isinstance(app := names["app"], Gateway):
         clients = gateway_clients(app, fast=True)
-        for name, served in app.models.served.items():
+        for name, served in app.models.entries.items():
             if isinstance(served.backend, Agent):
                 assert clients.openai.responses.create(model=name, input="hi").status == "completed"
         if app.invocations.invoke:

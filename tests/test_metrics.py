@@ -7,9 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 from gateway import Gateway, GatewayError, Usage
-from gateway.backends.agent import Agent
-from gateway.metrics import FAMILIES, Metrics
-from gateway.runtime.models import Models
+from gateway.observe.metrics import FAMILIES
 from tests.support import ROOT, eventually, free_port
 
 
@@ -18,12 +16,8 @@ def samples(text, name):
 
 
 def total(source, name, **labels):
-    text = source.render().decode() if isinstance(source, Metrics) else source.http.get("/metrics").text
+    text = source.http.get("/metrics").text
     return sum(s.value for s in samples(text, name) if labels.items() <= s.labels.items())
-
-
-async def echo(ctx):
-    yield "hi"
 
 
 def test_requests_runs_and_tokens(app, serve):
@@ -126,24 +120,14 @@ def test_upstream_health(app, serve):
     assert total(server, "upstream_in_flight") == 0
 
 
-def worker(folder, health):
-    models, backend = Models(), Agent(echo)
-    backend.health = lambda: health
-    models.add("smol", backend)
-    return Metrics(models, str(folder))
-
-
-async def test_processes_add_up_and_a_dead_ones_gauges_go(tmp_path):
-    one, two = worker(tmp_path, [("a", True, 2)]), worker(tmp_path, [("a", False, 3)])
-    await two.start()
-    two.recovered(True)
-    assert (total(one, "upstream_in_flight"), total(one, "upstream_healthy")) == (5, 0)
-    await two.close()
-    assert (total(one, "upstream_in_flight"), total(one, "upstream_healthy")) == (2, 1)
-    heir = worker(tmp_path, [])
-    heir.recovered(True)
-    assert (total(one, "upstream_in_flight"), total(one, "recoveries_total", outcome="resumed")) == (2, 2)
-    assert len(list(tmp_path.glob("*.numbers"))) == 2
+def test_processes_add_up_and_a_dead_ones_gauges_go(spawn, tmp_path):
+    one, two = (spawn(ROOT / "tests/agents.py", "--metrics-dir", tmp_path / "metrics") for _ in range(2))
+    for server in (one, two):
+        server.post("/responses", model="echo", input="x")
+        server.post("/responses", model="slow", input="1000", background=True)
+    eventually(lambda: (total(one, "active_runs"), total(one, "runs_total")) == (2, 2))
+    two.kill()
+    assert (total(one, "active_runs"), total(one, "runs_total")) == (1, 2)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gateway import Gateway
-from gateway.settings import SettingsError, all_settings, given
+from gateway.config.settings import SettingsError, all_settings, given
 from tests.support import ROOT
 
 

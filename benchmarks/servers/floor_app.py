@@ -9,8 +9,8 @@ from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from gateway.serving import listen, serve
-from gateway.settings import Settings
+from gateway.config.settings import Settings
+from gateway.server.serve import listen, serve
 
 PADDING = "x" * 700
 DELTAS = [b'data: {"padding":"%b","delta":"t%d "}\n\n' % (b"x" * 170, number) for number in range(200)]

@@ -2,28 +2,30 @@
 
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import aclosing
 from typing import Any
 
 from msgspec.structs import replace
 
 from gateway.backends.adapters import adapter_for
-from gateway.core.backend import Abilities, Backend, Caller, TokenCount
-from gateway.core.events import BREAK, Events
-from gateway.core.items import ToolCall
-from gateway.core.turn import Turn
-from gateway.runtime.context import Context
+from gateway.core.backend import Abilities, Backend, Plan, TokenCount
+from gateway.core.context import Context
+from gateway.core.errors import GatewayError
+from gateway.core.events import Events
+from gateway.core.turn import Turn, Work
 from gateway.tokens import estimate_prompt
 
 Handler = Callable[[Context], AsyncGenerator[Any, None] | Awaitable[Any]]
 
 
 class Agent(Backend):
+    reads_history = True
+    has_side_effects = True
+
     def __init__(self, agent: Any, honours: Iterable[str] = (), resumable: bool = False) -> None:
         """`agent` is a handler, or another framework's agent."""
         honours = frozenset([honours] if isinstance(honours, str) else honours)
         adapter = adapter_for(agent)
-        self.takes_tools = adapter is None
+        self._takes_tools = adapter is None
         if adapter:
             adapter.check(agent, honours)
             self._handler: Handler = lambda ctx: adapter.relay(agent, ctx, honours, {})
@@ -33,23 +35,25 @@ class Agent(Backend):
         self.abilities = Abilities("agent", honours)
         self.resumable = resumable
 
-    async def generate(self, turn: Turn, caller: Caller) -> Events:
-        assert isinstance(caller, Context)
-        caller.request = turn
-        answer = self._handler(caller)
-        async with (
-            aclosing(caller),
-            aclosing(_returned(answer) if inspect.isawaitable(answer) else answer) as parts,
-        ):
-            async for part in parts:
-                yield part
-                if type(part) is ToolCall:
-                    yield BREAK  # it is whole, and the client can run it while the agent goes on
+    async def plan(self, work: Work, ctx: Context) -> Plan:
+        plan = await super().plan(work, ctx)
+        if isinstance(work, Turn) and work.tools and not self._takes_tools:
+            if work.tool_choice and work.tool_choice.mode == "required":
+                message = f"The agent '{work.model[:256]}' calls only tools of its own. Remove 'tool_choice'."
+                raise GatewayError(message, code="unsupported_parameter", param="tool_choice")
+            plan.verdicts["tools"] = "ignored"
+        return plan
 
-    async def count(self, turn: Turn, caller: Caller) -> TokenCount:
-        assert isinstance(caller, Context)
-        whole = replace(turn, input=await caller.history() + turn.input)
+    def generate(self, turn: Turn, ctx: Context) -> Events:
+        return ctx.call_agent(self._parts, turn)
+
+    async def count(self, turn: Turn, ctx: Context) -> TokenCount:
+        whole = replace(turn, input=await ctx.history() + turn.input)
         return TokenCount(estimate_prompt(whole), estimated=True)
+
+    def _parts(self, ctx: Context) -> Events:
+        answer = self._handler(ctx)
+        return _returned(answer) if inspect.isawaitable(answer) else answer
 
 
 def _check_handler(handler: Any) -> None:

@@ -13,7 +13,7 @@ COMMANDS = {
     "chat": ("gateway.cli.chat:main", "talk to a running server"),
     "probe": ("gateway.cli.probe:main", "find out which fields a model server honours"),
     "fields": ("gateway.fields.command:main", "print what happens to each request field"),
-    "report": ("gateway.recorder.command:main", "summarise recorded requests"),
+    "report": ("gateway.observe.recorder.command:main", "summarise recorded requests"),
 }
 
 

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
-from gateway.logs import harmless
+from gateway.observe.logs import escape_controls
 
 HELP = "/model NAME changes the model, /new forgets the history, Ctrl-C stops an answer, Ctrl-D leaves."
 
@@ -101,7 +101,7 @@ class Screen:
             self._write(self._unfinished, "\n")
 
     def _write(self, stream: TextIO, text: str) -> None:
-        text = harmless(text.replace("\r", ""))
+        text = escape_controls(text.replace("\r", ""))
         self._unfinished = None if text.endswith("\n") else stream
         stream.write(f"\x1b[2m{text}\x1b[0m" if stream is sys.stderr and stream.isatty() else text)
         stream.flush()
@@ -186,7 +186,7 @@ def _refusal(error: HTTPError) -> str:
 
 
 def _tell(text: str) -> None:
-    print(harmless(text), file=sys.stderr)
+    print(escape_controls(text), file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

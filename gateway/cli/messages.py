@@ -6,10 +6,10 @@ import shlex
 import socket
 import sys
 
-from gateway.app import Gateway
-from gateway.logs import JsonFormatter
-from gateway.runtime.models import ANY
-from gateway.settings import Settings, SettingsError
+from gateway.cli.target import Target
+from gateway.config.settings import Settings, SettingsError
+from gateway.observe.logs import JsonFormatter
+from gateway.runtime.registry import ANY
 
 log = logging.getLogger("gateway")
 
@@ -28,10 +28,11 @@ def refuse(error: SettingsError) -> int:
     return CANNOT_START
 
 
-def announce(app: Gateway, listener: socket.socket) -> None:
+def announce(target: Target, listener: socket.socket) -> None:
+    app = target.gateways[0]
     host, port = listener.getsockname()[:2]
-    url, reachable = _url(host, port), _url(_OWN_ADDRESS.get(host, host), port)
-    kinds = {name: str(served.backend.abilities.kind) for name, served in app.models.served.items()}
+    url, reachable = _url(host, port), _url(_OWN_ADDRESS.get(host, host), port) + target.prefix
+    kinds = {name: str(entry.backend.abilities.kind) for name, entry in app.models.entries.items()}
     if app.settings.upstream:  # only a process that serves has added it
         kinds.setdefault(ANY, "upstream")
     models = [f"{'any name' if name == ANY else name} ({kind})" for name, kind in kinds.items()]

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any, get_args
 
+from gateway.backends.upstream.probe_client import ProbeClient
+from gateway.backends.upstream.probes import Finding, Probes
 from gateway.backends.upstream.profiles import PROFILES, UpstreamProtocol
-from gateway.backends.upstream.subject import Subject
-from gateway.backends.upstream.trials import Finding, Trials
+from gateway.config.settings import SettingsError
 from gateway.core.errors import GatewayError
-from gateway.settings import SettingsError
 
 DEFAULT_OUTPUT = Path("profile.toml")
 
@@ -38,40 +38,40 @@ async def _probe(arguments: argparse.Namespace) -> None:
         raise SettingsError(f"{output} exists: name the file to write with --output")
     if output.suffix.lower() != ".toml" or not output.parent.is_dir():
         raise SettingsError("--output: name a .toml file in a folder that exists")
-    subject = Subject(arguments.url, arguments.profile, arguments.protocol, arguments.key_env)
-    subject.model = arguments.model or await _only_model(subject)
-    print(f"Probing {subject.model!r} over {subject.protocol.title()}\n", flush=True)
+    client = ProbeClient(arguments.url, arguments.profile, arguments.protocol, arguments.key_env)
+    client.model = arguments.model or await _only_model(client)
+    print(f"Probing {client.model!r} over {client.protocol.title()}\n", flush=True)
     findings = []
-    trials = Trials(subject)
-    async for finding in trials.run():
+    probes = Probes(client)
+    async for finding in probes.run():
         findings.append(finding)
         remark = "".join(c if c.isprintable() else " " for c in finding.remark[:100])
         print(f"{finding.name:<24}{finding.result:<10}{remark}".rstrip(), flush=True)
-    output.write_text(_profile(subject, findings), encoding="utf-8")
-    print(f"\nWhere it is unclear, the profile '{subject.base}' stands.")
+    output.write_text(_profile(client, findings), encoding="utf-8")
+    print(f"\nWhere it is unclear, the profile '{client.base}' stands.")
     print(f"Wrote {output}. Use it with: gateway serve --upstream URL --profile {output}")
 
 
-async def _only_model(subject: Subject) -> str:
-    names = await subject.model_names()
+async def _only_model(client: ProbeClient) -> str:
+    names = await client.model_names()
     if len(names) != 1:
         raise SettingsError(f"choose a model with --model; the server lists {names[:20]}")
     return names[0]
 
 
-def _profile(subject: Subject, findings: list[Finding]) -> str:
-    table: dict[str, Any] = {"base": subject.base, "protocol": subject.protocol}
+def _profile(client: ProbeClient, findings: list[Finding]) -> str:
+    table: dict[str, Any] = {"base": client.base, "protocol": client.protocol}
     for key in ("honours", "extra_fields"):
         table[key] = [f.name for f in findings if f.key == key and f.result == "honoured"]
-    inherited = PROFILES[subject.base].extra_fields
+    inherited = PROFILES[client.base].extra_fields
     table["lacks"] = [
         finding.name
         for finding in findings
         if finding.result in ("ignored", "refused")
         and (finding.key == "honours" or finding.name in inherited)
     ]
-    lines = [f"{key} = {_toml(value)}" for key, value in (table | subject.quirks).items()]
-    return "\n".join([f"# Written by `gateway probe` for the model {json.dumps(subject.model)}.", *lines, ""])
+    lines = [f"{key} = {_toml(value)}" for key, value in (table | client.quirks).items()]
+    return "\n".join([f"# Written by `gateway probe` for the model {json.dumps(client.model)}.", *lines, ""])
 
 
 def _toml(value: Any) -> str:

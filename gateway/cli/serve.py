@@ -5,14 +5,14 @@ import os
 from functools import partial
 from typing import Any
 
-from gateway import logs
-from gateway.backends.simulator.options import SimulatorOptions
 from gateway.cli.messages import announce, refuse
 from gateway.cli.target import load
-from gateway.cli.worker import run_worker
+from gateway.cli.worker import exit_despite_threads, run_worker
+from gateway.config.settings import SettingsError, Sources, all_settings, refuse_unknown
+from gateway.config.simulator import SimulatorOptions
 from gateway.http.access import is_loopback
-from gateway.serving import listen
-from gateway.settings import SettingsError, Sources, all_settings, refuse_unknown
+from gateway.observe import logs
+from gateway.server.serve import listen
 
 
 def main(argv: list[str]) -> int:
@@ -35,29 +35,30 @@ def _refuse_arguments(unknown: list[str]) -> None:
 
 def _serve(target: str | None, flags: dict[str, Any]) -> int:
     try:
-        app = load(target, flags)
+        loaded = load(target, flags)
     except SettingsError:
         logs.configure(Sources(flags=flags).resolve().log_format)
         raise
-    settings = app.settings
+    settings = loaded.settings
     logs.configure(settings.log_format)
     if settings.workers > 1 and settings.store == "memory":
         raise SettingsError("workers cannot share the memory store: use SQLite or PostgreSQL")
-    with listen(settings.address, settings.port) as listener:
-        guarded = settings.keys() or settings.no_auth or settings.foundry or app.tenant_of
+    with listen(settings.host, settings.port) as listener:
+        guarded = settings.keys() or settings.no_auth or loaded.gateways[0].tenant_of
         if not (guarded or is_loopback(listener.getsockname()[0])):
-            raise SettingsError(f"anyone could use {settings.address}: set --api-key, or say --no-auth")
-        ready, status = partial(announce, app, listener), 0
+            raise SettingsError(f"anyone could use {settings.host}: set --api-key, or say --no-auth")
+        ready, status = partial(announce, loaded, listener), 0
         if settings.workers == 1 and not settings.reload:
-            run_worker(app, listener, ready, insist=os._exit)
+            run_worker(loaded, listener, ready, insist=os._exit)
         else:
             from gateway.cli.workers import supervise
 
             status = supervise(target, flags, settings, listener, ready)
     if settings.record_requests and status == 0:
-        from gateway.recorder.command import summarise
+        from gateway.observe.recorder.command import summarise
 
         summarise(settings.record_requests)
+    exit_despite_threads(status)
     return status
 
 

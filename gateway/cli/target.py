@@ -1,23 +1,38 @@
-"""From what `gateway serve` was told to serve, to a `Gateway`."""
+"""From what `gateway serve` was told to serve, to an app."""
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from gateway.app import Gateway
+from gateway.app import Gateway, mounted_gateways
 from gateway.backends.adapters import adapter_for
-from gateway.runtime.models import ANY
-from gateway.settings import SettingsError, given
+from gateway.config.settings import Settings, SettingsError, given
+from gateway.runtime.registry import ANY
 
 _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", importlib.__file__)
 
 
-def load(target: str | None, flags: dict[str, Any]) -> Gateway:
+class Target(NamedTuple):
+    app: Any  # a gateway, or an ASGI app that holds some
+    gateways: list[Gateway]
+
+    @property
+    def settings(self) -> Settings:
+        return self.gateways[0].settings
+
+    @property
+    def prefix(self) -> str:
+        """The path of the first gateway."""
+        return next(mounted_gateways(self.app), ("", None))[0]
+
+
+def load(target: str | None, flags: dict[str, Any]) -> Target:
     """Raises only SettingsError. If the fault is in the user's own logic, that is its `__cause__`."""
     try:
         with given(flags=flags):
@@ -59,27 +74,38 @@ def _from_their_code(error: Exception) -> Exception:
     return error.with_traceback(frame or error.__traceback__)
 
 
-def _load(target: str | None) -> Gateway:
+def _load(target: str | None) -> Target:
     if target is None:
         app = Gateway()
         if not app.settings.upstream:
             app.simulator(ANY)
-        return app
+        return Target(app, [app])
     if target.lower().endswith(".toml"):
-        from gateway.config import load_config
+        from gateway.cli.config_file import load_config
 
-        return load_config(Path(target))
+        app = load_config(Path(target))
+        return Target(app, [app])
     return _from_python(target)
 
 
-def _from_python(target: str) -> Gateway:
+def _from_python(target: str) -> Target:
     source, _, name = target.partition(":")
     module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     apps = {key: value for key, value in vars(module).items() if isinstance(value, Gateway)}
+    outer = getattr(module, name or "app", None)
+    if mounted := [gateway for _, gateway in mounted_gateways(outer)]:
+        return Target(outer, list(dict.fromkeys(mounted)))
+    if apps and _is_asgi_app(outer):  # it reaches them in some way of its own
+        return Target(outer, list(apps.values()))
     name = name or ("app" if "app" in apps or len(apps) != 1 else next(iter(apps)))
     if name not in apps:
         raise SettingsError(f"{source} has no Gateway named '{name}'; {_advice(source, module, apps)}")
-    return apps[name]
+    return Target(apps[name], [apps[name]])
+
+
+def _is_asgi_app(value: Any) -> bool:
+    is_async = inspect.iscoroutinefunction(value) or inspect.iscoroutinefunction(type(value).__call__)
+    return callable(value) and is_async and len(inspect.signature(value).parameters) == 3
 
 
 def _advice(source: str, module: ModuleType, apps: dict[str, Gateway]) -> str:

@@ -3,61 +3,105 @@
 import asyncio
 import contextlib
 import logging
+import os
 import resource
 import socket
-from collections.abc import Callable
+import threading
+from collections.abc import Awaitable, Callable
 
 import uvloop
 
-from gateway import telemetry
-from gateway.app import Gateway
 from gateway.cli.garbage import pace_collections
-from gateway.cli.stopping import on_signals
-from gateway.serving import serve
-from gateway.settings import SettingsError
+from gateway.cli.target import Target
+from gateway.config.settings import SettingsError
+from gateway.http import foundry
+from gateway.observe import telemetry
+from gateway.server.serve import serve
+from gateway.server.signals import on_signals
 
-HEAP_SLACK_BYTES = 8 * 2**20
+log = logging.getLogger("gateway")
+
+OVERTIME_SECONDS = 15  # past the drain, after which the process ends even if its event loop is blocked
+LAST_TASKS_SECONDS = 1  # for the tasks and threads that agents have left running
 
 
 def run_worker(
-    app: Gateway, listener: socket.socket, ready: Callable[[], object], insist: Callable[[int], object]
+    target: Target, listener: socket.socket, ready: Callable[[], object], insist: Callable[[int], object]
 ) -> None:
     """Calls `ready` once start-up has succeeded, and `insist` on a second signal."""
     # Each stream is a file, and the usual soft limit is 1,024.
     with contextlib.suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Not `asyncio.run`, which waits for ever for a task that swallows its cancellation, or for a thread.
+    loop, told_to_stop = uvloop.new_event_loop(), asyncio.Event()
+    asyncio.set_event_loop(loop)
+    overtime = _timer(target.settings.drain + OVERTIME_SECONDS, _exit_from_blocked_loop)
 
-    # Once a block this large is freed, glibc keeps that much. Else each long prompt faults its pages in anew.
-    bytes(HEAP_SLACK_BYTES)
+    def ask() -> None:
+        overtime.start()
+        loop.call_soon_threadsafe(told_to_stop.set)
 
-    async def work() -> None:
-        loop, told_to_stop = asyncio.get_running_loop(), asyncio.Event()
-        on_signals(lambda: loop.is_closed() or loop.call_soon_threadsafe(told_to_stop.set), insist)
+    async def until_told() -> None:
+        ready()
+        await told_to_stop.wait()
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
 
-        async def until_drained() -> None:
-            ready()
-            await told_to_stop.wait()
-            await app.drain()  # the port stays open meanwhile, so that /readiness can say no
-            for name in ("asyncio", "uvicorn.error"):
-                logging.getLogger(name).addFilter(_is_no_cancellation)
+    on_signals(ask, insist)
+    try:
+        loop.run_until_complete(_serve(target, listener, until_told))
+    finally:
+        loop.run_until_complete(_cancel_other_tasks())
+        overtime.cancel()
 
+
+def exit_despite_threads(status: int) -> None:
+    """Call this last. Python would wait for every thread, even one that an agent left blocked."""
+
+    def check() -> None:
+        if any(not each.daemon and each is not threading.main_thread() for each in threading.enumerate()):
+            log.warning("Exiting while an agent's thread is still running")
+            os._exit(status)
+
+    _timer(LAST_TASKS_SECONDS, check).start()
+
+
+async def _serve(target: Target, listener: socket.socket, until: Callable[[], Awaitable[None]]) -> None:
+    async with contextlib.AsyncExitStack() as lifespans:
         try:
-            telemetry.set_global_provider()
-            replica = await app.start()
+            telemetry.set_global_provider(foundry.service_name())
+            for gateway in target.gateways:
+                await gateway.start()
+                await lifespans.enter_async_context(gateway.lifespan())
         except (ValueError, OSError) as error:
             if isinstance(error, OSError) and error.filename:
                 raise SettingsError(
                     f"cannot use {error.filename} ({error.strerror}): choose another path"
                 ) from None
             raise SettingsError(str(error)) from None
-        pacing = asyncio.create_task(pace_collections(replica.host.runtime.runs))
-        await serve(app, app.settings, listener, until_drained)
-        pacing.cancel()
+        runtime = target.gateways[0].runtime
+        runtime.tasks.start_service(pace_collections(runtime.runs))
+        await serve(target.app, target.settings, listener, until, target.gateways)
 
-    uvloop.run(work())
+
+async def _cancel_other_tasks() -> None:
+    if tasks := [
+        task for task in asyncio.all_tasks() if task is not asyncio.current_task() and task.cancel()
+    ]:
+        await asyncio.wait(tasks, timeout=LAST_TASKS_SECONDS)
+
+
+def _exit_from_blocked_loop() -> None:
+    log.error("Exiting without a drain: something blocks the event loop")
+    os._exit(1)
+
+
+def _timer(seconds: float, callback: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, callback)
+    timer.daemon = True
+    return timer
 
 
 def _is_no_cancellation(record: logging.LogRecord) -> bool:
-    """Both servers cancel the connections that outlast the drain, and then report that as a fault."""
+    """Uvicorn cancels the connections that outlast the drain, and then reports that as a fault."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))

@@ -15,12 +15,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gateway import logs
 from gateway.cli.messages import CANNOT_START, refuse
-from gateway.cli.stopping import on_signals
 from gateway.cli.target import folder_of, load
-from gateway.cli.worker import run_worker
-from gateway.settings import Settings, SettingsError
+from gateway.cli.worker import exit_despite_threads, run_worker
+from gateway.config.settings import Settings, SettingsError
+from gateway.observe import logs
+from gateway.server.signals import on_signals
 
 log = logging.getLogger("gateway")
 
@@ -44,10 +44,10 @@ def supervise(
                     "workers need a writable temporary folder: set --metrics-dir, or --no-metrics"
                 ) from None
         if settings.reload:
-            flags = {"drain": 0, **flags}  # a draining worker would refuse its share of the new requests
+            flags = {"drain": 0, **flags}  # a draining worker would go on answering with the old code
         supervisor = Supervisor(settings.workers, (target, flags, settings.log_format, listener))
         ticks = _changes(folder_of(target)) if settings.reload else _no_changes()
-        return supervisor.run(ticks, ready)
+        return supervisor.run(ticks, ready, listener)
 
 
 class Worker:
@@ -77,7 +77,7 @@ class Supervisor:
         self._stopping = False
         self._status = 0
 
-    def run(self, ticks: Iterator[object], ready: Callable[[], object]) -> int:
+    def run(self, ticks: Iterator[object], ready: Callable[[], object], listener: socket.socket) -> int:
         on_signals(self._stop, self._kill)
         try:
             next(ticks)  # so that a change during the start is seen
@@ -94,6 +94,7 @@ class Supervisor:
                 self._replace_dead()
         finally:
             self._stop()
+            listener.close()  # else the port would take connections after the workers have closed it
             for child in self._children:
                 child.process.join()
         return self._status
@@ -164,11 +165,12 @@ def _work(
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         try:
-            app = load(target, flags)
+            loaded = load(target, flags)
         finally:
             logs.configure(log_format)
         # A terminal signals every process, and the supervisor signals again: only it may insist.
-        run_worker(app, listener, lambda: tells.send(True), insist=lambda _: None)
+        run_worker(loaded, listener, lambda: tells.send(True), insist=lambda _: None)
+        exit_despite_threads(0)
     except SettingsError as error:
         sys.exit(refuse(error))
     except KeyboardInterrupt:

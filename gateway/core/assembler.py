@@ -34,10 +34,18 @@ _decoder: Callable[[type], json.Decoder[Any]] = cache(json.Decoder)
 
 
 class Assembler:
-    def __init__(self, make_id: IdMaker = new_id, listener: Listener = _SILENT) -> None:
-        self.answer = Answer()
+    def __init__(
+        self,
+        make_id: IdMaker = new_id,
+        listener: Listener = _SILENT,
+        answer: Answer | None = None,
+        size: int = 0,
+    ) -> None:
+        """`answer` and `size` are those of an earlier assembler to go on from."""
+        self.answer = answer or Answer()
         self.listener = listener
-        self.size = 0  # about the characters held
+        self.size = size  # about the characters held
+        self.has_usage = self.answer.usage.total_tokens > 0
         self.deltas = 0  # of the items and parts that have closed
         self._make_id = make_id
         self._item: Item | None = None
@@ -57,6 +65,7 @@ class Assembler:
         elif isinstance(event, Usage):
             _weighed(event)
             self.answer.usage += event
+            self.has_usage = True
         elif isinstance(event, Reasoning):
             self._add_reasoning(event)
         elif isinstance(event, Arguments):
@@ -86,7 +95,7 @@ class Assembler:
         item = self._item
         if item is None:
             return
-        self._close_part()
+        self.close_part()
         if isinstance(item, Reasoning):
             item.text = self._take()
         elif isinstance(item, ToolCall):
@@ -108,14 +117,14 @@ class Assembler:
         self._item = item
 
     def _open_part(self, part: Text | Refusal) -> None:
-        self._close_part()
+        self.close_part()
         if type(self._item) is not Message:
             self._open(Message("assistant"))
         self._part = part
         self._cited_up_to, self._measured = 0, (0, 0)
         self.listener.part_opened(part)
 
-    def _close_part(self) -> None:
+    def close_part(self) -> None:
         part, self._part = self._part, None
         if part is not None:
             assert isinstance(self._item, Message)
@@ -195,7 +204,7 @@ class Assembler:
             for part in item.content:
                 if not isinstance(part, (Text, Refusal)):
                     raise TypeError(f"an answer's message cannot hold {type(part).__name__}")
-                self._close_part()
+                self.close_part()
                 self.feed(part)
         elif isinstance(item, ToolCall):
             self._open(replace(item, arguments="", call_id=item.call_id or new_id("call")))

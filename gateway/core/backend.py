@@ -1,14 +1,15 @@
 """What the runtime needs from whatever answers a turn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import Literal, Protocol
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events, Usage
-from gateway.core.turn import EmbeddingTask, ImageTask, Turn
+from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
 
 
 class Abilities(Struct, frozen=True):
@@ -26,24 +27,6 @@ class Abilities(Struct, frozen=True):
     honours: frozenset[str] = frozenset()
     protocol: str | None = None  # it takes this protocol's native items, markers and server tools
     named_resources: bool = False  # clients may name its files, stores, containers, prompts and MCP URLs
-
-
-class Caller(Protocol):
-    """Who asks."""
-
-    @property
-    def id(self) -> str:
-        """The answer's id. In a batch, each choice has its own."""
-
-    @property
-    def tenant(self) -> str: ...
-
-    @property
-    def headers(self) -> Mapping[str, str]:
-        """The request's headers by lower-case name, without its credentials."""
-
-    async def seal(self, text: str) -> str:
-        """A blob that only this tenant can hand back. The runtime opens it on the way in."""
 
 
 class TokenCount(Struct):
@@ -64,25 +47,60 @@ class Drawing(Struct):
     revised_prompt: str | None = None
 
 
+class Plan(Struct):
+    """A backend's acceptance of a piece of work."""
+
+    work: Any  # as the innermost backend is given it
+    answer: Callable[[Any, Context], AsyncGenerator[Any, None]]  # call it with `work`, once for each choice
+    verdicts: dict[str, str] = {}  # by wire name
+
+    @property
+    def ignored(self) -> list[str]:
+        return [name for name, verdict in self.verdicts.items() if verdict == "ignored"]
+
+
+class Planner(Protocol):
+    """A backend, or a wrapper around one."""
+
+    @property
+    def abilities(self) -> Abilities: ...
+
+    async def plan(self, work: Any, ctx: Context) -> Plan:
+        """Refuse what cannot be done, before the first byte and before anything has acted."""
+
+    async def count(self, turn: Turn, ctx: Context) -> TokenCount: ...
+
+
 class Backend(ABC):
     """Building one does no I/O."""
 
     abilities: Abilities
     resumable = False
+    reads_history = False  # through its context. Else a turn's input is the whole conversation
+    has_side_effects = False  # so its failure is part of its answer, and no SDK may retry it
+
+    async def plan(self, work: Work, ctx: Context) -> Plan:
+        if isinstance(work, Turn):
+            return Plan(work, self.generate)
+        return Plan(work, self.draw if isinstance(work, ImageTask) else self._embedding_events)
 
     @abstractmethod
-    def generate(self, turn: Turn, caller: Caller) -> Events:
+    def generate(self, turn: Turn, ctx: Context) -> Events:
         """Answer one choice. A model's error before its first event becomes an HTTP error."""
 
     @abstractmethod
-    async def count(self, turn: Turn, caller: Caller) -> TokenCount:
+    async def count(self, turn: Turn, ctx: Context) -> TokenCount:
         """The input tokens that `generate` would report for this turn."""
 
-    async def embed(self, task: EmbeddingTask, caller: Caller) -> Embeddings:
+    async def embed(self, task: EmbeddingTask, ctx: Context) -> Embeddings:
         raise GatewayError(f"The model '{task.model}' does not make embeddings.", param="model")
 
-    def draw(self, task: ImageTask, caller: Caller) -> AsyncGenerator[Drawing | Usage, None]:
+    def draw(self, task: ImageTask, ctx: Context) -> AsyncGenerator[Drawing | Usage, None]:
         raise GatewayError(f"The model '{task.model}' does not make images.", param="model")
+
+    def health(self) -> list[tuple[str, bool, int]]:
+        """For each of its servers: a label, whether it is in use, and its requests in flight."""
+        return []
 
     async def model_names(self) -> list[str]:
         """What `/models` lists for a backend that answers under any name."""
@@ -93,3 +111,24 @@ class Backend(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release connections."""
+
+    async def _embedding_events(
+        self, task: EmbeddingTask, ctx: Context
+    ) -> AsyncGenerator[Embeddings | Usage, None]:
+        embeddings = await self.embed(task, ctx)
+        yield embeddings
+        yield embeddings.usage
+
+
+class Wrapper:
+    """Adds behaviour to a backend. A subclass overrides `plan`, and may wrap the inner plan's `answer`."""
+
+    def __init__(self, inner: Planner) -> None:
+        self.inner = inner
+        self.abilities = inner.abilities
+
+    async def plan(self, work: Any, ctx: Context) -> Plan:
+        return await self.inner.plan(work, ctx)
+
+    async def count(self, turn: Turn, ctx: Context) -> TokenCount:
+        return await self.inner.count(turn, ctx)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
 from gateway.core.items import Citation, Item, Logprob, Refusal, Text
 from gateway.core.outcome import Answer, Outcome
@@ -53,10 +54,6 @@ class Encoder(ABC):
     def body(self, outcome: Outcome) -> bytes:
         """The plain answer. Raise `outcome.error` to answer with an HTTP error instead."""
 
-
-class LoggedEncoder(Encoder):
-    """One whose stream can be logged, and taken up again by another replica."""
-
-    @abstractmethod
     def recall(self, frames: bytes) -> None:
-        """Hear the log so far, in order. `begin` then closes what it left open, and goes on from there."""
+        """Hear frames that a store of format 1 or 2 has logged. `begin` then goes on from their end."""
+        raise GatewayError("This response's events are stored in another protocol.")

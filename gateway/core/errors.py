@@ -56,3 +56,11 @@ def shutting_down() -> GatewayError:
 def masked(request_id: str) -> GatewayError:
     message = f"The server failed while answering. Its log has the cause, under {request_id}."
     return GatewayError(message, status=500, code=SERVER_ERROR)
+
+
+def previous_not_found(id: str) -> GatewayError:
+    return GatewayError(
+        f"Previous response with id '{id[:256]}' not found.",
+        code="previous_response_not_found",
+        param="previous_response_id",
+    )

@@ -8,6 +8,7 @@
 | `Arguments` | adds to the open call |
 | any other item | is added whole |
 | `Break` | closes the open item. So does the start of another, and the end |
+| `Checkpoint` | as `Break`; a background run then commits its output so far |
 | `Usage` | is added to the total |
 | `Finish` | closes the open item and says why the answer ends. Without it: `stop` |
 
@@ -15,7 +16,7 @@ A backend fails by raising `GatewayError`.
 """
 
 from collections.abc import AsyncGenerator
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -31,6 +32,11 @@ class Arguments(Struct):
 
 class Break(Struct):
     pass
+
+
+class Checkpoint(Break):
+    state: dict[str, Any] = {}
+    held: list[Item] = []  # earlier output that an enforcer has not let through yet
 
 
 class Usage(Carrier):

@@ -1,6 +1,5 @@
 """What a conversation is made of. The store keeps these as JSON: a changed name needs a migration."""
 
-from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct, json
@@ -215,11 +214,6 @@ _PREFIXES: dict[type, str] = {
     Picture: "ig",
     Compaction: "cmp",
 }
-
-
-def has_any(items: Iterable[Item], kinds: frozenset[type]) -> bool:
-    """A sixth of the cost of a loop, which a long conversation without such items is spared."""
-    return not kinds.isdisjoint(map(type, items))
 
 
 def id_prefix(item: Item) -> str:

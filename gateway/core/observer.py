@@ -1,20 +1,21 @@
 """How tracing, metrics, the log and the recorder see the work. With no observer, nothing is spent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from gateway.core.outcome import Outcome
-from gateway.core.turn import Turn, Work
+from gateway.core.run_request import User
+from gateway.core.turn import Work
 
 
-class Visit(Struct):
+class RequestInfo(Struct):
     """One HTTP request or WebSocket connection. Times are `time.monotonic()`."""
 
     method: str
     route: str  # the pattern, without /v1: "/responses/{id}"
-    headers: Mapping[str, str]
+    headers: dict[str, str]
     started: float
     request_id: str | None = None  # an observer that traces sets it to the trace id
     trace_id: str | None = None
@@ -25,45 +26,46 @@ class Visit(Struct):
     notes: dict[str, Any] = {}  # observers' own state
 
 
-class Report(Struct):
-    """One run. Times are `time.monotonic()`."""
+class RunInfo(Struct):
+    """One run of a backend. Times are `time.monotonic()`."""
 
     id: str
-    turn: Turn
+    user: User
+    work: Work  # as it was asked, with its history for a model
     backend: str  # the name it was registered under, "*" for any: clients cannot multiply these
     kind: str
     ignored: Sequence[str]
     started: float
-    nested: bool = False  # from ctx.generate(): it starts and ends inside an agent's generator
+    outcome: Outcome
+    nested: bool = False  # it starts and ends inside another's task, as that of ctx.generate() does
     first_event: float | None = None
     last_event: float | None = None
     deltas: int = 0  # of each choice, on average
-    outcome: Outcome | None = None
     notes: dict[str, Any] = {}
 
 
 class Observer:
-    def visit_started(self, visit: Visit) -> None:
+    def request_started(self, info: RequestInfo) -> None:
         """Called in the request's task."""
 
-    def stream_started(self, visit: Visit) -> None: ...
+    def stream_started(self, info: RequestInfo) -> None: ...
 
-    def visit_ended(self, visit: Visit) -> None:
+    def request_ended(self, info: RequestInfo) -> None:
         """Called once all is sent but the body's end."""
 
     async def asked(self, id: str, work: Sequence[Work]) -> None:
         """A client's request passed its checks: a turn for each prompt, with its history for a model."""
 
-    def run_started(self, report: Report) -> None:
+    def run_started(self, run: RunInfo) -> None:
         """Called in the run's task, whose context the backend inherits, unless the run is nested."""
 
-    def run_ended(self, report: Report) -> None: ...
+    def run_ended(self, run: RunInfo) -> None: ...
 
     def recovered(self, resumed: bool) -> None:
         """This replica took a dead one's run, to go on with it or to fail it."""
 
     async def flush(self) -> None:
-        """Awaited after `visit_ended`, before the body ends. Must bound its own time."""
+        """Awaited after `request_ended`, before the body ends. Must bound its own time."""
 
     async def start(self) -> None: ...
 

@@ -13,6 +13,7 @@ class ToolChoice(Struct, omit_defaults=True):
     mode: Literal["auto", "none", "required"]
     names: list[str] | None = None  # only these tools may be called
     named: bool = False  # the client named one tool, rather than listing the allowed ones
+    servers: list[tuple[str, str | None]] = []  # what the name "mcp" stands for: a server, and its tool
 
 
 class Format(Struct, omit_defaults=True):
@@ -32,7 +33,8 @@ class Work(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     # ("service_tier", "text.verbosity"). Each needs a verdict, like the fields that have a word.
     other: dict[str, Any] = {}
     extra: dict[str, Any] = {}  # fields that the protocol does not have ("min_tokens"), by path
-    wire: Any = None  # the decoded request, for a field's spelling. Never stored
+    spelled: dict[str, Any] = {}  # of the fields that have several wire names, the values by those used
+    wire: Any = None  # the decoded request. Only `protocols/` reads it, and it is never stored
 
 
 class Turn(Work, kw_only=True):
@@ -68,6 +70,9 @@ class Turn(Work, kw_only=True):
     thinking: str | None = None  # Anthropic's mode: enabled, adaptive, between_tools, disabled
     thinking_budget: int | None = None
     hide_reasoning: bool = False
+
+    may_truncate: bool = False  # the client lets a model drop the start of a prompt that is too long
+    prefers_stream: bool = False  # a plain answer, too, is best read from a model as it comes
 
     # Completions: raw text or token ids to continue. As text it is also `input`'s one user message.
     prompt: str | list[int] | None = None

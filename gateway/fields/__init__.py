@@ -2,7 +2,7 @@
 
 from gateway.fields.enforcement import enforce
 from gateway.fields.judgement import judge
-from gateway.fields.ruling import Ruling
+from gateway.fields.resolver import ResolvedRequest
 from gateway.fields.table import known_names
 
-__all__ = ["Ruling", "enforce", "judge", "known_names"]
+__all__ = ["ResolvedRequest", "enforce", "judge", "known_names"]

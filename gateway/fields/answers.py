@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from gateway.core.events import Break, Event, Finish
 from gateway.core.items import Citation, Message, Refusal, Text, ToolCall
-from gateway.fields.output import Breach, Check, text_in
-from gateway.fields.ruling import FormatRules
+from gateway.fields.output import Check, ConstraintViolation, text_in
+from gateway.fields.resolver import FormatRules
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -14,7 +14,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 LOGPROB_PATIENCE = 8
 
 
-class Json(Check):
+class JsonCheck(Check):
     """Text that starts like JSON streams on and is validated at its end. Any other is held.
 
     Held text is unwrapped if it is JSON in a code fence, and left out if it only leads up to a tool call.
@@ -49,6 +49,9 @@ class Json(Check):
     def end(self) -> Iterable[Event]:
         return self._take() if self._cut else self._settle(optional=self._excused and not self._flowing)
 
+    def held(self) -> Iterable[Event]:
+        return self._held
+
     def _text(self, event: Event, text: str) -> Iterable[Event]:
         self._pieces.append(text)
         if text:
@@ -71,7 +74,7 @@ class Json(Check):
         body = fenced[1].strip() if fenced else text
         fault = self._rules.validate(body)
         if fault and not optional:
-            raise self._breach(fault)
+            raise self._violation(fault)
         held = self._take()
         self._pieces, self._flowing = [], None
         if not fault and not fenced:
@@ -82,12 +85,14 @@ class Json(Check):
         logprobs = [logprob for event in held if isinstance(event, Text) for logprob in event.logprobs or ()]
         return [Text(body, logprobs or None), *rest]
 
-    def _breach(self, fault: str) -> Breach:
+    def _violation(self, fault: str) -> ConstraintViolation:
         param = self._rules.param
-        return Breach(f"gave an answer that does not fit '{param}': {fault}", "invalid_output_format", param)
+        return ConstraintViolation(
+            f"gave an answer that does not fit '{param}': {fault}", "invalid_output_format", param
+        )
 
 
-class Logprobs(Check):
+class LogprobCheck(Check):
     """Text waits for the first logprob, so that a backend which sends none fails before anything is sent."""
 
     def __init__(self, param: str) -> None:
@@ -113,7 +118,7 @@ class Logprobs(Check):
         held = self._held or []
         if any((text_in(event) or "").strip() for event in held):
             message = f"returned no logprobs. Remove '{self._param}', or use a model that has them"
-            raise Breach(message, "unsupported_parameter", self._param)
+            raise ConstraintViolation(message, "unsupported_parameter", self._param)
         if held:
             self._held = []
         return held

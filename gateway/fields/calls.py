@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from gateway.core.events import BREAK, Arguments, Break, Event, Finish
 from gateway.core.items import Opaque, Reasoning, Refusal, ToolCall, ToolRun
-from gateway.fields.output import Breach, Check, text_in
-from gateway.fields.ruling import CallRules, ToolKey, Validate
+from gateway.fields.output import Check, ConstraintViolation, text_in
+from gateway.fields.resolver import CallRules, ToolKey, Validate
 
 
-class Calls(Check):
+class CallCheck(Check):
     """Clients run a tool as soon as its item closes, so a strict call is held until it has passed.
 
     With `patient`, text is held until a required call comes, so that the attempt can still be repeated.
@@ -23,7 +23,7 @@ class Calls(Check):
         self._arguments: list[str] = []
         self._released = False  # it came whole and valid, and has gone on
         self._dropping = False
-        self._dropped: Breach | None = None
+        self._dropped: ConstraintViolation | None = None
         self._calls = 0
         self._met = False  # something other than a call meets `required`
         self._spoke = False
@@ -59,7 +59,9 @@ class Calls(Check):
         out = self._close() if self._call is not None else []
         if not (self._calls or self._met or self._cut):
             if self._rules.required:
-                raise Breach("made no call to a required tool", "tool_call_required", self._rules.param)
+                raise ConstraintViolation(
+                    "made no call to a required tool", "tool_call_required", self._rules.param
+                )
             if self._dropped and (self._dropped.param == "tools" or not self._spoke):
                 raise self._dropped
         return [*(self._waiting or ()), *out]
@@ -108,7 +110,7 @@ class Calls(Check):
             return []
         if not self._cut and (fault := self._fault(call)):
             message = f"called '{call.name[:256]}' with arguments that do not fit its schema: {fault}"
-            raise Breach(message, "invalid_tool_arguments", "tools")
+            raise ConstraintViolation(message, "invalid_tool_arguments", "tools")
         if self._released:
             return []
         self._calls += 1
@@ -119,5 +121,5 @@ def _key(call: ToolCall) -> ToolKey:
     return call.namespace, call.name
 
 
-def _unwanted(call: ToolCall, why: str, param: str) -> Breach:
-    return Breach(f"called a tool {why}, '{call.name[:256]}'", "tool_not_allowed", param)
+def _unwanted(call: ToolCall, why: str, param: str) -> ConstraintViolation:
+    return ConstraintViolation(f"called a tool {why}, '{call.name[:256]}'", "tool_not_allowed", param)

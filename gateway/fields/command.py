@@ -8,7 +8,7 @@ from importlib.resources import files
 from string import Template
 
 from gateway.fields import enforcement, judgement, schemas
-from gateway.fields.table import PROTOCOLS, SECTIONS, Row
+from gateway.fields.table import PROTOCOLS, SECTIONS, FieldRow
 
 
 def main(argv: list[str]) -> int:
@@ -79,11 +79,11 @@ def as_page() -> str:
     return page.substitute(limits, TABLES="\n".join(lines))
 
 
-def _verdict(row: Row) -> str:
+def _verdict(row: FieldRow) -> str:
     return f"always {row.otherwise}" if row.fixed else row.otherwise
 
 
-def _places(row: Row) -> str:
+def _places(row: FieldRow) -> str:
     """The protocols that have the field, with its spelling where that is not its name."""
     by_spelling: dict[tuple[str, ...], list[str]] = {}
     for protocol, spellings in row.wire.items():

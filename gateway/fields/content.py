@@ -23,7 +23,7 @@ from gateway.core.items import (
     ToolResult,
 )
 from gateway.core.turn import Turn
-from gateway.fields.ruling import Hearing, invalid
+from gateway.fields.resolver import FieldResolver, invalid
 from gateway.fields.schemas import objects_in
 from gateway.fields.table import ECHOES, OPENAI
 from gateway.fields.table import TURN_ROWS as ROWS
@@ -37,16 +37,16 @@ _RESOURCES = frozenset(
 )
 
 
-def judge_content(hearing: Hearing[Turn]) -> list[Tool]:
+def judge_content(resolver: FieldResolver[Turn]) -> list[Tool]:
     """One pass over the input. Returns the tools that arrive in it."""
-    items = hearing.work.input
+    items = resolver.work.input
     offers: list[Tool] = []
     changed: dict[int, Item | None] = {}
     for index, item in enumerate(items):
         if type(item) is Message or type(item) is ToolResult:
             for part in item.content:
                 if type(part) is not Text or part.native:
-                    parts = [new for old in item.content if (new := _part(hearing, old, item)) is not None]
+                    parts = [new for old in item.content if (new := _part(resolver, old, item)) is not None]
                     if parts != item.content:
                         changed[index] = replace(item, content=parts)
                     break
@@ -55,24 +55,24 @@ def judge_content(hearing: Hearing[Turn]) -> list[Tool]:
         elif type(item) is ToolOffer:
             offers += item.tools
         elif isinstance(item, (Opaque, Compaction, Picture)):
-            if not (hearing.agent or _takes(hearing, item)):
+            if not (resolver.agent or _takes(resolver, item)):
                 changed[index] = None
             continue
         if item.native:
-            judge_markers(hearing, item)
+            judge_markers(resolver, item)
     if changed:
         given = (changed.get(index, item) for index, item in enumerate(items))
-        hearing.changes["input"] = [item for item in given if item is not None]
+        resolver.changes["input"] = [item for item in given if item is not None]
     return offers
 
 
-def judge_markers(hearing: Hearing[Turn], carrier: Carrier) -> None:
+def judge_markers(resolver: FieldResolver[Turn], carrier: Carrier) -> None:
     """The fields that ride along in the client's protocol."""
-    for name, value in carrier.native_to(hearing.work.protocol).items():
+    for name, value in carrier.native_to(resolver.work.protocol).items():
         if name in ECHOES or not value or (name == "citations" and isinstance(value, list)):
             continue
-        honoured = hearing.native or (name in hearing.honours and hearing.abilities.kind != "upstream")
-        hearing.verdicts.setdefault(name, "honoured" if honoured else "ignored")
+        honoured = resolver.native or (name in resolver.honours and resolver.abilities.kind != "upstream")
+        resolver.verdicts.setdefault(name, "honoured" if honoured else "ignored")
 
 
 def vendor_type(carrier: Carrier) -> str:
@@ -81,19 +81,19 @@ def vendor_type(carrier: Carrier) -> str:
     return str(fields.get("type", "unknown"))[:64]
 
 
-def is_native(hearing: Hearing[Turn], carrier: Carrier) -> bool:
-    return hearing.abilities.protocol in (carrier.native or ())
+def is_native(resolver: FieldResolver[Turn], carrier: Carrier) -> bool:
+    return resolver.abilities.protocol in (carrier.native or ())
 
 
-def named_resource(hearing: Hearing[Turn], carrier: Carrier) -> str | None:
+def named_resource(resolver: FieldResolver[Turn], carrier: Carrier) -> str | None:
     """The key under which it names an upstream's resource, unless clients may."""
-    if hearing.may_name_resources:
+    if resolver.may_name_resources:
         return None
     for fields in objects_in(carrier.native):
         # Anthropic's tool results list the files that they made. Only a source makes it read one.
         if (
             isinstance(carrier, Opaque)
-            and hearing.abilities.protocol == "messages"
+            and resolver.abilities.protocol == "messages"
             and fields.get("type") != "file"
         ):
             continue
@@ -103,81 +103,81 @@ def named_resource(hearing: Hearing[Turn], carrier: Carrier) -> str | None:
     return None
 
 
-def _field(hearing: Hearing[Turn]) -> str:
-    return "messages" if hearing.work.protocol in ("chat", "messages") else "input"
+def _field(resolver: FieldResolver[Turn]) -> str:
+    return "messages" if resolver.work.protocol in ("chat", "messages") else "input"
 
 
-def _ignore(hearing: Hearing[Turn], kind: str) -> None:
-    hearing.verdicts[f"{_field(hearing)}.{kind}"] = "ignored"
+def _ignore(resolver: FieldResolver[Turn], kind: str) -> None:
+    resolver.verdicts[f"{_field(resolver)}.{kind}"] = "ignored"
 
 
-def _takes(hearing: Hearing[Turn], item: Opaque | Compaction | Picture) -> bool:
+def _takes(resolver: FieldResolver[Turn], item: Opaque | Compaction | Picture) -> bool:
     """Whether a model is given this item."""
     if isinstance(item, Picture):
-        if "images" in hearing.honours:
+        if "images" in resolver.honours:
             return True
-        _ignore(hearing, "image_generation_call")
+        _ignore(resolver, "image_generation_call")
     elif isinstance(item, Compaction):
-        if is_native(hearing, item) or (not item.native and hearing.abilities.protocol == "responses"):
+        if is_native(resolver, item) or (not item.native and resolver.abilities.protocol == "responses"):
             return True
-        if hearing.abilities.kind != "simulator":
+        if resolver.abilities.kind != "simulator":
             way_out = "Its compaction item was made by another server. Send the turns that it stands for."
-            raise hearing.unsupported(_field(hearing), way_out)
-        _ignore(hearing, "compaction")
+            raise resolver.unsupported(_field(resolver), way_out)
+        _ignore(resolver, "compaction")
     else:
-        if is_native(hearing, item) and not named_resource(hearing, item):
+        if is_native(resolver, item) and not named_resource(resolver, item):
             return True
-        _ignore(hearing, vendor_type(item))
+        _ignore(resolver, vendor_type(item))
     return False
 
 
-def _part(hearing: Hearing[Turn], part: Part, item: Item) -> Part | None:
+def _part(resolver: FieldResolver[Turn], part: Part, item: Item) -> Part | None:
     """The part as the backend is given it, if at all."""
     if isinstance(part, OpaquePart):
-        return part if hearing.agent else _vendor_part(hearing, part, item)
+        return part if resolver.agent else _vendor_part(resolver, part, item)
     if part.native:
-        judge_markers(hearing, part)
-    if hearing.agent or not isinstance(part, (Image, File, Audio)):
+        judge_markers(resolver, part)
+    if resolver.agent or not isinstance(part, (Image, File, Audio)):
         return part
     if not isinstance(part, Audio) and part.file_id:
-        if "file_ids" in hearing.honours and hearing.may_name_resources:
+        if "file_ids" in resolver.honours and resolver.may_name_resources:
             return part
-        return _lacking(hearing, "file_ids")
+        return _lacking(resolver, "file_ids")
     kind = _MEDIA[type(part)]
-    if kind in hearing.honours:
+    if kind in resolver.honours:
         if isinstance(part, Image) and part.detail not in (None, "auto"):
-            hearing.verdicts["detail"] = "honoured" if hearing.abilities.protocol in OPENAI else "ignored"
+            resolver.verdicts["detail"] = "honoured" if resolver.abilities.protocol in OPENAI else "ignored"
         return part
     if isinstance(part, File) and part.url and part.url[:10].lower() == "data:text/":
-        return _inlined(hearing, part.url, part.name)
-    return _lacking(hearing, kind)
+        return _inlined(resolver, part.url, part.name)
+    return _lacking(resolver, kind)
 
 
-def _lacking(hearing: Hearing[Turn], kind: str) -> Part | None:
-    if kind not in hearing.ignore and hearing.abilities.kind != "simulator":
-        raise hearing.unsupported(_field(hearing), ROWS[kind].note)
-    _ignore(hearing, kind)
+def _lacking(resolver: FieldResolver[Turn], kind: str) -> Part | None:
+    if kind not in resolver.ignore and resolver.abilities.kind != "simulator":
+        raise resolver.unsupported(_field(resolver), ROWS[kind].note)
+    _ignore(resolver, kind)
     return None
 
 
-def _inlined(hearing: Hearing[Turn], url: str, name: str | None) -> Text:
+def _inlined(resolver: FieldResolver[Turn], url: str, name: str | None) -> Text:
     header, _, data = url.partition(",")
     try:
         raw = b64decode(data) if header.endswith(";base64") else unquote_to_bytes(data)
         text = raw.decode("utf-8-sig")
     except ValueError:
-        raise invalid(_field(hearing), "a text file must be UTF-8, in valid base64.") from None
+        raise invalid(_field(resolver), "a text file must be UTF-8, in valid base64.") from None
     return Text(f"{name}:\n{text}" if name else text)
 
 
-def _vendor_part(hearing: Hearing[Turn], part: OpaquePart, item: Item) -> Part | None:
+def _vendor_part(resolver: FieldResolver[Turn], part: OpaquePart, item: Item) -> Part | None:
     kind = vendor_type(part)
     replayed = isinstance(item, Message) and item.role == "assistant"
-    if is_native(hearing, part):
-        if key := named_resource(hearing, part):
-            raise hearing.unsupported(_field(hearing), f"Send the content inline instead of '{key}'.")
+    if is_native(resolver, part):
+        if key := named_resource(resolver, part):
+            raise resolver.unsupported(_field(resolver), f"Send the content inline instead of '{key}'.")
         return part
-    if part.text is None and not replayed and hearing.abilities.kind != "simulator":
-        raise hearing.unsupported(_field(hearing), f"Send the '{kind}' block's content as text.")
-    _ignore(hearing, kind)
+    if part.text is None and not replayed and resolver.abilities.kind != "simulator":
+        raise resolver.unsupported(_field(resolver), f"Send the '{kind}' block's content as text.")
+    _ignore(resolver, kind)
     return None if part.text is None else Text(part.text)

@@ -15,7 +15,7 @@ class Cut(Check):
     done = False  # the answer has ended, and the backend is to be stopped
 
 
-class Stop(Cut):
+class StopCheck(Cut):
     """Holds back only the text that could still turn out to start a sequence."""
 
     def __init__(self, sequences: list[str], echoed: int = 0) -> None:
@@ -76,7 +76,7 @@ class Stop(Cut):
         return free
 
 
-class Cap(Cut):
+class CapCheck(Cut):
     """Ends the answer where its estimated tokens reach the cap."""
 
     def __init__(self, cap: int) -> None:

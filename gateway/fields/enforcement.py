@@ -1,4 +1,4 @@
-"""Puts the checks that a ruling needs around a backend's events, and retries a bad answer."""
+"""Puts the checks that a resolved request needs around a backend's events, and retries a bad answer."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -6,17 +6,19 @@ from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
-from gateway.core.backend import Caller, TokenCount
+from gateway.core.assembler import Assembler
+from gateway.core.backend import TokenCount
+from gateway.core.context import Context, EarlierOutput
 from gateway.core.errors import GatewayError
-from gateway.core.events import BREAK, Break, Event, Events, Finish, Usage
+from gateway.core.events import BREAK, Break, Checkpoint, Event, Events, Finish, Usage
 from gateway.core.items import Item, Message, Reasoning
 from gateway.core.turn import Turn
-from gateway.fields.answers import Json, Logprobs
-from gateway.fields.calls import Calls
-from gateway.fields.cuts import Cap, Cut, Stop
+from gateway.fields.answers import JsonCheck, LogprobCheck
+from gateway.fields.calls import CallCheck
+from gateway.fields.cuts import CapCheck, Cut, StopCheck
 from gateway.fields.estimates import estimated
-from gateway.fields.output import Breach, Check, unpacked, written
-from gateway.fields.ruling import Duties, Ruling
+from gateway.fields.output import Check, ConstraintViolation, unpacked, written
+from gateway.fields.resolver import OutputConstraints, ResolvedRequest
 from gateway.tokens import estimate_prompt, estimate_text
 
 ATTEMPTS = 3
@@ -31,55 +33,59 @@ Count = Callable[[Turn], Awaitable[TokenCount]]
 
 
 def enforce(
-    ruling: Ruling[Turn],
+    resolved: ResolvedRequest[Turn],
     generate: Generate,
-    caller: Caller,
+    ctx: Context,
     turn: Turn,
     *,
     count: Count | None = None,
-    earlier: Sequence[Item] = (),
 ) -> Events:
-    """One choice's events, true to the ruling.
+    """One choice's events, true to its constraints.
 
     `count` gives the input tokens when a cut loses the backend's own usage; the default is an estimate.
-    `earlier` is the output that a resumed run already has.
     """
-    duties = ruling.duties
-    if duties is None:
+    constraints = resolved.constraints
+    if constraints is None:
         return generate(turn)
-    if not duties.agent and (duties.calls or duties.format or duties.logprobs):
-        events = _retried(duties, generate, turn, count)
-    elif duties.stop or duties.cap is not None or duties.calls or duties.format or duties.logprobs:
-        events = _checked(duties, generate(turn), turn, count, earlier)
+    if not constraints.agent and (constraints.calls or constraints.format or constraints.logprobs):
+        events = _retried(constraints, generate, turn, count)
+    elif (
+        constraints.stop
+        or constraints.cap is not None
+        or constraints.calls
+        or constraints.format
+        or constraints.logprobs
+    ):
+        events = _checked(constraints, generate(turn), turn, count, ctx.earlier_output)
     else:
         events = generate(turn)
-    if duties.hide_reasoning or duties.drop_reasoning:
-        events = _without_reasoning(events, None if duties.drop_reasoning else caller)
-    return _echoed(events, duties.echo) if duties.echo else events
+    if constraints.hide_reasoning or constraints.drop_reasoning:
+        events = _without_reasoning(events, None if constraints.drop_reasoning else ctx)
+    return _echoed(events, constraints.echo) if constraints.echo else events
 
 
 class _Rejected(GatewayError):
-    """A breach, as the client hears it."""
+    """A violation, as the client hears it."""
 
-    def __init__(self, breach: Breach, agent: bool) -> None:
-        lacking = breach.code == "unsupported_parameter"
+    def __init__(self, violation: ConstraintViolation, agent: bool) -> None:
+        lacking = violation.code == "unsupported_parameter"
         status = 500 if agent else 400 if lacking else 502
         who = "agent" if agent else "model"
-        super().__init__(f"The {who} {breach}.", status=status, code=breach.code, param=breach.param)
+        super().__init__(f"The {who} {violation}.", status=status, code=violation.code, param=violation.param)
 
 
-def _checks(duties: Duties) -> list[Check]:
+def _checks(constraints: OutputConstraints) -> list[Check]:
     checks: list[Check] = []
-    if duties.stop:
-        checks.append(Stop(duties.stop, duties.echoed))
-    if duties.cap is not None:
-        checks.append(Cap(duties.cap))
-    if duties.logprobs:
-        checks.append(Logprobs(duties.logprobs))
-    if duties.calls:
-        checks.append(Calls(duties.calls, patient=not duties.agent))
-    if duties.format:
-        checks.append(Json(duties.format))
+    if constraints.stop:
+        checks.append(StopCheck(constraints.stop, constraints.echoed))
+    if constraints.cap is not None:
+        checks.append(CapCheck(constraints.cap))
+    if constraints.logprobs:
+        checks.append(LogprobCheck(constraints.logprobs))
+    if constraints.calls:
+        checks.append(CallCheck(constraints.calls, patient=not constraints.agent))
+    if constraints.format:
+        checks.append(JsonCheck(constraints.format))
     return checks
 
 
@@ -96,23 +102,47 @@ def _through(checks: list[Check], events: Iterable[Event], ending: bool = False)
     return events
 
 
+def _held_items(checks: list[Check]) -> list[Item]:
+    assembler = Assembler(lambda prefix: "")
+    for check in reversed(checks):
+        for event in check.held():
+            assembler.feed(event)
+    assembler.close()
+    return assembler.answer.items
+
+
+def _resumed(checks: list[Check], earlier: EarlierOutput) -> Iterable[Event]:
+    """Bring the checks to where they were at the checkpoint. Returns what that lets through anew."""
+
+    def replay(items: Sequence[Item]) -> Iterable[Event]:
+        events = [event for item in items for event in (unpacked(item) if type(item) is Message else [item])]
+        return _through(checks, [*events, BREAK]) if events else ()
+
+    replay(earlier.sent)
+    return replay(earlier.held)
+
+
 async def _checked(
-    duties: Duties, events: Events, turn: Turn, count: Count | None, earlier: Sequence[Item] = ()
+    constraints: OutputConstraints,
+    events: Events,
+    turn: Turn,
+    count: Count | None,
+    earlier: EarlierOutput | None = None,
 ) -> Events:
     """One attempt."""
-    checks = _checks(duties)
+    checks = _checks(constraints)
     cuts = [check for check in checks if isinstance(check, Cut)]
     feed = checks[0].feed if len(checks) == 1 else lambda event: _through(checks, (event,))
     reported = Usage()
     output: list[str] = []
     held = 0
     cut = False
-    breach: Breach | None = None
+    violation: ConstraintViolation | None = None
     event: Event = BREAK
     async with aclosing(events):
         try:
-            for item in earlier:
-                _through(checks, unpacked(item) if isinstance(item, Message) else (item,))
+            for each in _resumed(checks, earlier) if earlier else ():
+                yield each
             async for event in events:
                 if type(event) is str:
                     text = event
@@ -121,6 +151,9 @@ async def _checked(
                     reported += event
                     yield event
                     continue
+                elif isinstance(event, Checkpoint):
+                    text = ""
+                    passed = [*_through(checks, (BREAK,)), replace(event, held=_held_items(checks))]
                 elif isinstance(event, Message):
                     text = event.text
                     passed = _through(checks, unpacked(event))
@@ -141,26 +174,26 @@ async def _checked(
                 output.clear()  # the backend came to its end, so its own usage stands
             for each in _through(checks, (), ending=True):
                 yield each
-        except Breach as error:
-            breach = error
-        if output and not duties.agent and _nearly_over(turn, event, breach):
+        except ConstraintViolation as error:
+            violation = error
+        if output and not constraints.agent and _nearly_over(turn, event, violation):
             usage, ended = await _last_usage(events)
             reported += usage
             yield usage
             if ended:
                 output.clear()
     if output:
-        yield await _unreported(reported, "".join(output), duties, turn, count)
-    if breach:
-        raise _Rejected(breach, duties.agent)
+        yield await _unreported(reported, "".join(output), constraints, turn, count)
+    if violation:
+        raise _Rejected(violation, constraints.agent)
 
 
-def _nearly_over(turn: Turn, last: Event, breach: Breach | None) -> bool:
+def _nearly_over(turn: Turn, last: Event, violation: ConstraintViolation | None) -> bool:
     """Whether a model has probably written all already, so that its own usage costs no wait."""
     if isinstance(last, Finish):
         return True
     # An upstream streams for a plain Messages request with stop sequences, to learn which one matched.
-    return not turn.stream and bool(breach or (turn.stop and turn.protocol != "messages"))
+    return not turn.stream and bool(violation or (turn.stop and turn.protocol != "messages"))
 
 
 async def _last_usage(events: Events) -> tuple[Usage, bool]:
@@ -175,11 +208,13 @@ async def _last_usage(events: Events) -> tuple[Usage, bool]:
     return usage, False
 
 
-async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, count: Count | None) -> Usage:
+async def _unreported(
+    reported: Usage, output: str, constraints: OutputConstraints, turn: Turn, count: Count | None
+) -> Usage:
     """The usage that a backend had no chance to report, because it was stopped."""
-    tokens = estimate_text(output[duties.echoed :])
-    if duties.cap is not None:
-        tokens = min(tokens, duties.cap)
+    tokens = estimate_text(output[constraints.echoed :])
+    if constraints.cap is not None:
+        tokens = min(tokens, constraints.cap)
     usage = estimated(0, max(0, tokens - reported.output_tokens))
     if not reported.input_tokens:
         if count is not None:
@@ -190,7 +225,9 @@ async def _unreported(reported: Usage, output: str, duties: Duties, turn: Turn, 
     return usage
 
 
-async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count | None) -> Events:
+async def _retried(
+    constraints: OutputConstraints, generate: Generate, turn: Turn, count: Count | None
+) -> Events:
     """A model's attempts. A plain request holds all of each; a stream retries until something is sent."""
     first = turn
     spent: list[Event] = []  # usage waits too, since any event would start the answer
@@ -199,7 +236,7 @@ async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count 
         size = 0
         sent = False
         try:
-            async with aclosing(_checked(duties, generate(turn), turn, count)) as events:
+            async with aclosing(_checked(constraints, generate(turn), turn, count)) as events:
                 async for event in events:
                     if sent:
                         yield event
@@ -214,7 +251,7 @@ async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count 
                                 yield event
         except GatewayError as error:
             if isinstance(error, _Rejected) and error.status != 400 and not sent and attempt < ATTEMPTS:
-                turn = _corrected(first, duties, error, attempt)
+                turn = _corrected(first, constraints, error, attempt)
                 continue
             if error.status == 502:
                 for event in spent:
@@ -225,9 +262,9 @@ async def _retried(duties: Duties, generate: Generate, turn: Turn, count: Count 
         return
 
 
-def _corrected(turn: Turn, duties: Duties, rejection: GatewayError, attempt: int) -> Turn:
+def _corrected(turn: Turn, constraints: OutputConstraints, rejection: GatewayError, attempt: int) -> Turn:
     """The turn to ask again. Unchanged, it would get the same answer at temperature 0."""
-    wanted = duties.format.request if duties.format else ""
+    wanted = constraints.format.request if constraints.format else ""
     words = (
         turn.instructions,
         None if wanted in (turn.instructions or "") else wanted,
@@ -252,7 +289,7 @@ def _too_long() -> GatewayError:
     return GatewayError("The answer is too long to check.", status=502, code="output_too_large")
 
 
-async def _without_reasoning(events: Events, sealer: Caller | None) -> Events:
+async def _without_reasoning(events: Events, sealer: Context | None) -> Events:
     """Drops reasoning, or with a sealer moves its text into its signature."""
     pieces: list[str] | None = None  # of the open reasoning
     signed = False

@@ -10,12 +10,12 @@ from gateway.core.items import Message
 from gateway.core.turn import MAX_CHOICES, EmbeddingTask, Format, ImageTask, Turn
 from gateway.fields import table
 from gateway.fields.content import judge_content
-from gateway.fields.leftovers import judge_extra, judge_other
-from gateway.fields.ruling import FormatRules, Hearing, Ruling, W, invalid
+from gateway.fields.resolver import FieldResolver, FormatRules, ResolvedRequest, W, invalid
 from gateway.fields.schemas import ANY_OBJECT, validator
 from gateway.fields.table import TURN_ROWS as ROWS
-from gateway.fields.table import Row
+from gateway.fields.table import FieldRow
 from gateway.fields.tools import judge_tools
+from gateway.fields.unmapped import judge_extra, judge_other
 
 MAX_STOPS = 256
 MAX_STOP_LENGTH = 4096
@@ -24,156 +24,159 @@ MAX_STOP_LENGTH = 4096
 _PLAIN = (*table.SAMPLING, ROWS["reasoning_effort"], ROWS["thinking_budget"], ROWS["suffix"])
 
 
-def judge(work: W, abilities: Abilities, ignore: Collection[str] = ()) -> Ruling[W]:
+def judge(work: W, abilities: Abilities, ignore: Collection[str] = ()) -> ResolvedRequest[W]:
     """Decide what becomes of each field, or raise the refusal.
 
     `ignore` names the fields that the operator would rather have ignored than refused.
     """
-    hearing: Hearing[Any] = Hearing(work, abilities, ignore)
+    resolver: FieldResolver[Any] = FieldResolver(work, abilities, ignore)
     if work.other:
-        judge_other(hearing)
+        judge_other(resolver)
     if work.extra:
-        judge_extra(hearing)
+        judge_extra(resolver)
     if isinstance(work, Turn):
-        _turn(hearing, work)
+        _turn(resolver, work)
     elif isinstance(work, EmbeddingTask):
-        _plain(hearing, table.EMBEDDING)
+        _plain(resolver, table.EMBEDDING)
     elif isinstance(work, ImageTask):
-        _plain(hearing, table.IMAGE)
-    return hearing.ruling()
+        _plain(resolver, table.IMAGE)
+    return resolver.resolved()
 
 
-def _plain(hearing: Hearing[Any], rows: Iterable[Row]) -> None:
-    work = hearing.work
+def _plain(resolver: FieldResolver[Any], rows: Iterable[FieldRow]) -> None:
+    work = resolver.work
     for row in rows:
         value = getattr(work, row.name)
         if value is None:
             continue
         if value in row.defaults:
             # Still forwarded where it is honoured: a server's own default may differ from the protocol's.
-            if row.name in hearing.honours:
+            if row.name in resolver.honours:
                 continue
-        elif hearing.rule(row):
+        elif resolver.rule(row):
             continue
-        hearing.withhold(row.name, row.defaults[0] if row.name in ("n", "partial_images") else None)
+        resolver.withhold(row.name, row.defaults[0] if row.name in ("n", "partial_images") else None)
 
 
-def _turn(hearing: Hearing[Turn], turn: Turn) -> None:
-    _plain(hearing, _PLAIN)
+def _turn(resolver: FieldResolver[Turn], turn: Turn) -> None:
+    _plain(resolver, _PLAIN)
     if turn.n != 1:
-        _choices(hearing, turn.n)
+        _choices(resolver, turn.n)
     if turn.max_output_tokens is not None:
-        _cap(hearing, turn.max_output_tokens)
+        _cap(resolver, turn.max_output_tokens)
     if turn.stop:
-        _stop(hearing, turn.stop)
+        _stop(resolver, turn.stop)
     if turn.logprobs is not None:
-        if hearing.rule(ROWS["logprobs"]):
-            hearing.duties.logprobs = hearing.spell(ROWS["logprobs"])
+        if resolver.rule(ROWS["logprobs"]):
+            resolver.constraints.logprobs = resolver.spell(ROWS["logprobs"])
         else:
-            hearing.withhold("logprobs")
-    if turn.prefill and not hearing.rule(ROWS["prefill"]):
-        hearing.withhold("prefill", False)
+            resolver.withhold("logprobs")
+    if turn.prefill and not resolver.rule(ROWS["prefill"]):
+        resolver.withhold("prefill", False)
     if turn.prompt is not None:
-        _prompt(hearing, turn)
+        _prompt(resolver, turn)
     if turn.thinking is not None:
-        _thinking(hearing, turn.thinking)
+        _thinking(resolver, turn.thinking)
     if turn.hide_reasoning:
-        hearing.duties.hide_reasoning = True
-        if not hearing.rule(ROWS["hide_reasoning"]):
-            hearing.withhold("hide_reasoning", False)
-    offers = judge_content(hearing)
+        resolver.constraints.hide_reasoning = True
+        if not resolver.rule(ROWS["hide_reasoning"]):
+            resolver.withhold("hide_reasoning", False)
+    offers = judge_content(resolver)
     if turn.tools or offers or turn.tool_choice or turn.parallel_tool_calls is not None:
-        judge_tools(hearing, offers)
+        judge_tools(resolver, offers)
     if turn.format is not None:
-        _format(hearing, turn, turn.format)
+        _format(resolver, turn, turn.format)
 
 
-def _choices(hearing: Hearing[Turn], n: int) -> None:
+def _choices(resolver: FieldResolver[Turn], n: int) -> None:
     if not 1 <= n <= MAX_CHOICES:
         raise invalid("n", f"it must be from 1 to {MAX_CHOICES}, not {n}.")
-    if hearing.agent and "n" not in hearing.honours:
-        raise hearing.unsupported("n", "It would run once for each choice. Ask for one choice.")
-    hearing.rule(ROWS["n"], honoured=False)
+    if resolver.agent and "n" not in resolver.honours:
+        raise resolver.unsupported("n", "It would run once for each choice. Ask for one choice.")
+    resolver.rule(ROWS["n"], honoured=False)
 
 
-def _cap(hearing: Hearing[Turn], cap: int) -> None:
+def _cap(resolver: FieldResolver[Turn], cap: int) -> None:
     row = ROWS["max_output_tokens"]
     if cap < 0:
-        raise invalid(hearing.spell(row), "it cannot be negative.")
-    if hearing.rule(row):
+        raise invalid(resolver.spell(row), "it cannot be negative.")
+    if resolver.rule(row):
         return
-    if hearing.abilities.kind == "upstream":
-        hearing.verdicts[hearing.spell(row)] = "ignored"
+    if resolver.abilities.kind == "upstream":
+        resolver.verdicts[resolver.spell(row)] = "ignored"
     else:
-        hearing.duties.cap = cap
+        resolver.constraints.cap = cap
 
 
-def _stop(hearing: Hearing[Turn], stop: list[str]) -> None:
+def _stop(resolver: FieldResolver[Turn], stop: list[str]) -> None:
     row = ROWS["stop"]
     if len(stop) > MAX_STOPS or max(map(len, stop)) > MAX_STOP_LENGTH:
         why = f"the most is {MAX_STOPS} sequences of {MAX_STOP_LENGTH} characters."
-        raise invalid(hearing.spell(row), why)
+        raise invalid(resolver.spell(row), why)
     if "" in stop:
-        stop = hearing.changes["stop"] = [sequence for sequence in stop if sequence]
-    honoured = hearing.rule(row)
+        stop = resolver.changes["stop"] = [sequence for sequence in stop if sequence]
+    honoured = resolver.rule(row)
     if not honoured:
-        hearing.withhold("stop", [])
-    if not honoured or hearing.abilities.kind == "upstream":
-        hearing.duties.stop = stop
+        resolver.withhold("stop", [])
+        resolver.withhold("prefers_stream", True)  # so that the model can be stopped at a sequence
+    if not honoured or resolver.abilities.kind == "upstream":
+        resolver.constraints.stop = stop
 
 
-def _prompt(hearing: Hearing[Turn], turn: Turn) -> None:
+def _prompt(resolver: FieldResolver[Turn], turn: Turn) -> None:
     text = turn.prompt if isinstance(turn.prompt, str) else None
     if text is None:
         row = ROWS["prompt_tokens"]
-        if not hearing.rule(row):
-            raise hearing.unsupported("prompt", row.note)
-    elif not hearing.rule(ROWS["prompt"]):
-        hearing.withhold("prompt")
+        if not resolver.rule(row):
+            raise resolver.unsupported("prompt", row.note)
+    elif not resolver.rule(ROWS["prompt"]):
+        resolver.withhold("prompt")
     if not turn.echo:
         return
-    if hearing.rule(ROWS["echo"]):
+    if resolver.rule(ROWS["echo"]):
         if text is not None:
-            hearing.duties.echoed = len(text)
-        elif turn.stop and "stop" not in hearing.honours:
-            raise hearing.unsupported("echo", "With 'stop', send the prompt as text.")
+            resolver.constraints.echoed = len(text)
+        elif turn.stop and "stop" not in resolver.honours:
+            raise resolver.unsupported("echo", "With 'stop', send the prompt as text.")
         else:
-            hearing.duties.stop = []  # it could match in the echo, whose length is unknown
+            resolver.constraints.stop = []  # it could match in the echo, whose length is unknown
     elif text is None or turn.logprobs is not None:
-        raise hearing.unsupported("echo", "Send the prompt as text and without 'logprobs', or remove 'echo'.")
+        raise resolver.unsupported(
+            "echo", "Send the prompt as text and without 'logprobs', or remove 'echo'."
+        )
     else:
-        hearing.duties.echo = text
-        hearing.withhold("echo", False)
+        resolver.constraints.echo = text
+        resolver.withhold("echo", False)
 
 
-def _thinking(hearing: Hearing[Turn], mode: str) -> None:
+def _thinking(resolver: FieldResolver[Turn], mode: str) -> None:
     row = ROWS.get(f"thinking.{mode}", ROWS["thinking"])
-    general = "thinking" in hearing.honours
-    if mode == "between_tools" and hearing.abilities.kind == "upstream":
-        general = general and hearing.native
-    if not hearing.rule(row, general or row.name in hearing.honours):
-        hearing.withhold("thinking")
+    general = "thinking" in resolver.honours
+    if mode == "between_tools" and resolver.abilities.kind == "upstream":
+        general = general and resolver.native
+    if not resolver.rule(row, general or row.name in resolver.honours):
+        resolver.withhold("thinking")
     if mode == "disabled":
-        hearing.duties.drop_reasoning = True
+        resolver.constraints.drop_reasoning = True
 
 
-def _format(hearing: Hearing[Turn], turn: Turn, wanted: Format) -> None:
+def _format(resolver: FieldResolver[Turn], turn: Turn, wanted: Format) -> None:
     schema = wanted.schema
     row = ROWS["json_object" if schema is None else "json_schema"]
-    param = hearing.spell(row)
+    param = resolver.spell(row)
     last = turn.input[-1] if turn.prefill and turn.input else None
     prefill = last.text if isinstance(last, Message) else ""
     validate = validator(ANY_OBJECT if schema is None else schema, param)
     if schema is None:
         request = "Answer with one JSON object and nothing else."
-        nearest = Format(ANY_OBJECT, "answer") if "json_schema" in hearing.honours else None
+        nearest = Format(ANY_OBJECT, "answer") if "json_schema" in resolver.honours else None
     else:
         purpose = f" ({wanted.description})" if wanted.description else ""
         text = json.encode(schema).decode()
         request = f"Answer with JSON and nothing else. It must fit this JSON Schema{purpose}:\n{text}"
-        nearest = Format() if "json_object" in hearing.honours and schema.get("type") == "object" else None
-    hearing.duties.format = FormatRules(param, validate, request, prefill)
-    if not hearing.rule(row):
-        hearing.instruct(request)
+        nearest = Format() if "json_object" in resolver.honours and schema.get("type") == "object" else None
+    resolver.constraints.format = FormatRules(param, validate, request, prefill)
+    if not resolver.rule(row):
+        resolver.instruct(request)
         # A server that constrains its output to JSON leaves the model no way to call a tool.
-        hearing.withhold("format", None if turn.tools else nearest)
+        resolver.withhold("format", None if turn.tools else nearest)

@@ -8,7 +8,7 @@ from gateway.core.events import Arguments, Event
 from gateway.core.items import Message, Reasoning, Refusal, Text, ToolCall
 
 
-class Breach(Exception):
+class ConstraintViolation(Exception):
     """The output breaks a field. The message goes on from "The model" or "The agent"."""
 
     def __init__(self, message: str, code: str, param: str) -> None:
@@ -21,11 +21,15 @@ class Check:
     """Enforces one kind of field on one attempt. It never sees `Usage`, and does no I/O."""
 
     def feed(self, event: Event) -> Iterable[Event]:
-        """What may go on now. Raises `Breach`."""
+        """What may go on now. Raises `ConstraintViolation`."""
         raise NotImplementedError
 
     def end(self) -> Iterable[Event]:
-        """What it still holds, once the backend is done. Raises `Breach`."""
+        """What it still holds, once the backend is done. Raises `ConstraintViolation`."""
+        return ()
+
+    def held(self) -> Iterable[Event]:
+        """What it holds back even after a `Break`."""
         return ()
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import DecodeError, json
 
 from gateway.core.errors import GatewayError
-from gateway.fields.ruling import Validate
+from gateway.fields.resolver import Validate
 
 ANY_OBJECT = {"type": "object"}
 

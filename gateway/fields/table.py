@@ -18,7 +18,7 @@ PROTOCOLS = {
 OPENAI = ("responses", "chat")
 
 
-class Row(Struct, frozen=True):
+class FieldRow(Struct, frozen=True):
     name: str  # what a backend lists in `honours`
     otherwise: Verdict  # for a backend that does not list it
     wire: dict[str, tuple[str, ...]]  # its spellings, by protocol
@@ -30,14 +30,14 @@ class Row(Struct, frozen=True):
     details: dict[str, Any] | None = None  # of the refusal
 
 
-def _row(name: str, otherwise: Verdict, where: str, note: str, **more: Any) -> Row:
+def _row(name: str, otherwise: Verdict, where: str, note: str, **more: Any) -> FieldRow:
     """`where` lists `protocol`, if it spells the field as `name`, or else `protocol=spelling|spelling`."""
     places = (place.partition("=") for place in where.split())
     wire = {protocol: tuple((spellings or name).split("|")) for protocol, _, spellings in places}
-    return Row(name, otherwise, wire, note, **more)
+    return FieldRow(name, otherwise, wire, note, **more)
 
 
-def _own(name: str, where: str, note: str) -> Row:
+def _own(name: str, where: str, note: str) -> FieldRow:
     return _row(name, "enforced", where, note, fixed=True)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -13,10 +13,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
+from gateway.config.settings import Settings
 from gateway.core.errors import RATE_LIMITED, GatewayError
+from gateway.core.run_request import DEFAULT_TENANT, User
+from gateway.http import foundry
 from gateway.store.database import storable
 
-DEFAULT_TENANT = "default"
 MAX_BUCKETS = 100_000
 
 TenantOf = Callable[[HTTPConnection], str | Awaitable[str | None] | None]
@@ -27,43 +29,38 @@ def _digest(key: str) -> bytes:
 
 
 class Access:
-    def __init__(
-        self,
-        *,
-        keys: Mapping[str, str],
-        api_keys: Collection[str],
-        metrics_keys: Collection[str],
-        tenant_of: TenantOf | None,
-        user_header: str | None,
-        user_required: bool,
-        no_auth: bool,
-        origins: Collection[str],
-        rate: float,
-    ) -> None:
+    def __init__(self, settings: Settings, tenant_of: TenantOf | None) -> None:
         # By digest, so that the time of a lookup says nothing about any key.
-        self._tenants = {_digest(key): tenant for key, tenant in keys.items()}
-        self._api_keys = {_digest(key.strip()) for key in api_keys}
-        self._metrics_keys = {_digest(key.strip()) for key in metrics_keys}
+        self._tenants = {_digest(key): tenant for key, tenant in settings.keys().items()}
+        self._api_keys = {_digest(key.strip()) for key in settings.api_key}
+        self._metrics_keys = {_digest(key.strip()) for key in settings.metrics_key}
         self._tenant_of = tenant_of
-        self._user_header = user_header.lower() if user_header else None
-        self._user_required = user_required
-        self._no_auth = no_auth
-        self._origins = origins
-        self._origin_hosts = {urlsplit(origin).hostname for origin in origins}
-        self._rate = rate
+        self._user_header = (
+            settings.user_header or (foundry.USER_HEADER if settings.foundry else "")
+        ).lower()
+        self._user_required = bool(settings.user_header)
+        self._no_auth = settings.no_auth
+        self.origins = [origin.lower().rstrip("/") for origin in settings.cors_origin]
+        self._origin_hosts = {urlsplit(origin).hostname for origin in self.origins}
+        self._rate = settings.rate_limit
         self._buckets: dict[object, tuple[float, float]] = {}
 
-    async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> str:
-        """The tenant. Takes the credentials out of `headers`."""
+    @property
+    def has_tenants(self) -> bool:
+        """Whether requests can come from more than one."""
+        return bool(self._tenant_of or self._user_header or len(set(self._tenants.values())) > 1)
+
+    async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> User:
+        """Takes the credentials out of `headers`."""
         offered = _take_credentials(headers)
-        tenant, bucket = DEFAULT_TENANT, None
+        tenant, key_id = DEFAULT_TENANT, None
         if self._tenants:
-            bucket = next((digest for digest in offered if digest in self._tenants), None)
-            if bucket is None:
+            key_id = next((digest for digest in offered if digest in self._tenants), None)
+            if key_id is None:
                 raise _unauthorised(
                     "The API key is missing or wrong. Send it as a Bearer token or as x-api-key."
                 )
-            tenant = self._tenants[bucket]
+            tenant = self._tenants[key_id]
         else:
             self._guard_keyless(scope, headers, mounted)
         if self._tenant_of:
@@ -80,14 +77,13 @@ class Access:
                 tenant = f"{tenant}/{_checked(user)}"
             elif self._user_required:
                 raise _unauthorised(f"The header {self._user_header} is missing.")
-        if bucket or tenant != DEFAULT_TENANT:
-            scope["gateway.bucket"] = bucket or tenant
-            self.spend(scope)
-        return tenant
+        caller = User(tenant, key_id)
+        self.count_request(caller)
+        return caller
 
-    def spend(self, scope: Scope) -> None:
+    def count_request(self, user: User) -> None:
         """Count one request against the caller's key: a token bucket that holds a second's worth."""
-        if (key := scope.get("gateway.bucket")) is None:
+        if (key := user.key_id or user.tenant) == DEFAULT_TENANT:
             return
         now, size = time.monotonic(), max(self._rate, 1)
         tokens, then = self._buckets.get(key, (size, now))
@@ -106,7 +102,7 @@ class Access:
         if not self._metrics_keys.isdisjoint(offered):
             return
         # A proxy that names the user has added its own key, too.
-        if self._user_header not in headers:
+        if not (self._user_header and self._user_header in headers):
             if not self._api_keys.isdisjoint(offered):
                 return
             if not (self._tenants or self._metrics_keys or self._tenant_of):
@@ -134,7 +130,7 @@ class Access:
             foreign = site in ("cross-site", "same-site")
         else:
             foreign = site != "same-origin" and origin.lower().partition("://")[2] != host
-        if foreign and origin not in self._origins and "*" not in self._origins:
+        if foreign and origin not in self.origins and "*" not in self.origins:
             raise _forbidden("A page of another origin cannot use this server. Allow it with --cors-origin.")
 
 

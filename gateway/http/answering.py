@@ -2,93 +2,107 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Any
 
 import anyio
 
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
 from gateway.core.outcome import Outcome
-from gateway.core.turn import Turn
-from gateway.http.disconnects import DisconnectWatch
+from gateway.core.run_request import RunRequest
 from gateway.http.exchange import Exchange
 from gateway.http.sse import EventStream
-from gateway.runtime.order import Order
+from gateway.protocols.front import FrontProtocol
 from gateway.runtime.run import Run
+from gateway.runtime.start import count_input, start_run
+from gateway.runtime.states import State
 
 
-def order_for(exchange: Exchange, id: str, turns: list[Turn]) -> Order:
-    return Order(id=id, tenant=exchange.tenant, headers=exchange.headers, turns=turns)
+async def create(protocol: FrontProtocol[Any], exchange: Exchange) -> None:
+    """The handler of a protocol that stores nothing."""
+    request = await read(protocol, exchange, protocol.body_type)
+    encoder = protocol.encoder(request)
+    await deliver(exchange, await start(exchange, request, encoder), encoder)
 
 
-async def start(exchange: Exchange, order: Order, encoder: Encoder | None) -> Run:
-    turn = order.turns[0]
-    exchange.visit.model, exchange.visit.response_id = turn.model, order.id
-    run = await exchange.host.runtime.start(order, encoder if turn.stream else None)
-    ignored = run.plan.ignored
-    if "idempotency-key" in exchange.headers and not (order.keeping and order.keeping.idempotency):
-        ignored = [*ignored, "Idempotency-Key"]
-    if ignored:
-        exchange.name_ignored(ignored)
+async def read(protocol: FrontProtocol[Any], exchange: Exchange, body_type: type[Any]) -> RunRequest:
+    if protocol.request_id_header:
+        exchange.answer_headers.append((protocol.request_id_header, exchange.request_id.encode()))
+    body, extra = await exchange.parse(body_type)
+    body.model = body.model or exchange.runtime.models.only()
+    return await exchange.translate(protocol.read, body, extra, exchange.user, exchange.headers)
+
+
+async def start(exchange: Exchange, request: RunRequest, encoder: Encoder | None) -> Run:
+    turn = request.turns[0]
+    exchange.info.model, exchange.info.response_id, request.size = turn.model, request.id, exchange.size
+    run = await start_run(exchange.runtime, request, encoder if turn.stream else None)
+    name_ignored(
+        exchange, run.choices.ignored, honours_key=bool(request.storage and request.storage.idempotency)
+    )
     return run
 
 
-async def answer(exchange: Exchange, order: Order, encoder: Encoder) -> None:
-    await deliver(exchange, await start(exchange, order, encoder), encoder)
+def name_ignored(exchange: Exchange, ignored: list[str], honours_key: bool = False) -> None:
+    if "idempotency-key" in exchange.headers and not honours_key:
+        ignored = [*ignored, "Idempotency-Key"]
+    if ignored:
+        exchange.name_ignored(ignored)
 
 
 async def deliver(exchange: Exchange, run: Run, encoder: Encoder) -> None:
-    if not run.plan.turns[0].stream:
+    if not run.choices.request.turns[0].stream:
         return await deliver_plain(exchange, run, encoder.body)
-    outbox = run.outbox
+    frames = run.frames
+    exchange.abort_on_disconnect()
     try:
-        with DisconnectWatch(exchange, run.disconnect), EventStream(exchange, encoder.keep_alive) as stream:
-            await outbox.ready()
-            if run.refused and run.outcome.error:
-                raise _blamed(exchange, run, run.outcome.error)
-            while not outbox.closed:
-                await stream.write(outbox.take())
-                await outbox.ready()
-            await stream.write(outbox.take(), last=True)
+        with EventStream(exchange, encoder.keep_alive) as stream:
+            await frames.ready()
+            while not frames.closed:
+                await stream.write(b"".join(frames.take()))
+                await frames.ready()
+            if run.state is not State.ENDED and run.outcome.error:
+                raise _mark_upstream_error(exchange, run, run.outcome.error)
+            await stream.write(b"".join(frames.take()), last=True)
     finally:
-        await see_out(run)
+        await cancel_and_wait(run)
 
 
 async def deliver_plain(exchange: Exchange, run: Run, render: Callable[[Outcome], bytes]) -> None:
+    exchange.abort_on_disconnect()
     try:
-        with DisconnectWatch(exchange, run.disconnect):
-            await run.outbox.ready()
+        await run.frames.ready()
     finally:
-        await see_out(run)
-    if exchange.gone:
-        return
+        await cancel_and_wait(run)
     try:
-        if run.refused and run.outcome.error:
+        if run.state is not State.ENDED and run.outcome.error:
             raise run.outcome.error
         body = render(run.outcome)
     except GatewayError as error:
-        raise _blamed(exchange, run, error) from None
+        raise _mark_upstream_error(exchange, run, error) from None
     await exchange.send(body)
 
 
-async def see_out(run: Run) -> None:
+async def cancel_and_wait(run: Run) -> None:
     """A request owns its foreground run: however it leaves, the run ends first."""
-    if not run.outbox.closed:
+    if not run.frames.closed:
         run.disconnect()
         with anyio.CancelScope(shield=True):  # an outer app's cancel scope would cut every wait short
             await asyncio.wait([run.task])
 
 
-def _blamed(exchange: Exchange, run: Run, error: GatewayError) -> GatewayError:
-    exchange.error_source = "upstream"
-    if run.plan.kind == "agent":  # the SDKs would run it again, side effects and all
-        exchange.answer_headers.append((b"x-should-retry", b"false"))
-    return error
-
-
-async def count_tokens(exchange: Exchange, order: Order) -> int:
-    exchange.visit.model = order.turns[0].model
-    count, plan = await exchange.while_connected(exchange.host.runtime.count(order))
+async def count_tokens(exchange: Exchange, request: RunRequest) -> int:
+    exchange.info.model = request.turns[0].model
+    exchange.abort_on_disconnect()
+    count, plan = await count_input(exchange.runtime, request)
     exchange.name_ignored(plan.ignored)
     if count.estimated:
         exchange.answer_headers.append((b"x-gateway-estimated", b"true"))
     return count.tokens
+
+
+def _mark_upstream_error(exchange: Exchange, run: Run, error: GatewayError) -> GatewayError:
+    exchange.error_source = "upstream"
+    if run.choices.entry.backend.has_side_effects:  # the SDKs would run it again
+        exchange.answer_headers.append((b"x-should-retry", b"false"))
+    return error

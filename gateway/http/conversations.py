@@ -10,12 +10,14 @@ from gateway.http.paging import item_list, page_of, query_of
 from gateway.models import responses as wire
 from gateway.protocols.responses.items import item_to_wire, items_from_wire
 from gateway.protocols.wire import parse
-from gateway.runtime.inputs import give_ids, resolved
+from gateway.runtime.inputs import give_ids, resolve_references
 from gateway.store.conversations import Conversation, Conversations
 
 
 async def create(exchange: Exchange) -> None:
-    request, unknown = parse(await exchange.body() or b"{}", wire.CreateConversation)
+    request, unknown = await exchange.translate(
+        parse, await exchange.json_body() or b"{}", wire.CreateConversation
+    )
     _refuse_unknown(exchange, unknown)
     items = await _items(exchange, request.items or [])
     await _send(exchange, await _store(exchange).create(exchange.tenant, request.metadata or {}, items))
@@ -26,8 +28,8 @@ async def get(exchange: Exchange) -> None:
 
 
 async def update(exchange: Exchange) -> None:
-    body = await exchange.body()
-    request, unknown = parse(body, wire.UpdateConversation)
+    body = await exchange.json_body()
+    request, unknown = await exchange.translate(parse, body, wire.UpdateConversation)
     _refuse_unknown(exchange, unknown)
     if request.metadata is None and b'"metadata"' not in body:  # null clears it; absence is a slip
         raise GatewayError("'metadata' is required.", param="metadata")
@@ -70,18 +72,18 @@ async def delete_item(exchange: Exchange) -> None:
 
 
 def _store(exchange: Exchange) -> Conversations:
-    return exchange.host.services.store.conversations
+    return exchange.runtime.store.conversations
 
 
 async def _items(exchange: Exchange, sent: list[wire.Item]) -> list[Item]:
-    items = await resolved(items_from_wire(sent), exchange.tenant, exchange.host.services, "items")
+    items = await resolve_references(exchange.runtime, exchange.tenant, items_from_wire(sent), "items")
     give_ids(items, new_id, "items")
     return items
 
 
 def _refuse_unknown(exchange: Exchange, unknown: dict[str, Any]) -> None:
     for name in unknown:
-        if name not in exchange.host.services.ignore_fields:
+        if name not in exchange.runtime.settings.ignore_fields:
             raise GatewayError(
                 f"Unknown parameter: '{name[:256]}'.", code="unknown_parameter", param=name[:256]
             )

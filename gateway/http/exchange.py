@@ -1,70 +1,123 @@
-"""One HTTP request and its answer, on plain ASGI."""
+"""One HTTP request and its answer, or one WebSocket, on plain ASGI."""
 
 import asyncio
 import math
 import re
-from collections.abc import Awaitable, Iterable
+import secrets
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from time import monotonic
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from msgspec import Struct
 from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.errors import GatewayError
-from gateway.core.ids import random_hex
-from gateway.core.observer import Visit
-from gateway.http.disconnects import DisconnectWatch
-from gateway.http.host import Host
+from gateway.core.observer import RequestInfo
+from gateway.core.run_request import User
+from gateway.http import body_limits, foundry
+from gateway.http.access import Access
 from gateway.protocols.errors import Envelope
 from gateway.protocols.wire import encode, parse
-from gateway.runtime.alarms import Interrupt
+from gateway.runtime.capacity import Reservation
+from gateway.runtime.runtime import UNCOUNTED_BYTES, Runtime
 
 T = TypeVar("T")
 
 JSON = (b"content-type", b"application/json")
-
 DISCARD_SECONDS = 2
+WATCH_AFTER_SECONDS = 0.02  # most answers are sent by then, and need no task that listens for a disconnect
+WRITE_BYTES = 256 * 1024  # a larger answer goes in slices, so that a slow reader is seen to make progress
 MAX_IGNORED_HEADER = 2000
 
+_NOBODY = User("")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _REQUEST_ID = re.compile(r"[!-~]{1,256}")
 
 
-def request_id(visit: Visit) -> str:
-    """The trace id, else the caller's own id, else a new one."""
-    if visit.request_id is None:
-        headers = visit.headers
-        if "traceparent" in headers and (traced := _TRACEPARENT.match(headers["traceparent"])):
-            visit.request_id = visit.trace_id = traced[1]
-        elif "x-request-id" in headers and (given := _REQUEST_ID.fullmatch(headers["x-request-id"])):
-            visit.request_id = given[0]
-        else:
-            visit.request_id = random_hex()
-    return visit.request_id
+class InvocationHandlers(Struct):
+    invoke: Callable[..., Awaitable[Any]] | None = None
+    get: Callable[..., Awaitable[Any]] | None = None
+    cancel: Callable[..., Awaitable[Any]] | None = None
+    websocket: Callable[..., Awaitable[Any]] | None = None
+    documents: dict[str, Any] = {}  # by file name
 
 
-class Exchange:
+class BaseExchange:
+    """All that a handler is given. That of a WebSocket gets the socket beside it."""
+
     def __init__(
-        self, host: Host, visit: Visit, envelope: Envelope, scope: Scope, receive: Receive, send: Send
+        self,
+        runtime: Runtime,
+        access: Access,
+        invocations: InvocationHandlers,
+        info: RequestInfo,
+        scope: Scope,
     ) -> None:
-        self.host = host
-        self.visit = visit
-        self.headers = visit.headers
-        self.envelope = envelope
+        self.runtime = runtime
+        self.access = access
+        self.invocations = invocations
+        self.info = info
+        self.headers = info.headers
         self.scope = scope
-        self.tenant = ""
+        self.user = _NOBODY  # until the access check
+
+    @property
+    def tenant(self) -> str:
+        return self.user.tenant
+
+    @property
+    def request_id(self) -> str:
+        """The trace id, else the caller's own id, else a new one."""
+        info, headers = self.info, self.info.headers
+        if info.request_id is None:
+            if "traceparent" in headers and (traced := _TRACEPARENT.match(headers["traceparent"])):
+                info.request_id = info.trace_id = traced[1]
+            elif "x-request-id" in headers and (given := _REQUEST_ID.fullmatch(headers["x-request-id"])):
+                info.request_id = given[0]
+            else:
+                info.request_id = secrets.token_hex(16)
+        return info.request_id
+
+
+class Exchange(BaseExchange):
+    def open(self, receive: Receive, send: Send, envelope: Envelope, flushes: bool) -> asyncio.Timeout:
+        """Run the handler inside the block that this returns: `abort` cancels it."""
+        self.envelope = envelope
         self.answer_headers: list[tuple[bytes, bytes]] = []
-        self.error_source: str | None = None  # for x-platform-error-source, where the status does not tell
-        self.flushes = host.flushes  # the body's end waits for the observers
+        self.error_source: str | None = None  # for Foundry's header, where the status does not tell
         self.started = False
         self.gone = False
+        self.size = 0  # of the body so far
+        self.values = 0  # about how many a large body has
+        self.writing_since = math.inf
         self._receive = receive
         self._send = send
+        self._flushes = flushes  # the body's end waits for the observers
         self._unread = "content-length" in self.headers or "transfer-encoding" in self.headers
-        self._received = 0
         self._end_is_due = False
+        self._reservation: Reservation | None = None
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._handling: asyncio.Timeout | None = asyncio.timeout(None)
+        return self._handling
+
+    def abort(self) -> None:
+        """The client has left, or has stopped reading."""
+        self.gone, self._unread, self._end_is_due = True, False, False
+        if handling := self._handling:
+            self._handling = None
+            handling.reschedule(0)
+
+    def close(self) -> None:
+        """The handler has ended."""
+        self._handling = None
+        self._stop_watching()
+        if self._reservation:
+            self._reservation.release()
 
     @property
     def path(self) -> dict[str, str]:
@@ -75,45 +128,43 @@ class Exchange:
     def query(self) -> QueryParams:
         return QueryParams(self.scope["query_string"])
 
-    async def receive(self) -> Message:
-        """ASGI's `receive`, held to the size limit."""
-        message = await self._receive()
-        if message["type"] == "http.disconnect":
-            self.gone, self._unread = True, False
-        else:
-            self._unread = message.get("more_body", False)
-            self._received += len(message.get("body", b""))
-            if self._received > self.host.max_body_bytes:
-                raise self._too_large()
-        return message
-
-    def check_declared_size(self) -> None:
-        declared = self.headers.get("content-length", "")
-        if declared.isdecimal() and (len(declared) > 18 or int(declared) > self.host.max_body_bytes):
-            raise self._too_large()
-
     async def body(self) -> bytes:
-        self.check_declared_size()
+        """As it was sent, within the limits on its size and its time."""
+        settings = self.runtime.settings
+        declared = self.headers.get("content-length", "")
+        expected = int(declared[:19]) if declared.isdecimal() else settings.max_body_bytes
+        self._check_size(expected)
+        chunks = []
+        try:
+            async with asyncio.timeout(settings.body_timeout):
+                while True:
+                    if chunk := (await self._next_message()).get("body"):  # joining just one copies nothing
+                        chunks.append(chunk)
+                        self._count_bytes(len(chunk), expected)
+                    if not self._unread:
+                        return b"".join(chunks)
+        except TimeoutError:
+            message = f"The request body took over {settings.body_timeout:g} seconds to arrive."
+            raise GatewayError(message, status=408, code="request_timeout") from None
+
+    async def json_body(self) -> bytes:
         if self.headers.get("content-encoding", "identity") != "identity":
             raise GatewayError("Compressed request bodies are not supported. Send plain JSON.", status=415)
-        chunks = []
-        seconds = self.host.body_seconds
-        try:
-            with self.host.services.alarms.timeout(seconds):
-                while True:
-                    if chunk := (await self.receive()).get("body"):  # joining just one copies nothing
-                        chunks.append(chunk)
-                    if not self._unread:
-                        break
-        except TimeoutError:
-            message = f"The request body took over {seconds:g} seconds to arrive."
-            raise GatewayError(message, status=408, code="request_timeout") from None
-        if self.gone:
-            raise ClientDisconnect
-        return b"".join(chunks)
+        body = await self.body()
+        self.values = await body_limits.count_values(body, self.runtime.settings.max_body_values)
+        return body
 
     async def parse(self, type: type[T]) -> tuple[T, dict[str, Any]]:
-        return parse(await self.body(), type)
+        return await self.translate(parse, await self.json_body(), type)
+
+    def translate(self, work: Callable[..., T], *args: Any) -> Awaitable[T]:
+        """Do work whose cost grows with the body."""
+        return body_limits.translate(partial(work, *args), self.values)
+
+    def abort_on_disconnect(self) -> None:
+        """From now until the last write. A body that matters must be read first."""
+        if self._watcher is None:
+            self._watcher = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._start_watching)
 
     def name_ignored(self, names: Iterable[str]) -> None:
         if value := ", ".join([quote(name[:200], safe="[]:/") for name in names]):
@@ -122,30 +173,35 @@ class Exchange:
             self.answer_headers.append((b"x-gateway-ignored", value.encode()))
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
-        self.started, self.visit.status = True, status
-        ours = (
-            (b"x-request-id", request_id(self.visit).encode()),
-            (b"x-platform-server", self.host.server_header),
-        )
-        headers = [*headers, *ours, *self.answer_headers]
-        try:
-            await self._send({"type": "http.response.start", "status": status, "headers": headers})
-        except OSError:
-            self.gone = True
+        self.started, self.info.status = True, status
+        headers = [
+            *headers,
+            (b"x-request-id", self.request_id.encode()),
+            foundry.SERVER_HEADER,
+            *self.answer_headers,
+        ]
+        is_last = status in (408, 413) or self.runtime.drain.has_begun
+        if is_last and self.scope.get("http_version") == "1.1":  # HTTP/2 has no such header
+            headers.append((b"connection", b"close"))
+        await self._transmit({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: bytes, last: bool = False) -> None:
         """After the last write, the body's end waits for `finish` if that has anything to do first."""
-        self._end_is_due = last and (self.flushes or self._unread)
-        try:
-            await self._send(
-                {"type": "http.response.body", "body": data, "more_body": self._end_is_due or not last}
-            )
-        except OSError:  # how some servers tell of a disconnect
-            self.gone = True
+        if len(data) > WRITE_BYTES:
+            *slices, final = range(0, len(data), WRITE_BYTES)
+            for start in slices:
+                await self.write(data[start : start + WRITE_BYTES])
+            data = data[final:]
+        if last:
+            self._stop_watching()  # from here on, a server reports a disconnect that is none
+            self._end_is_due = self._flushes or self._unread
+        await self._transmit(
+            {"type": "http.response.body", "body": data, "more_body": self._end_is_due or not last}
+        )
 
     async def send(self, body: bytes, status: int = 200, content_type: tuple[bytes, bytes] = JSON) -> None:
         # With a length, the body would end at its last byte, before the flush.
-        length = () if self.flushes else ((b"content-length", b"%d" % len(body)),)
+        length = () if self._flushes else ((b"content-length", b"%d" % len(body)),)
         await self.start(status, (content_type, *length))
         await self.write(body, last=True)
 
@@ -155,11 +211,9 @@ class Exchange:
     async def refuse(self, error: GatewayError) -> None:
         status, body = self.envelope(error)
         source = self.error_source or ("user" if status < 500 else "platform")
-        self.answer_headers.append((b"x-platform-error-source", source.encode()))
+        self.answer_headers.append((foundry.ERROR_SOURCE_HEADER, source.encode()))
         if error.retry_after is not None:
             self.answer_headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after)))
-        if status in (408, 413):
-            self.answer_headers.append((b"connection", b"close"))
         await self.json(body, status)
 
     async def finish(self) -> None:
@@ -170,19 +224,46 @@ class Exchange:
                     while (await self._receive()).get("more_body"):
                         pass
         if self._end_is_due:
-            self.flushes = self._unread = False
+            self._flushes = self._unread = self._end_is_due = False
             await self.write(b"", last=True)
 
-    async def until_gone(self) -> None:
+    async def _transmit(self, message: Message) -> None:
+        self.writing_since = monotonic()
+        try:
+            await self._send(message)
+        except OSError:  # how some servers tell of a disconnect
+            self.abort()
+        self.writing_since = math.inf
+
+    async def _next_message(self) -> Message:
+        message = await self._receive()
+        self._unread = message.get("more_body", False)
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        return message
+
+    def _count_bytes(self, more: int, expected: int) -> None:
+        self.size += more
+        self._check_size(self.size)
+        if self.size > UNCOUNTED_BYTES and self._reservation is None:
+            self._reservation = Reservation(self.tenant)
+            self.runtime.reserve_bytes(self._reservation, expected)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self.runtime.settings.max_body_bytes):
+            message = f"The request body is over this server's limit of {limit} bytes."
+            raise GatewayError(message, status=413, code="request_too_large")
+
+    def _start_watching(self) -> None:
+        self._watcher = self.runtime.tasks.start(self._await_disconnect())
+
+    def _stop_watching(self) -> None:
+        if watcher := self._watcher:
+            self._watcher = None
+            watcher.cancel()
+
+    async def _await_disconnect(self) -> None:
         self._unread = False
-        while not self.gone:
-            self.gone = (await self._receive())["type"] == "http.disconnect"
-
-    async def while_connected(self, work: Awaitable[T]) -> T:
-        """The work's result. If the client leaves, it is cancelled, and this raises ClientDisconnect."""
-        with Interrupt(ClientDisconnect) as interrupt, DisconnectWatch(self, interrupt):
-            return await work
-
-    def _too_large(self) -> GatewayError:
-        message = f"The request body is over this server's limit of {self.host.max_body_bytes} bytes."
-        return GatewayError(message, status=413, code="request_too_large")
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.abort()

@@ -8,29 +8,29 @@ from gateway.core.ids import new_key
 from gateway.core.turn import ImageTask
 from gateway.http.exchange import Exchange
 from gateway.http.sse import EventStream
-from gateway.http.tasks import Job, admitted
+from gateway.http.tasks import started
 from gateway.models import images as wire
 from gateway.protocols.images import server as images
+from gateway.runtime import run
 
 
 async def create(exchange: Exchange) -> None:
     asked = images.to_task(*await exchange.parse(wire.CreateImage))
-    async with admitted(exchange, f"img-{new_key()}", asked) as job:
-        if job.task.stream:
-            await exchange.while_connected(_stream(exchange, job))
+    async with started(exchange, f"img-{new_key()}", asked) as (task, drawings):
+        if task.stream:
+            await _stream(exchange, task, drawings)
         else:
-            await exchange.send(await exchange.while_connected(images.body(job.draw())))
+            await exchange.send(await images.body(drawings))
 
 
-async def _stream(exchange: Exchange, job: Job[ImageTask]) -> None:
+async def _stream(exchange: Exchange, task: ImageTask, drawings: images.Drawings) -> None:
     """The headers wait a while for the first frame, so that the model's refusal is an HTTP error."""
-    patience = exchange.host.services.limits.first_event_seconds
     last = b""
-    async with aclosing(images.frames(job.task, job.draw())) as frames:
+    async with aclosing(images.frames(task, drawings)) as frames:
         first = asyncio.ensure_future(anext(frames))
         with EventStream(exchange) as stream:
             try:
-                await asyncio.wait([first], timeout=patience)
+                await asyncio.wait([first], timeout=run.FIRST_EVENT_SECONDS)
                 if not first.done():
                     await stream.write(b"")
                 await stream.write(await first)
@@ -39,7 +39,6 @@ async def _stream(exchange: Exchange, job: Job[ImageTask]) -> None:
             except GatewayError as error:
                 if not exchange.started:
                     raise
-                job.failed(error)
                 last = images.error_frame(error)
             finally:
                 if first.cancel():  # a generator cannot be closed while it runs

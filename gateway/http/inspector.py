@@ -11,7 +11,8 @@ from gateway.core.outcome import RUNNING
 from gateway.http.exchange import Exchange
 from gateway.http.paging import query_of
 from gateway.protocols.responses.encoder import response
-from gateway.protocols.responses.items import item_to_wire, speakable
+from gateway.protocols.responses.items import is_representable, item_to_wire
+from gateway.runtime.stored import StoredResponse
 from gateway.store.records import Record
 
 PAGE_SIZE = 30
@@ -57,7 +58,7 @@ async def list_responses(exchange: Exchange) -> None:
         before = math.nan
     if math.isnan(before):
         raise GatewayError("'before' must be the 'next' of an earlier page.", param="before")
-    records = await exchange.host.services.store.responses.newest(exchange.tenant, PAGE_SIZE + 1, before)
+    records = await exchange.runtime.store.responses.newest(exchange.tenant, PAGE_SIZE + 1, before)
     page = records[:PAGE_SIZE]
     exchange.answer_headers.append(_PRIVATE)
     await exchange.json(
@@ -70,7 +71,7 @@ async def list_responses(exchange: Exchange) -> None:
 
 
 async def get_response(exchange: Exchange) -> None:
-    record = await exchange.host.stored.get(exchange.tenant, exchange.path["id"], with_input=True)
+    record = await StoredResponse(exchange.runtime, exchange.tenant, exchange.path["id"]).get(with_input=True)
     exchange.answer_headers.append(_PRIVATE)
     await exchange.json(
         {
@@ -78,8 +79,8 @@ async def get_response(exchange: Exchange) -> None:
             "first_event_ms": record.result.first_event_ms,
             "verdicts": record.result.verdicts,
             "replayable": record.replayable,
-            "input": [item_to_wire(item) for item in record.input if speakable(item)],
-            "response": response(record.shell, record.outcome),
+            "input": [item_to_wire(item) for item in record.input if is_representable(item)],
+            "response": response(record.response_template, record.outcome),
         }
     )
 
@@ -88,7 +89,7 @@ def _summary(record: Record) -> dict[str, Any]:
     ended_at = record.result.ended_at
     return {
         "id": record.id,
-        "model": record.shell.get("model"),
+        "model": record.response_template.get("model"),
         "status": record.status,
         "created_at": record.created_at,
         "duration_ms": ended_at and round((ended_at - record.created_at) * 1000, 1),

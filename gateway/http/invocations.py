@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from copy import copy
 from typing import Any
 from urllib.parse import quote
+from uuid import uuid4
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -19,14 +18,12 @@ from starlette.websockets import WebSocket, WebSocketState
 
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
-from gateway.core.ids import CLIENT_ID, new_uuid
-from gateway.core.observer import Visit
-from gateway.http.disconnects import DisconnectWatch
-from gateway.http.exchange import JSON, Exchange, request_id
-from gateway.http.host import Host
+from gateway.core.ids import CLIENT_ID
+from gateway.http import foundry
+from gateway.http.exchange import JSON, BaseExchange, Exchange
 from gateway.http.sse import EventStream
 from gateway.protocols.wire import encode
-from gateway.runtime.alarms import Interrupt
+from gateway.runtime.capacity import Reservation
 
 log = logging.getLogger("gateway")
 
@@ -35,55 +32,49 @@ Handler = Callable[..., Awaitable[Any]]
 # A generator that never waits would keep the loop, and with it the news that its client has left.
 CHUNKS_PER_PASS = 32
 
-_INVOCATION_ID, _SESSION_ID = b"x-agent-invocation-id", b"x-agent-session-id"
-_OURS = frozenset({_INVOCATION_ID, _SESSION_ID, b"x-request-id", b"x-platform-server"})
+_INVOCATION_ID, _SESSION_ID = foundry.INVOCATION_ID_HEADER, foundry.SESSION_ID_HEADER
+_OURS = frozenset({_INVOCATION_ID, _SESSION_ID, b"x-request-id", foundry.SERVER_HEADER[0]})
 _YAML = (b"content-type", b"application/yaml")
-
-_afterwards: set[asyncio.Task[None]] = set()  # the loop holds its tasks weakly
 
 
 async def invoke(exchange: Exchange) -> None:
-    id = _valid(exchange.headers.get("x-agent-invocation-id")) or new_uuid()
-    session = _session(exchange) or new_uuid()
+    id = _valid(exchange.headers.get(_INVOCATION_ID.decode())) or str(uuid4())
+    session = _session(exchange) or str(uuid4())
     exchange.answer_headers += ((_INVOCATION_ID, id.encode()), (_SESSION_ID, session.encode()))
-    if (handler := exchange.host.invocations.invoke) is None:
+    if (handler := exchange.invocations.invoke) is None:
         exchange.error_source = "upstream"
         raise GatewayError("This server has no invocation handler.", status=501, code="not_implemented")
-    exchange.host.runtime.check_room()
-    await _serve(exchange, handler, id, session)
+    with exchange.runtime.reserve_slot(exchange.user):
+        await _serve(exchange, handler, id, session)
 
 
 async def get(exchange: Exchange) -> None:
-    await _serve_by_id(exchange, exchange.host.invocations.get, "get")
+    await _serve_by_id(exchange, exchange.invocations.get, "get")
 
 
 async def cancel(exchange: Exchange) -> None:
-    await _serve_by_id(exchange, exchange.host.invocations.cancel, "cancel")
+    await _serve_by_id(exchange, exchange.invocations.cancel, "cancel")
 
 
 async def document(exchange: Exchange) -> None:
     name = exchange.path["name"]
-    if (content := exchange.host.invocations.documents.get(name)) is None:
+    if (content := exchange.invocations.documents.get(name)) is None:
         raise _lacking(exchange, f"document '{name[:256]}'")
     if not isinstance(content, bytes):
         content = content.encode() if isinstance(content, str) else encode(content)  # JSON is YAML too
     await exchange.send(content, content_type=_YAML if name.endswith(".yaml") else JSON)
 
 
-async def connect(host: Host, socket: WebSocket, visit: Visit, tenant: str) -> None:
-    if (handler := host.invocations.websocket) is None:
+async def connect(exchange: BaseExchange, socket: WebSocket) -> None:
+    if (handler := exchange.invocations.websocket) is None:
         raise GatewayError("This server has no WebSocket invocation handler.", status=404)
-    host.runtime.check_room()
-    session = _valid(os.environ.get("FOUNDRY_AGENT_SESSION_ID")) or new_uuid()
-    _set_state(socket.scope, session_id=session, tenant=tenant)
-    headers = [(b"x-request-id", request_id(visit).encode()), (b"x-platform-server", host.server_header)]
-    await socket.accept(headers=[*headers, (_SESSION_ID, session.encode())])
-    visit.status = 101
-    host.busy += 1
-    try:
+    with exchange.runtime.reserve_slot(exchange.user):
+        session = _valid(foundry.container_session()) or str(uuid4())
+        _set_state(socket.scope, session_id=session, tenant=exchange.tenant)
+        headers = [(b"x-request-id", exchange.request_id.encode()), foundry.SERVER_HEADER]
+        await socket.accept(headers=[*headers, (_SESSION_ID, session.encode())])
+        exchange.info.status = 101
         await handler(socket)
-    finally:
-        host.busy -= 1
     if socket.client_state == socket.application_state == WebSocketState.CONNECTED:
         await socket.close(1000)
 
@@ -94,7 +85,7 @@ def _valid(id: str | None) -> str:
 
 def _session(exchange: Exchange) -> str:
     asked = exchange.query.get("agent_session_id") if exchange.scope["query_string"] else None
-    return _valid(asked or os.environ.get("FOUNDRY_AGENT_SESSION_ID"))
+    return _valid(asked or foundry.container_session())
 
 
 def _set_state(scope: Scope, **state: str) -> None:
@@ -115,28 +106,17 @@ async def _serve_by_id(exchange: Exchange, handler: Handler | None, verb: str) -
 
 
 async def _serve(exchange: Exchange, handler: Handler, id: str, session: str) -> None:
-    host = exchange.host
-    exchange.visit.response_id = id
+    exchange.info.response_id = id
     _set_state(exchange.scope, invocation_id=id, session_id=session, tenant=exchange.tenant)
-    host.busy += 1
+    request = _Request(exchange.scope, await exchange.body())
+    exchange.abort_on_disconnect()
     try:
-        # The body is read first, since a disconnect can only be heard after it.
-        request = _Request(exchange.scope, await _body(exchange))
-        with Interrupt(ClientDisconnect) as interrupt, DisconnectWatch(exchange, interrupt) as watch:
-            await _Relay(exchange, watch).pass_on(await _call(exchange, handler, request), request)
+        await _Relay(exchange).pass_on(await _call(exchange, handler, request), request)
     except (GatewayError, ClientDisconnect):
         raise
     except Exception:
-        log.exception("The invocation %r failed (%s)", id[:256], request_id(exchange.visit))
+        log.exception("The invocation %r failed (%s)", id[:256], exchange.request_id)
         raise GatewayError("Internal server error", status=500, code="internal_error") from None
-    finally:
-        host.busy -= 1
-
-
-async def _body(exchange: Exchange) -> bytes:
-    if "content-encoding" in exchange.headers:  # the handler sees it in the scope, and decodes the body
-        exchange.headers = {k: v for k, v in exchange.headers.items() if k != "content-encoding"}
-    return await exchange.body()
 
 
 class _Request(Request):
@@ -185,9 +165,8 @@ async def _call(exchange: Exchange, handler: Handler, request: _Request) -> Resp
 class _Relay:
     """Sends a handler's response through the exchange, which adds our headers and keeps the end's order."""
 
-    def __init__(self, exchange: Exchange, watch: DisconnectWatch) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._watch = watch
         self._stream: _AgentStream | None = None
         self._write = exchange.write
         self._chunks = 0
@@ -209,14 +188,16 @@ class _Relay:
             if close := getattr(getattr(response, "body_iterator", None), "aclose", None):
                 await close()
         if background:
-            _run_afterwards(self._exchange.host, background)
+            _run_afterwards(self._exchange, background)
 
     async def _send(self, message: Message) -> None:
         exchange = self._exchange
         if message["type"] == "http.response.start":
             headers = [header for header in message["headers"] if header[0] not in _OURS]
             await exchange.start(message["status"], headers)
-            if _takes_comments(headers) and (seconds := _keep_alive_seconds(exchange.host)):
+            if _takes_comments(headers) and (
+                seconds := foundry.keep_alive_seconds(exchange.runtime.settings.keep_alive)
+            ):
                 stream = self._stream = _AgentStream(exchange, seconds=seconds)
                 self._write = stream.write
                 await stream.write(b"")
@@ -224,9 +205,7 @@ class _Relay:
         last = not message.get("more_body")
         await self._write(bytes(message.get("body", b"")), last)
         self._chunks += 1
-        if last:
-            self._watch.stop()  # from here on, a server reports a disconnect that is none
-        elif not self._chunks % CHUNKS_PER_PASS:
+        if not (last or self._chunks % CHUNKS_PER_PASS):
             await asyncio.sleep(0)
 
 
@@ -247,25 +226,16 @@ def _takes_comments(headers: list[tuple[bytes, bytes]]) -> bool:
     return is_events and b"content-length" not in named and b"content-encoding" not in named
 
 
-def _keep_alive_seconds(host: Host) -> float:
-    """Foundry's variable wins over the setting. 0 is off."""
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(os.environ["SSE_KEEPALIVE_INTERVAL"]))
-    return host.keep_alive_seconds
-
-
-def _run_afterwards(host: Host, background: Callable[[], Awaitable[None]]) -> None:
+def _run_afterwards(exchange: Exchange, background: Callable[[], Awaitable[None]]) -> None:
     """A response's background task neither holds up the body's end nor ends with the connection."""
+    reservation = Reservation(exchange.tenant)
+    reservation.take(exchange.runtime.run_slots, force=True)
 
     async def run() -> None:
-        try:
-            await background()
-        except Exception:
-            log.exception("An invocation's background task failed")
-        finally:
-            host.busy -= 1
+        with reservation:
+            try:
+                await background()
+            except Exception:
+                log.exception("An invocation's background task failed")
 
-    host.busy += 1
-    task = asyncio.create_task(run())
-    _afterwards.add(task)
-    task.add_done_callback(_afterwards.discard)
+    exchange.runtime.tasks.start(run())

@@ -12,7 +12,8 @@ _EPOCH = "1970-01-01T00:00:00Z"
 
 
 async def list_models(exchange: Exchange) -> None:
-    names = await exchange.while_connected(exchange.host.services.models.names())
+    exchange.abort_on_disconnect()
+    names = await exchange.runtime.models.names()
     if _is_anthropic(exchange):
         return await exchange.json(_anthropic_page(exchange, names))
     query_of(exchange)
@@ -20,13 +21,14 @@ async def list_models(exchange: Exchange) -> None:
 
 
 async def get_model(exchange: Exchange) -> None:
-    name, models = exchange.path["id"], exchange.host.services.models
+    name, models = exchange.path["id"], exchange.runtime.models
     if not name:
         return await list_models(exchange)
-    served = models.find(name)
+    exchange.abort_on_disconnect()
+    entry = models.find(name)
     # A model server that gets every name still has only some models.
-    asks_upstream = served.name != name and served.backend.abilities.kind == "upstream"
-    if asks_upstream and name not in await exchange.while_connected(models.names()):
+    asks_upstream = entry.name != name and entry.backend.abilities.kind == "upstream"
+    if asks_upstream and name not in await models.names():
         message = f"The model '{name[:256]}' does not exist."
         raise GatewayError(message, status=404, code="model_not_found", param="model")
     await exchange.json(_anthropic_model(name) if _is_anthropic(exchange) else _openai_model(name))

@@ -1,17 +1,33 @@
-"""What monitoring and tooling read."""
+"""What balancers, monitoring and tooling read."""
 
 from functools import cache
 from importlib.resources import files
 
 from gateway.core.errors import GatewayError
 from gateway.http.exchange import Exchange
-from gateway.metrics import Metrics
 
 PROMETHEUS = (b"content-type", b"text/plain; version=0.0.4; charset=utf-8")
 
 
+async def health(exchange: Exchange) -> None:
+    await exchange.json({"status": "healthy"})
+
+
+async def readiness(exchange: Exchange) -> None:
+    if exchange.runtime.drain.has_begun:
+        return await exchange.json({"status": "draining"}, 503)
+    # A store that was reached and is away now does not count: all replicas share it, and most protocols
+    # answer without it.
+    if not exchange.runtime.store.database.was_reached:
+        cause = "The store has not been reached yet. The server's log has the error."
+        return await exchange.json({"status": "starting", "cause": cause}, 503)
+    await exchange.json({"status": "healthy"})
+
+
 async def metrics(exchange: Exchange) -> None:
-    for observer in exchange.host.services.observers:
+    from gateway.observe.metrics import Metrics
+
+    for observer in exchange.runtime.observers:
         if isinstance(observer, Metrics):
             return await exchange.send(observer.render(), content_type=PROMETHEUS)
     raise GatewayError("This server keeps no metrics. Start it without --no-metrics.", status=404)

@@ -9,7 +9,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import Item
 from gateway.http.exchange import Exchange
 from gateway.models import responses as wire
-from gateway.protocols.responses.items import item_to_wire, speakable
+from gateway.protocols.responses.items import is_representable, item_to_wire
 
 MAX_LIMIT = 100
 
@@ -54,7 +54,7 @@ def item_list(items: Sequence[Item], limit: int) -> wire.ItemList:
     """Give it one item more than `limit`, if there is one."""
     shown = items[:limit]
     return wire.ItemList(
-        data=[item_to_wire(item) for item in shown if speakable(item)],
+        data=[item_to_wire(item) for item in shown if is_representable(item)],
         first_id=shown[0].id if shown else None,
         last_id=shown[-1].id if shown else None,
         has_more=len(items) > limit,

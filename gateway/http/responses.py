@@ -1,133 +1,112 @@
 """Creating a response, counting its input, and compacting."""
 
-import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.core.errors import GatewayError, not_found
+from gateway.core.history import instructions_in
 from gateway.core.ids import new_id
-from gateway.core.turn import Turn
-from gateway.http import answering, foundry, repeats
-from gateway.http.exchange import Exchange
-from gateway.http.host import Host
-from gateway.http.sse import relay
+from gateway.core.run_request import RunRequest
+from gateway.http import answering, foundry, idempotency, stored
+from gateway.http.exchange import BaseExchange, Exchange
 from gateway.models import responses as wire
 from gateway.models.decode import warm
-from gateway.protocols.responses import encoder as encoding
 from gateway.protocols.responses.compaction import compacted
-from gateway.protocols.responses.request import (
-    Create,
-    Request,
-    conversation_id,
-    response_shell,
-    to_turn,
-    wants_compaction,
-)
+from gateway.protocols.responses.encoder import queued
+from gateway.protocols.responses.front import RESPONSES
+from gateway.protocols.responses.request import Create, Request, conversation_id
 from gateway.protocols.wire import parse
-from gateway.runtime.compaction import retained
 from gateway.runtime.inputs import give_ids
-from gateway.runtime.models import ANY
-from gateway.runtime.order import Keeping, Order
-from gateway.runtime.runtime import Repeat
-from gateway.store.records import Record
+from gateway.runtime.registry import ANY
+from gateway.runtime.runtime import Runtime
+from gateway.runtime.start import RepeatedRequest
 
 
 def warm_up() -> None:
     warm(wire.CreateResponse)
 
 
-def encoder_for(record: Record) -> encoding.ResponsesEncoder:
-    return encoding.ResponsesEncoder(record.shell)
-
-
-def make_order(
-    host: Host, tenant: str, headers: Mapping[str, str], request: Create, extra: dict[str, Any]
-) -> tuple[Order, Keeping]:
-    turn, keeping = _turn(host, request, extra), _reading(request)
-    parent = keeping.conversation_id or keeping.previous_id
-    generate = not isinstance(request, wire.CreateFrame) or request.generate is not False
-    if request.input is None and parent is None and request.prompt is None and generate:
-        raise GatewayError("'input' is required.", code="missing_required_parameter", param="input")
-    id = foundry.chosen_id(request, headers)
-    keeping.id_is_clients = bool(id)
-    id = id or (foundry.new_response_id(parent) if host.foundry else new_id("resp"))
-    keeping.store, keeping.background = request.store is not False, bool(request.background)
-    keeping.created_at = time.time()
-    keeping.shell = response_shell(request, id, turn.model, keeping.created_at)
-    if host.foundry or keeping.id_is_clients or request.agent_reference or request.agent_session_id:
-        keeping.shell |= foundry.labels(request, id, parent)
-    order = Order(id=id, tenant=tenant, headers=headers, turns=[turn], keeping=keeping, generate=generate)
-    order.compact = wants_compaction(request)
-    return order, keeping
+def read_create(
+    exchange: BaseExchange, headers: Mapping[str, str], body: Create, extra: dict[str, Any]
+) -> RunRequest:
+    is_foundry = exchange.runtime.settings.foundry
+    chosen_id, parent = foundry.chosen_id(body, headers), conversation_id(body) or body.previous_response_id
+    id = chosen_id or (foundry.new_response_id(parent) if is_foundry else None)
+    request = RESPONSES.read(_with_model(exchange.runtime, body), extra, exchange.user, headers, id)
+    assert request.storage
+    request.storage.id_is_clients = bool(chosen_id)
+    if body.model and body.agent_reference and body.model != request.turns[0].model and not is_foundry:
+        request.ignored = ["model"]
+    if is_foundry or chosen_id or body.agent_reference or body.agent_session_id:
+        foundry.add_labels(request, body, parent)
+    return request
 
 
 async def create(exchange: Exchange) -> None:
-    body = await exchange.body()
-    request, extra = parse(body, wire.CreateResponse)
-    idempotency = repeats.idempotency(exchange, request, body)
-    del body
+    data = await exchange.json_body()
+    body, extra = await exchange.translate(parse, data, wire.CreateResponse)
+    key = await exchange.translate(idempotency.read_key, exchange, body, data)
+    del data
     vanished = None
     while True:
-        order, keeping = make_order(exchange.host, exchange.tenant, exchange.headers, request, extra)
-        keeping.idempotency = idempotency
-        encoder = encoding.ResponsesEncoder(keeping.shell)
+        request = await exchange.translate(read_create, exchange, exchange.headers, body, extra)
+        assert request.storage
+        request.storage.idempotency, template = key, request.storage.response_template
+        encoder = RESPONSES.encoder(request)
         try:
-            run = await answering.start(exchange, order, encoder)
+            run = await answering.start(exchange, request, encoder)
             break
-        except Repeat as repeat:
+        except RepeatedRequest as repeat:
             if repeat.id == vanished:  # it was deleted, and keeps its key
                 raise not_found("Response", repeat.id) from None
-            if record := await repeats.first_response(exchange, repeat.id):
-                _name_session(exchange, record.shell)
-                return await repeats.answer(exchange, record, bool(request.stream))
+            if record := await idempotency.first_response(exchange, repeat.id):
+                exchange.answer_headers += foundry.session_headers(record.response_template)
+                return await idempotency.answer(exchange, record, bool(body.stream))
             vanished = repeat.id  # if it was refused meanwhile, the key is free
-    _name_session(exchange, keeping.shell)
-    if not keeping.background:
+    exchange.answer_headers += foundry.session_headers(template)
+    if not request.background:
         await answering.deliver(exchange, run, encoder)
-    elif request.stream:
-        await relay(exchange, exchange.host.stored.follow(order.tenant, order.id, 0))
+    elif body.stream:
+        await stored.follow(exchange, request.id, template)
     else:
-        await exchange.send(encoding.queued(keeping.shell))
+        await exchange.send(queued(template))
 
 
 async def input_tokens(exchange: Exchange) -> None:
-    request, extra = await exchange.parse(wire.CountInputTokens)
-    tokens = await answering.count_tokens(exchange, _unstored_order(exchange, request, extra))
-    await exchange.json(wire.InputTokens(input_tokens=tokens))
+    request = await _read_unstored(exchange, wire.CountInputTokens)
+    await exchange.json(wire.InputTokens(input_tokens=await answering.count_tokens(exchange, request)))
 
 
 async def compact(exchange: Exchange) -> None:
-    request, extra = await exchange.parse(wire.Compact)
-    if not (request.input or request.previous_response_id):
+    request = await _read_unstored(exchange, wire.Compact)
+    if not (request.turns[0].input or (request.storage and request.storage.previous_id)):
         raise GatewayError("Send the 'input' or the 'previous_response_id' to compact.", param="input")
-    order = _unstored_order(exchange, request, extra)
-    order.compact = True
-    give_ids(order.turns[0].input, new_id)  # here, since it may refuse one
-    run = await answering.start(exchange, order, None)
-    kept = retained(run.plan.turns[0].input)
-    await answering.deliver_plain(exchange, run, partial(compacted, order.id, kept))
+    request.compact = True
+    give_ids(request.turns[0].input, new_id)  # here, since it may refuse one
+    run = await answering.start(exchange, request, None)
+    kept = instructions_in(run.choices.asked[0].input)
+    await answering.deliver_plain(exchange, run, partial(compacted, request.id, kept))
 
 
-def _turn(host: Host, request: Request, extra: dict[str, Any]) -> Turn:
-    turn = to_turn(request, extra)
-    models = host.services.models
-    # Foundry sends the name of a deployment, which means nothing to a container with one agent.
-    if not turn.model or (host.foundry and len(models.served) == 1 and ANY not in models.served):
-        turn.model = models.only()
-    return turn
+async def _read_unstored(exchange: Exchange, body_type: type[Request]) -> RunRequest:
+    body, extra = await exchange.parse(body_type)
+    body = _with_model(exchange.runtime, body)
+    return await exchange.translate(RESPONSES.read, body, extra, exchange.user, exchange.headers)
 
 
-def _reading(request: Request) -> Keeping:
-    return Keeping(previous_id=request.previous_response_id, conversation_id=conversation_id(request))
-
-
-def _unstored_order(exchange: Exchange, request: Request, extra: dict[str, Any]) -> Order:
-    order = answering.order_for(exchange, new_id("resp"), [_turn(exchange.host, request, extra)])
-    order.keeping = _reading(request)
-    return order
-
-
-def _name_session(exchange: Exchange, shell: encoding.Shell) -> None:
-    if session := shell.get("agent_session_id"):
-        exchange.answer_headers.append((b"x-agent-session-id", session.encode()))
+def _with_model(runtime: Runtime, body: Request) -> Request:
+    """The body, naming the model that is to answer."""
+    models, is_foundry = runtime.models, runtime.settings.foundry
+    reference = body.agent_reference if isinstance(body, Create) else None
+    model = body.model
+    if reference and reference.name in models.entries:
+        model = reference.name
+    elif reference and not (models.has_only_one or is_foundry or ANY in models.entries):
+        models.find(reference.name, "agent_reference")
+    elif not model or (is_foundry and models.has_only_one):
+        # Foundry sends the name of a deployment, which means nothing to a container with one agent.
+        model = reference.name if reference and ANY in models.entries else models.only()
+    return body if model == body.model else replace(body, model=model)

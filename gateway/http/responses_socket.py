@@ -7,45 +7,44 @@ from contextlib import suppress
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from gateway.core.errors import GatewayError, masked
+from gateway.core.history import lasting, since_compaction
 from gateway.core.items import ToolCall
-from gateway.core.observer import Visit
+from gateway.http import foundry
 from gateway.http import socket_frames as frames
-from gateway.http.answering import see_out
-from gateway.http.exchange import request_id
-from gateway.http.host import Host
-from gateway.http.responses import make_order
+from gateway.http.answering import cancel_and_wait
+from gateway.http.exchange import BaseExchange
+from gateway.http.responses import read_create
 from gateway.http.socket_lanes import Create, Lane, Lanes, LaneTurn
 from gateway.http.socket_steering import Steering, with_steers
 from gateway.models import responses as wire
 from gateway.protocols.responses.encoder import ResponsesEncoder
-from gateway.runtime.compaction import since_compaction
-from gateway.runtime.order import Order
+from gateway.protocols.wire import encode, one_line
+from gateway.runtime.inputs import resolve_references
 from gateway.runtime.run import Run
-from gateway.store.responses import lasting
+from gateway.runtime.start import start_run
+from gateway.runtime.states import State
+from gateway.store.records import decode_items
 
 log = logging.getLogger("gateway")
 
 SERVICE_RESTART = 1012
 
 
-async def connect(host: Host, socket: WebSocket, visit: Visit, tenant: str) -> None:
-    host.runtime.check_room()
-    await socket.accept(headers=[(b"x-request-id", request_id(visit).encode())])
-    visit.status = 101
-    await _Connection(host, socket, visit, tenant).serve()
+async def connect(exchange: BaseExchange, socket: WebSocket) -> None:
+    exchange.runtime.reserve_slot(exchange.user).release()  # a server with no room refuses the handshake
+    await socket.accept(headers=[(b"x-request-id", exchange.request_id.encode())])
+    exchange.info.status = 101
+    await _Connection(exchange, socket).serve()
 
 
 class _Connection:
-    def __init__(self, host: Host, socket: WebSocket, visit: Visit, tenant: str) -> None:
-        self._host = host
+    def __init__(self, exchange: BaseExchange, socket: WebSocket) -> None:
+        self._exchange = exchange
+        self._runtime = runtime = exchange.runtime
         self._socket = socket
-        self._visit = visit
-        self._tenant = tenant
-        self._headers = {
-            name: value for name, value in visit.headers.items() if name != "x-agent-response-id"
-        }
-        self._lanes = Lanes(self._answer, host.max_body_bytes)
-        self._steering = Steering(host, socket, self._lanes)
+        self._headers = {k: v for k, v in exchange.headers.items() if k != foundry.RESPONSE_ID_HEADER}
+        self._lanes = Lanes(self._answer, runtime.settings.max_body_bytes)
+        self._steering = Steering(runtime.settings, socket, self._lanes)
 
     async def serve(self) -> None:
         leaving = asyncio.create_task(self._leave_on_drain())
@@ -59,8 +58,8 @@ class _Connection:
             await asyncio.wait(tasks)
 
     async def _leave_on_drain(self) -> None:
-        """A socket cannot move, so its client would get 503 for each turn while others are free."""
-        await self._host.services.draining.wait()
+        """A socket cannot move, so its client must connect to another replica."""
+        await self._runtime.drain.shutdown.wait()
         while workers := self._lanes.workers:
             await asyncio.wait(workers)
         with suppress(WebSocketDisconnect, RuntimeError):
@@ -68,8 +67,8 @@ class _Connection:
 
     async def _hear(self, data: bytes) -> None:
         try:
-            frame, extra = frames.read(data, self._host.max_body_bytes)
-            self._host.access.spend(self._socket.scope)
+            frame, extra = await frames.read(data, self._runtime.settings)
+            self._exchange.access.count_request(self._exchange.user)
             if isinstance(frame, wire.SteerFrame):
                 return await self._steering.hear(frame, extra, len(data))
             if frame.background:
@@ -90,8 +89,8 @@ class _Connection:
             await self._run(lane, create, earlier, steers)
         except Exception as error:
             if not isinstance(error, GatewayError):
-                log.exception("A WebSocket turn failed (%s)", request_id(self._visit))
-                error = masked(request_id(self._visit))
+                log.exception("A WebSocket turn failed (%s)", self._exchange.request_id)
+                error = masked(self._exchange.request_id)
             if earlier and not earlier.run:
                 earlier.steers[:0] = steers
                 await self._steering.give_back(earlier, error)
@@ -103,48 +102,58 @@ class _Connection:
         self, lane: Lane, create: Create, earlier: LaneTurn | None, steers: list[wire.Steer]
     ) -> None:
         frame = with_steers(create.frame, steers) if steers else create.frame
-        order, keeping = make_order(self._host, self._tenant, self._headers, frame, create.extra)
-        size = create.size
+        request = read_create(self._exchange, self._headers, frame, create.extra)
+        [asked], storage, size = request.turns, request.storage, create.size
+        assert storage
         if earlier and earlier.memory is not None:
-            keeping.previous_id, keeping.carried = None, earlier.memory
+            storage.unstored_history = decode_items(earlier.memory)
             size += earlier.memory_size
-        run = await self._host.runtime.start(order, ResponsesEncoder(keeping.shell))
-        before, turn = lane.turn, LaneTurn(order.id, create, run, memory_size=size)
+        # The store holds this turn's chain only if it holds every turn of it.
+        sent = None
+        if not storage.store or storage.unstored_history is not None:
+            asked.input = await resolve_references(self._runtime, request.user.tenant, asked.input)
+            sent = encode((storage.unstored_history or []) + asked.input)  # before an agent can edit it
+        encoder = ResponsesEncoder(storage.response_template, lambda event: one_line(encode(event)))
+        run = await start_run(self._runtime, request, encoder)
+        before, turn = lane.turn, LaneTurn(request.id, create, run, memory_size=size)
         lane.turn = turn
         try:
             if before and before.steers:
                 message = "The lane went on with another turn before it took this input."
                 await self._steering.give_back(before, GatewayError(message, code="response_not_found"))
-            await self._relay(lane, turn, run, order)
+            await self._relay(lane, turn, run, sent)
         finally:
-            await see_out(run)
+            await cancel_and_wait(run)
         if not (error := run.outcome.error):
             return await self._steering.follow(turn)
         await self._steering.give_back(turn, error)
-        if run.refused:
+        if run.state is not State.ENDED:
             lane.turn = before
             raise error
 
-    async def _relay(self, lane: Lane, turn: LaneTurn, run: Run, order: Order) -> None:
-        outbox = run.outbox
+    async def _relay(self, lane: Lane, turn: LaneTurn, run: Run, sent: bytes | None) -> None:
         # There is no header to name them in, so the first event does.
-        more = {"x_gateway_ignored": run.plan.ignored} if run.plan.ignored else {}
+        more = {"x_gateway_ignored": ignored} if (ignored := run.choices.ignored) else {}
         while turn.run:
-            await outbox.ready()
-            events = outbox.take()
-            if outbox.closed:  # before the client hears of the end, since it may chain at once
-                await self._remember(turn, run, order)
-            for frame in events.split(b"\n\n")[:-1]:
-                await frames.send(self._socket, lane.name, frame.partition(b"\ndata: ")[2], more)
+            await run.frames.ready()
+            events = run.frames.take()
+            if run.frames.closed:  # before the client hears of the end, since it may chain at once
+                await self._remember(turn, run, sent)
+            for event in events:
+                await frames.send(self._socket, lane.name, event, more)
                 more = {}
 
-    async def _remember(self, turn: LaneTurn, run: Run, order: Order) -> None:
-        output = lasting(run.outcome.answers[0].items)
+    async def _remember(self, turn: LaneTurn, run: Run, sent: bytes | None) -> None:
+        choices, output = run.choices, lasting(run.outcome.answers[0].items)
         turn.owed = [item for item in output if type(item) is ToolCall]
-        turn.memory_size += run.production.assemblers[0].size
-        is_usable = run.outcome.status != "failed" and turn.memory_size <= self._host.max_body_bytes
-        if is_usable and not run.journal:
+        turn.memory_size += choices.assemblers[0].size
+        is_usable = (
+            run.outcome.status != "failed" and turn.memory_size <= self._runtime.settings.max_body_bytes
+        )
+        if is_usable and sent is not None:
+            storage = choices.request.storage
             with suppress(GatewayError):  # it cannot be chained from, and the client will be told so
-                earlier = await run.plan.choices[0].ctx.history()
-                turn.memory = since_compaction(earlier + order.turns[0].input + output)
+                is_in_store = choices.history and storage and storage.unstored_history is None
+                stored = await choices.history.items() if choices.history and is_in_store else []
+                turn.memory = encode(since_compaction(stored + decode_items(sent) + output))
         turn.run = None

@@ -1,85 +1,76 @@
-"""Every route."""
+"""Every route. The router tries them in this order."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pkgutil import resolve_name
+from typing import Literal
 
-from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
-from starlette.types import Receive, Scope, Send
-
-from gateway.http.endpoint import Endpoint
+from gateway.core.observer import RequestInfo
+from gateway.http import answering
 from gateway.protocols.errors import Envelope, anthropic_error, invocations_error, openai_error
+from gateway.protocols.front import FrontProtocol
 
-_WS = "WEBSOCKET"
+WEBSOCKET = "WEBSOCKET"
 
-# method, path, handler, error envelope
-_ROUTES: list[tuple[str, str, str, Envelope | None]] = [
-    ("POST", "/responses", "responses:create", openai_error),
-    ("POST", "/chat/completions", "chat:create", openai_error),
-    ("POST", "/invocations", "invocations:invoke", invocations_error),
-    ("POST", "/messages", "messages:create", anthropic_error),
-    ("POST", "/completions", "completions:create", openai_error),
-    ("POST", "/embeddings", "embeddings:create", openai_error),
-    ("POST", "/messages/count_tokens", "messages:count_tokens", anthropic_error),
-    ("POST", "/responses/input_tokens", "responses:input_tokens", openai_error),
-    ("POST", "/responses/compact", "responses:compact", openai_error),
-    ("GET", "/responses/{id}", "stored:get", openai_error),
-    ("DELETE", "/responses/{id}", "stored:delete", openai_error),
-    ("POST", "/responses/{id}/cancel", "stored:cancel", openai_error),
-    ("GET", "/responses/{id}/input_items", "stored:input_items", openai_error),
-    (_WS, "/responses", "responses_socket:connect", openai_error),
-    ("POST", "/conversations", "conversations:create", openai_error),
-    ("GET", "/conversations/{id}", "conversations:get", openai_error),
-    ("POST", "/conversations/{id}", "conversations:update", openai_error),
-    ("DELETE", "/conversations/{id}", "conversations:delete", openai_error),
-    ("POST", "/conversations/{id}/items", "conversations:add_items", openai_error),
-    ("GET", "/conversations/{id}/items", "conversations:list_items", openai_error),
-    ("GET", "/conversations/{id}/items/{item}", "conversations:get_item", openai_error),
-    ("DELETE", "/conversations/{id}/items/{item}", "conversations:delete_item", openai_error),
-    ("POST", "/images/generations", "images:create", openai_error),
-    ("GET", "/models", "listing:list_models", None),
-    ("GET", "/models/{id:path}", "listing:get_model", None),
-    ("GET", "/invocations/docs/{name}", "invocations:document", invocations_error),
-    ("GET", "/invocations/{id}", "invocations:get", invocations_error),
-    ("POST", "/invocations/{id}/cancel", "invocations:cancel", invocations_error),
-    (_WS, "/invocations_ws", "invocations:connect", invocations_error),
-    ("GET", "/metrics", "operations:metrics", openai_error),
-    ("GET", "/ui/api/responses", "inspector:list_responses", openai_error),
-    ("GET", "/ui/api/responses/{id}", "inspector:get_response", openai_error),
+Handler = Callable[..., Awaitable[None]]
+
+
+@dataclass
+class Endpoint:
+    method: str
+    path: str
+    target: str | Handler  # `module:name` of a handler or a `FrontProtocol`, which loads on first use
+    envelope: Envelope | None = openai_error  # None: that of the protocol which the headers show
+    access: Literal["tenant", "operator", "public"] = "tenant"
+
+    @cached_property
+    def handler(self) -> Handler:
+        target = resolve_name(f"gateway.{self.target}") if isinstance(self.target, str) else self.target
+        return partial(answering.create, target) if isinstance(target, FrontProtocol) else target
+
+    def envelope_for(self, info: RequestInfo) -> Envelope:
+        return self.envelope or (anthropic_error if "anthropic-version" in info.headers else openai_error)
+
+
+ROUTES = [
+    Endpoint("POST", "/responses", "http.responses:create"),
+    Endpoint("POST", "/chat/completions", "protocols.chat.front:CHAT"),
+    Endpoint("POST", "/invocations", "http.invocations:invoke", invocations_error),
+    Endpoint("POST", "/messages", "protocols.messages.front:MESSAGES", anthropic_error),
+    Endpoint("POST", "/completions", "protocols.completions.front:COMPLETIONS"),
+    Endpoint("POST", "/embeddings", "http.embeddings:create"),
+    Endpoint("POST", "/messages/count_tokens", "http.messages:count_tokens", anthropic_error),
+    Endpoint("POST", "/responses/input_tokens", "http.responses:input_tokens"),
+    Endpoint("POST", "/responses/compact", "http.responses:compact"),
+    Endpoint("GET", "/responses/{id}", "http.stored:get"),
+    Endpoint("DELETE", "/responses/{id}", "http.stored:delete"),
+    Endpoint("POST", "/responses/{id}/cancel", "http.stored:cancel"),
+    Endpoint("GET", "/responses/{id}/input_items", "http.stored:input_items"),
+    Endpoint(WEBSOCKET, "/responses", "http.responses_socket:connect"),
+    Endpoint("POST", "/conversations", "http.conversations:create"),
+    Endpoint("GET", "/conversations/{id}", "http.conversations:get"),
+    Endpoint("POST", "/conversations/{id}", "http.conversations:update"),
+    Endpoint("DELETE", "/conversations/{id}", "http.conversations:delete"),
+    Endpoint("POST", "/conversations/{id}/items", "http.conversations:add_items"),
+    Endpoint("GET", "/conversations/{id}/items", "http.conversations:list_items"),
+    Endpoint("GET", "/conversations/{id}/items/{item}", "http.conversations:get_item"),
+    Endpoint("DELETE", "/conversations/{id}/items/{item}", "http.conversations:delete_item"),
+    Endpoint("POST", "/images/generations", "http.images:create"),
+    Endpoint("GET", "/models", "http.listing:list_models", None),
+    Endpoint("GET", "/models/{id:path}", "http.listing:get_model", None),
+    Endpoint("GET", "/invocations/docs/{name}", "http.invocations:document", invocations_error),
+    Endpoint("GET", "/invocations/{id}", "http.invocations:get", invocations_error),
+    Endpoint("POST", "/invocations/{id}/cancel", "http.invocations:cancel", invocations_error),
+    Endpoint(WEBSOCKET, "/invocations_ws", "http.invocations:connect", invocations_error),
+    Endpoint("GET", "/metrics", "http.operations:metrics", access="operator"),
+    Endpoint("GET", "/ui/api/responses", "http.inspector:list_responses"),
+    Endpoint("GET", "/ui/api/responses/{id}", "http.inspector:get_response"),
+    # These show nobody's data.
+    Endpoint("GET", "/health", "http.operations:health", access="public"),
+    Endpoint("GET", "/readiness", "http.operations:readiness", access="public"),
+    Endpoint("GET", "/openapi.json", "http.operations:openapi", access="public"),
+    Endpoint("GET", "/", "http.inspector:redirect", access="public"),
+    Endpoint("GET", "/ui", "http.inspector:redirect", access="public"),
+    Endpoint("GET", "/ui/{file:path}", "http.inspector:static", access="public"),
 ]
-
-# These need no key, and show nobody's data.
-_PUBLIC = [
-    ("/health", "health:health"),
-    ("/readiness", "health:readiness"),
-    ("/openapi.json", "operations:openapi"),
-    ("/", "inspector:redirect"),
-    ("/ui", "inspector:redirect"),
-    ("/ui/{file:path}", "inspector:static"),
-]
-
-
-def _make_router() -> Router:
-    routes: list[BaseRoute] = []
-    for method, path, handler, envelope in _ROUTES:
-        endpoint = Endpoint(path, handler, envelope)
-        routes.append(
-            WebSocketRoute(path, endpoint) if method == _WS else Route(path, endpoint, methods=[method])
-        )
-    for path, handler in _PUBLIC:
-        routes.append(Route(path, Endpoint(path, handler, openai_error, public=True), methods=["GET"]))
-    routes.append(Route("/{path:path}", Endpoint("unknown", "unknown:refuse", None, public=True)))
-    return Router(routes, redirect_slashes=False)
-
-
-ROUTER = _make_router()
-_BY_FIXED_PATH = {
-    (method, route.path): route.app
-    for route in ROUTER.routes
-    if isinstance(route, Route) and not route.param_convertors
-    for method in route.methods or ()
-}
-
-
-def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-    """An ASGI app. The router tries each pattern in turn, which a path without parameters does not need."""
-    path = scope["path"].removeprefix(scope.get("root_path", ""))
-    return _BY_FIXED_PATH.get((scope.get("method", _WS), path), ROUTER)(scope, receive, send)

@@ -2,12 +2,15 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from gateway.config.settings import Settings
 from gateway.core.errors import GatewayError
+from gateway.http import body_limits
 from gateway.models import responses as wire
 from gateway.protocols.errors import openai_error
 from gateway.protocols.wire import encode, parse
@@ -20,10 +23,11 @@ class _Addressed(msgspec.Struct):
     stream_id: str = ""
 
 
-def read(data: bytes, max_bytes: int) -> tuple[wire.CreateFrame | wire.SteerFrame, dict[str, Any]]:
-    if len(data) > max_bytes:  # an outer app's server may allow more
+async def read(data: bytes, settings: Settings) -> tuple[wire.CreateFrame | wire.SteerFrame, dict[str, Any]]:
+    if len(data) > (max_bytes := settings.max_body_bytes):  # an outer app's server may allow more
         raise GatewayError(f"A frame has at most {max_bytes} bytes.", status=413)
-    frame, extra = parse(data, _CLIENT_FRAME)
+    values = await body_limits.count_values(data, settings.max_body_values)
+    frame, extra = await body_limits.translate(partial(parse, data, _CLIENT_FRAME), values)
     name = frame.stream_id if isinstance(frame, wire.CreateFrame) else None
     if name is not None and not _STREAM_ID.fullmatch(name):
         message = "'stream_id' must be 1 to 256 characters of A-Z a-z 0-9 _ . -"

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.core.errors import RATE_LIMITED, GatewayError
-from gateway.core.items import Item, ToolCall
+from gateway.core.items import ToolCall
 from gateway.models import responses as wire
 from gateway.runtime.run import Run
 
@@ -29,7 +29,7 @@ class LaneTurn(Struct):
     id: str
     create: Create
     run: Run | None  # None once it has ended
-    memory: list[Item] | None = None  # its whole conversation, if the store does not have it
+    memory: bytes | None = None  # its whole conversation as JSON, if the store does not have it
     memory_size: int = 0
     owed: list[ToolCall] = []
     steers: list[wire.Steer] = []  # accepted, and not yet part of a turn

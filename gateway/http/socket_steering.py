@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 from starlette.websockets import WebSocket
 
+from gateway.config.settings import Settings
 from gateway.core.errors import GatewayError
-from gateway.http.host import Host
 from gateway.http.socket_frames import send
 from gateway.http.socket_lanes import MAX_WAITING, Create, Lanes, LaneTurn
 from gateway.models import responses as wire
@@ -28,8 +28,8 @@ def with_steers(frame: wire.CreateFrame, steers: list[wire.Steer]) -> wire.Creat
 
 
 class Steering:
-    def __init__(self, host: Host, socket: WebSocket, lanes: Lanes) -> None:
-        self._host = host
+    def __init__(self, settings: Settings, socket: WebSocket, lanes: Lanes) -> None:
+        self._settings = settings
         self._socket = socket
         self._lanes = lanes
         self._numbers = count()
@@ -38,7 +38,7 @@ class Steering:
         steer = wire.Steer(previous_response_id=frame.previous_response_id, input=frame.input)
         turn = self._lanes.find(frame.previous_response_id)
         items = _as_items(frame.input)
-        if not self._host.services.steering:
+        if not self._settings.steering:
             error = GatewayError("This server runs without --steering.", code="steering_not_supported")
         elif extra:
             error = GatewayError(f"Unknown parameter: '{min(extra)[:256]}'.", code="unknown_parameter")
@@ -50,7 +50,7 @@ class Steering:
             )
         elif not items or any(not isinstance(item, wire.Message) or item.role != "user" for item in items):
             error = GatewayError("Steering input is user messages.", code="invalid_input", param="input")
-        elif len(turn.steers) >= MAX_WAITING or turn.memory_size + size > self._host.max_body_bytes:
+        elif len(turn.steers) >= MAX_WAITING or turn.memory_size + size > self._settings.max_body_bytes:
             error = GatewayError("Too much steering input is waiting.", code="too_many_pending_steers")
         else:
             steer.id = f"steer_{turn.id.partition('_')[2]}_{len(turn.steers)}"

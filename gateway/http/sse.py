@@ -24,7 +24,7 @@ class EventStream:
     ) -> None:
         self._exchange = exchange
         self._keep_alive = keep_alive
-        self._seconds = seconds or exchange.host.keep_alive_seconds
+        self._seconds = seconds or exchange.runtime.settings.keep_alive
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._ping: asyncio.Task[None] | None = None
@@ -48,8 +48,8 @@ class EventStream:
         self._idle_since = None
         if not self._opened:
             self._opened = True
-            for observer in exchange.host.services.observers:
-                observer.stream_started(exchange.visit)
+            for observer in exchange.runtime.observers:
+                observer.stream_started(exchange.info)
             if not exchange.started:
                 await exchange.start(200, HEADERS)
             if not last:
@@ -66,7 +66,7 @@ class EventStream:
         idle = 0.0 if self._idle_since is None else monotonic() - self._idle_since
         if idle >= self._seconds * 0.99:
             if self._ping is None or self._ping.done():
-                self._ping = self._loop.create_task(self._exchange.write(self._keep_alive))
+                self._ping = self._exchange.runtime.tasks.start(self._exchange.write(self._keep_alive))
             idle = 0
         self._timer = self._loop.call_later(self._seconds - idle, self._check)
 
@@ -74,12 +74,10 @@ class EventStream:
 async def relay(exchange: Exchange, frames: AsyncGenerator[bytes, None]) -> None:
     """Stream these frames until they end or the client leaves."""
 
-    async def pump() -> None:
-        with EventStream(exchange) as stream:
-            async with aclosing(frames):
-                await stream.write(b"")
-                async for data in frames:
-                    await stream.write(data)
-            await stream.write(b"", last=True)
-
-    await exchange.while_connected(pump())
+    exchange.abort_on_disconnect()
+    with EventStream(exchange) as stream:
+        async with aclosing(frames):
+            await stream.write(b"")
+            async for data in frames:
+                await stream.write(data)
+        await stream.write(b"", last=True)

@@ -1,81 +1,29 @@
-"""What happens around work that is not a turn, and so has no run: embeddings and images."""
+"""What happens around work that is not a turn: embeddings and images."""
 
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from typing import Generic, TypeVar
+from contextlib import asynccontextmanager
+from typing import Any
 
-from msgspec import Struct
-
-from gateway.core.backend import Backend, Caller, Drawing, Embeddings
 from gateway.core.errors import GatewayError
-from gateway.core.events import Usage
-from gateway.core.observer import Report
-from gateway.core.outcome import Outcome
-from gateway.core.turn import EmbeddingTask, ImageTask, Turn
-from gateway.fields import judge
+from gateway.core.turn import Work
+from gateway.http.answering import name_ignored
 from gateway.http.exchange import Exchange
-from gateway.runtime.context import Context
-
-Task = TypeVar("Task", EmbeddingTask, ImageTask)
-
-
-class Job(Struct, Generic[Task]):
-    """Asks the backend, and keeps what the observers are told."""
-
-    task: Task  # as the backend is given it
-    backend: Backend
-    caller: Caller
-    outcome: Outcome
-
-    async def embed(self: "Job[EmbeddingTask]") -> Embeddings:
-        embeddings = await self.backend.embed(self.task, self.caller)
-        self.outcome.status, self.outcome.usage = "completed", embeddings.usage
-        return embeddings
-
-    async def draw(self: "Job[ImageTask]") -> AsyncGenerator[Drawing | Usage, None]:
-        async with aclosing(self.backend.draw(self.task, self.caller)) as events:
-            async for event in events:
-                if isinstance(event, Usage):
-                    self.outcome.usage += event
-                yield event
-        self.outcome.status = "completed"
-
-    def failed(self, error: GatewayError) -> None:
-        self.outcome.status, self.outcome.error = "failed", error
+from gateway.runtime.start import run_task
 
 
 @asynccontextmanager
-async def admitted(exchange: Exchange, id: str, task: Task) -> AsyncIterator[Job[Task]]:
-    """A drain waits for the block."""
-    host, services = exchange.host, exchange.host.services
-    host.runtime.check_room()
-    task.model = exchange.visit.model = task.model or services.models.only()
-    served = services.models.find(task.model)
-    abilities = served.backend.abilities
-    ruling = judge(task, abilities, services.ignore_fields)
-    for observer in services.observers:
-        await observer.asked(id, [task])
-    keyed = ["Idempotency-Key"] if "idempotency-key" in exchange.headers else []
-    exchange.name_ignored(ruling.ignored + keyed)
-
-    turn = Turn(protocol=task.protocol, model=task.model, stream=task.stream)
-    caller = Context(services, id, exchange.tenant, exchange.headers, turn)
-    job = Job(ruling.work, served.backend, caller, Outcome("cancelled", []))
-    # Nested, since it starts and ends inside the request's task.
-    report = Report(id, turn, served.name, abilities.kind, ruling.ignored, time.monotonic(), nested=True)
-    for observer in services.observers:
-        observer.run_started(report)
-    host.busy += 1
-    try:
-        yield job
-    except GatewayError as error:
-        job.failed(error)
-        if abilities.kind != "agent":  # which is never asked, having neither ability
-            exchange.error_source = "upstream"
-        raise
-    finally:
-        host.busy -= 1
-        report.outcome = job.outcome
-        for observer in services.observers:
-            observer.run_ended(report)
+async def started(
+    exchange: Exchange, id: str, task: Work
+) -> AsyncIterator[tuple[Any, AsyncGenerator[Any, None]]]:
+    """The task as its backend is given it, and the backend's events."""
+    models = exchange.runtime.models
+    task.model = exchange.info.model = task.model or models.only()
+    exchange.abort_on_disconnect()
+    async with run_task(exchange.runtime, id, exchange.user, exchange.headers, task) as (plan, events):
+        name_ignored(exchange, plan.ignored)
+        try:
+            yield plan.work, events
+        except GatewayError:
+            if not models.find(task.model).backend.reads_history:  # an agent is never asked
+                exchange.error_source = "upstream"
+            raise

@@ -16,7 +16,7 @@ from gateway.core.turn import Turn
 from gateway.models import chat as wire
 from gateway.models import completions
 from gateway.protocols.errors import openai_error
-from gateway.protocols.wire import data_frame, encode, leftovers
+from gateway.protocols.wire import data_frame, encode, spelled, unmapped_fields
 
 PROTOCOL = "chat"
 DONE = b"data: [DONE]\n\n"
@@ -35,8 +35,9 @@ def base_turn(protocol: str, request: Request, extra: dict[str, Any], translated
         model=request.model or "",
         stream=bool(request.stream),
         wire=request,
+        spelled=spelled(request, "max_tokens", "max_completion_tokens"),
         extra=extra,
-        other=leftovers(request, translated),
+        other=unmapped_fields(request, translated),
         n=request.n or 1,
         max_output_tokens=request.max_tokens,
         stop=[stop] if isinstance(stop, str) else stop or [],
@@ -46,7 +47,7 @@ def base_turn(protocol: str, request: Request, extra: dict[str, Any], translated
     if options := request.stream_options:
         if options.include_usage and not turn.stream:
             raise GatewayError("'stream_options' needs 'stream' to be true.", param="stream_options")
-        turn.other |= leftovers(options, ("include_usage",), "stream_options.")
+        turn.other |= unmapped_fields(options, ("include_usage",), "stream_options.")
     return turn
 
 

@@ -25,7 +25,7 @@ def parse(body: bytes, type: type[T]) -> tuple[T, dict[str, Any]]:
         raise GatewayError(error.message, param=error.param) from None
 
 
-def leftovers(struct: msgspec.Struct, translated: Collection[str], prefix: str = "") -> dict[str, Any]:
+def unmapped_fields(struct: msgspec.Struct, translated: Collection[str], prefix: str = "") -> dict[str, Any]:
     """The fields that are set and were not translated, so that a field new to a schema gets a verdict."""
     read, unset, wire_names = _untranslated(type(struct), frozenset(translated))
     if (values := read(struct)) == unset:
@@ -46,8 +46,8 @@ def _untranslated(
 
 
 def carried(protocol: str, struct: msgspec.Struct, translated: Collection[str]) -> Native | None:
-    """An item's, part's or tool's leftovers, to ride along on it."""
-    fields = leftovers(struct, translated)
+    """An item's, part's or tool's unmapped fields, to ride along on it."""
+    fields = unmapped_fields(struct, translated)
     return {protocol: fields} if fields else None
 
 
@@ -56,6 +56,11 @@ def with_native(protocol: str, struct: msgspec.Struct, carrier: Carrier) -> Any:
     if carrier.native and (fields := carrier.native.get(protocol)):
         return msgspec.to_builtins(struct) | fields
     return struct
+
+
+def spelled(struct: msgspec.Struct, *names: str) -> dict[str, Any]:
+    """Those of these fields that are set, for `Work.spelled`."""
+    return {name: value for name in names if (value := getattr(struct, name, None)) is not None}
 
 
 def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,104 +1,145 @@
-"""What an agent is handed."""
+"""The runtime's implementation of `Context`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, Unpack
 
-from gateway.core.events import Events, Usage
-from gateway.core.items import Item, Message, ToolRun
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.context import Context, EarlierOutput, GenerateSettings
+from gateway.core.errors import GatewayError
+from gateway.core.events import Checkpoint, Events, Usage
+from gateway.core.history import last_turn_start
+from gateway.core.items import Item, ToolRun
+from gateway.core.json_values import check_json
+from gateway.core.run_request import User
 from gateway.core.turn import Turn
-from gateway.runtime.generate import generate
+from gateway.runtime.agent_stream import InlineStream, TaskStream
+from gateway.runtime.generate import as_parts, read_settings
 from gateway.runtime.history import History
-from gateway.runtime.inputs import last_turn_start
+from gateway.runtime.runtime import Runtime
+from gateway.runtime.work import plan_work, run_inline
+from gateway.store.idempotency import spend
 
-if TYPE_CHECKING:
-    from gateway.runtime.services import Services
-
-
-async def _keep_nothing() -> None:
-    pass
+MAX_DEPTH = 16
 
 
-class Context:
-    """One turn. Nothing on it outlives the request."""
+class ChoiceScope(Struct, kw_only=True):
+    """What a choice's context shares with those of the agents and models that answer it."""
 
+    runtime: Runtime
+    id: str
+    user: User
+    headers: Mapping[str, str]
+    protocol: str
+    shutdown: asyncio.Event
+    background: bool = False
+    add_usage: Callable[[Usage], None] | None = None
+    approved_runs: dict[str, asyncio.Task[ToolRun]] = {}
+
+
+class TurnScope(Struct, kw_only=True):
+    """What belongs to one turn, and not to those that it asks for with `generate`."""
+
+    depth: int = 0
+    history: History | None = None
+    find_new_items: Callable[[list[Item]], int] = last_turn_start  # where the history in its input ends
+    state: dict[str, Any] = {}
+    earlier_output: EarlierOutput | None = None  # set if it is resumed
+
+
+class RunContext(Context):
     def __init__(
         self,
-        services: "Services",
-        id: str,
-        tenant: str,
-        headers: Mapping[str, str],
+        choice: ChoiceScope,
+        turn: TurnScope,
         request: Turn,
-        earlier: Sequence[Item] = (),
-        stored: History | None = None,
+        sent_history: Sequence[Item] = (),
+        stream: InlineStream | TaskStream | None = None,
     ) -> None:
-        self.id = id
-        """The answer's id."""
-        self.tenant = tenant
-        self.headers = headers
-        """The request's headers by lower-case name, without its credentials."""
+        """Only an agent's context has a `stream`, and the history that came in its request's input."""
+        self.id = choice.id
+        self.user = choice.user
+        self.headers = choice.headers
+        self.protocol = choice.protocol
+        self.shutdown = choice.shutdown
+        self.sealer = choice.runtime.sealer
+        self.approved_runs = choice.approved_runs
         self.request = request
-        """The turn's settings and tools."""
-        self.protocol = request.protocol
-        """What the client speaks, also in an agent that another has asked."""
-        self.state: dict[str, Any] = {}
-        """What `checkpoint` has saved."""
-        self.resumed = False
-        """Whether this call goes on from an earlier one that was cut off."""
-        self.services = services
-        self.depth = 0
-        self.add_usage: Callable[[Usage], None] = lambda usage: None
-        self.commit: Callable[[], Awaitable[None]] = _keep_nothing
-        self.approved: dict[str, asyncio.Task[ToolRun]] = {}  # the calls made on a client's approval
-        self._earlier = earlier
-        self._stored = stored
+        self.depth = turn.depth
+        self.state = turn.state
+        self.earlier_output = turn.earlier_output
+        self.resumed = turn.earlier_output is not None
+        self._choice = choice
+        self._turn = turn
+        self._sent_history = sent_history
+        self._stream = stream
         self._generators: list[Events] = []
 
-    @property
-    def shutdown(self) -> asyncio.Event:
-        """Set when the server starts to drain: a chance to end early, before the turn is cancelled."""
-        return self.services.draining
-
     async def history(self) -> list[Item]:
-        """The items before this turn, oldest first."""
-        stored = await self._stored.items() if self._stored else ()
-        return [*stored, *self._earlier]
-
-    async def input_items(self) -> list[Item]:
-        """This turn's new items, with references resolved."""
-        return self.request.input
-
-    async def input_text(self) -> str:
-        """What the user has just said: the text of the last user messages among the new items."""
-        items = self.request.input
-        last = items[last_turn_start(items) :]
-        return "\n".join([item.text for item in last if type(item) is Message and item.role == "user"])
+        stored = await self._turn.history.items() if self._turn.history else ()
+        return [*stored, *self._sent_history]
 
     async def checkpoint(self, **state: Any) -> None:
-        """Close the open items. In a background run, commit them together with `state`, which is JSON."""
+        if self._choice.background and (self.depth or self._stream is None):
+            raise RuntimeError(
+                "only the agent that the client asked can save a checkpoint, not one that it calls"
+            )
+        for name, value in (self.state | state).items():
+            check_json(value, f"the checkpoint's {name}")
         self.state.update(state)
-        await self.commit()
+        if self._stream:
+            await self._stream.add(Checkpoint(self.state))
 
-    def generate(self, model: str, input: str | Sequence[Item] | None = None, **settings: Any) -> Events:
-        """Ask another model of this gateway, in process. `settings` are fields of `Turn`.
-
-        Without `input` it gets this conversation and its instructions. Yields text, reasoning and whole
-        tool calls, to pass on or to keep. Its usage is added to this turn's either way.
-
-        The gateway runs the functions and MCP servers among `tools`, up to `max_tool_calls` times.
-        """
-        events = generate(self, model, input, settings)
+    def generate(
+        self, model: str, input: str | Sequence[Item] | None = None, **settings: Unpack[GenerateSettings]
+    ) -> Events:
+        turn, tools, max_calls = read_settings(model, input, settings)
+        events = as_parts(self._ask(turn, tools, max_calls, with_conversation=input is None), self.add_usage)
         self.close_at_end(events)
         return events
+
+    def call_agent(self, handler: Callable[[Context], Events], turn: Turn) -> Events:
+        start = self._turn.find_new_items(turn.input)
+        request = replace(turn, input=turn.input[start:]) if start else turn
+        stream = TaskStream() if self._choice.background and not self.depth else InlineStream()
+        ctx = RunContext(self._choice, self._turn, request, turn.input[:start], stream)
+        return stream.events(handler(ctx), ctx._close_generators)
 
     def close_at_end(self, events: Events) -> None:
         self._generators = [*(g for g in self._generators if getattr(g, "ag_frame", None)), events]
 
-    async def seal(self, text: str) -> str:
-        return await self.services.sealer.seal(self.tenant, text)
+    def add_usage(self, usage: Usage) -> None:
+        if self._choice.add_usage:
+            self._choice.add_usage(usage)
 
-    async def aclose(self) -> None:
-        """End the `generate` calls that the agent left unfinished."""
-        for events in self._generators:
+    async def use_approval(self, id: str) -> str | None:
+        return await spend(self._choice.runtime.store.database, self.tenant, id, self.id)
+
+    async def _ask(
+        self, turn: Turn, tools: list[Any], max_calls: int | None, with_conversation: bool
+    ) -> Events:
+        if self.depth >= MAX_DEPTH:
+            raise GatewayError(f"Models called each other more than {MAX_DEPTH} deep.", status=500)
+        runtime = self._choice.runtime
+        entry = runtime.models.find(turn.model)
+        if tools or max_calls is not None:
+            entry = entry.with_tools(tools, max_calls, for_one_call=True)
+        if with_conversation:
+            turn.input = await self.history() + await self.input_items()
+            turn.instructions = (
+                "\n\n".join(filter(None, [self.request.instructions, turn.instructions])) or None
+            )
+            turn.prefill = self.request.prefill
+        ctx = RunContext(self._choice, TurnScope(depth=self.depth + 1), turn)
+        async with aclosing(run_inline(runtime, await plan_work(runtime, entry, turn, ctx), ctx)) as events:
+            async for event in events:
+                yield event
+
+    async def _close_generators(self) -> None:
+        generators, self._generators = self._generators, []
+        for events in generators:
             if not getattr(events, "ag_running", False):
                 await events.aclose()

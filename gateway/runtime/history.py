@@ -2,77 +2,81 @@
 
 import asyncio
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import previous_not_found
 from gateway.core.items import Item
 from gateway.core.outcome import RUNNING, Status
-from gateway.runtime.compaction import since_compaction
-from gateway.runtime.inputs import unsealed
-from gateway.runtime.seal import Sealer
-from gateway.store import Store
+from gateway.core.run_request import StorageOptions
+from gateway.runtime.capacity import Reservation
+from gateway.runtime.runtime import Runtime
 from gateway.store.conversations import END
+from gateway.store.histories import StoredHistory
 
 
 class History:
     def __init__(
-        self, store: Store, sealer: Sealer, tenant: str, previous_id: str | None, conversation_id: str | None
+        self, runtime: Runtime, tenant: str, storage: StorageOptions, reservation: Reservation
     ) -> None:
-        self._store = store
-        self._sealer = sealer
-        self._tenant = tenant
-        self._previous_id = previous_id
-        self._conversation_id = conversation_id
-        self._reading: asyncio.Task[list[Item]] | None = None
+        self.loaded: list[Item] | None = None
         self.position: int | None = None  # how much of the conversation belongs to it
         self.unfinished = False  # the previous turn was still running
+        self._runtime = runtime
+        self._tenant = tenant
+        self._storage = storage
+        self._reservation = reservation
+        self._reading: asyncio.Task[list[Item]] | None = None
 
     async def check(self) -> None:
-        if self._conversation_id is not None:
-            conversation = await self._store.conversations.get(
-                self._tenant, self._conversation_id, "conversation"
+        """Raise if it is missing. This reads no items."""
+        store, storage = self._runtime.store, self._storage
+        if self.loaded is not None:
+            return
+        if storage.conversation_id is not None:
+            conversation = await store.conversations.get(
+                self._tenant, storage.conversation_id, "conversation"
             )
             self.position = conversation.length
-        elif self._previous_id is not None:
-            self._note(await self._store.responses.chain_status(self._tenant, self._previous_id))
+        else:
+            self._note(await store.histories.chain_status(self._tenant, storage.previous_id or ""))
 
     async def items(self) -> list[Item]:
         """Callers share one read. It outlives a caller's cancellation, and a failed one is tried anew."""
+        if self.loaded is not None:
+            return self.loaded
         if self._reading is None:
-            self._reading = asyncio.create_task(self._read())
-            self._reading.add_done_callback(self._forget_failure)
-        return self._reading.result() if self._reading.done() else await asyncio.shield(self._reading)
+            self._reading = self._runtime.tasks.start(self._read())
+            self._reading.add_done_callback(self._forget_read)
+        return await asyncio.shield(self._reading)
 
     def reset(self, position: int | None) -> None:
         """The turns ahead of this one have changed it."""
-        self._reading = None
+        self.loaded = self._reading = None
         self.position = position
 
-    async def _stored_items(self) -> list[Item]:
-        if self._conversation_id is not None:
-            before = END if self.position is None else self.position
-            self.position, items = await self._store.conversations.history(
-                self._tenant, self._conversation_id, before
-            )
-            return items
-        chain = await self._store.responses.chain(self._tenant, self._previous_id or "")
-        self._note(chain[0] if chain else None)
-        return chain[1] if chain else []
-
     async def _read(self) -> list[Item]:
-        return await unsealed(since_compaction(await self._stored_items()), self._tenant, self._sealer)
+        if (items := self._storage.unstored_history) is None:
+            stored = await self._read_store()
+            self._runtime.reserve_bytes(self._reservation, stored.size)
+            items = stored.items
+        self.loaded = await self._runtime.sealer.open_items(self._tenant, items)
+        return self.loaded
 
-    def _forget_failure(self, reading: asyncio.Task[list[Item]]) -> None:
+    async def _read_store(self) -> StoredHistory:
+        histories, storage = self._runtime.store.histories, self._storage
+        if storage.conversation_id is not None:
+            before = END if self.position is None else self.position
+            conversation = await histories.conversation(self._tenant, storage.conversation_id, before)
+            self.position = conversation.position
+            return conversation
+        chain = await histories.chain(self._tenant, storage.previous_id or "")
+        self._note(chain.status if chain else None)
+        assert chain
+        return chain
+
+    def _forget_read(self, reading: asyncio.Task[list[Item]]) -> None:
         if (reading.cancelled() or reading.exception()) and reading is self._reading:
             self._reading = None
 
     def _note(self, status: Status | None) -> None:
         if status is None:
-            raise previous_not_found(self._previous_id or "")
+            raise previous_not_found(self._storage.previous_id or "")
         self.unfinished = status in RUNNING
-
-
-def previous_not_found(id: str) -> GatewayError:
-    return GatewayError(
-        f"Previous response with id '{id[:256]}' not found.",
-        code="previous_response_not_found",
-        param="previous_response_id",
-    )

@@ -5,167 +5,198 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
-
-from msgspec import Struct, field
+from typing import TypeVar
 
 from gateway.core.assembler import Assembler
-from gateway.core.events import Usage
-from gateway.core.outcome import Outcome
-from gateway.runtime.outbox import Outbox
-from gateway.runtime.production import Stop
-from gateway.runtime.services import Services
-from gateway.store.database import StoreUnavailable, to_json
-from gateway.store.idempotency import Idempotency
-from gateway.store.lanes import LANES_TOPIC, stop_topic
-from gateway.store.lease import Lease, LeaseLost
+from gateway.core.errors import GatewayError
+from gateway.core.events import Checkpoint
+from gateway.core.outcome import RUNNING, Outcome
+from gateway.core.run_request import Idempotency
+from gateway.runtime.frames import FrameBuffer
+from gateway.runtime.leases import HeldLease, LeaseNews
+from gateway.runtime.runtime import Runtime
+from gateway.store.database import CommitUnknown, StoreUnavailable, to_json
+from gateway.store.lease import Lease
 from gateway.store.log import Frames
-from gateway.store.records import Record
+from gateway.store.records import EncodedRequest, Record, SavedCheckpoint
 from gateway.store.runs import Admission, Resumable
+from gateway.store.turn_queue import QUEUE_TOPIC
 
 T = TypeVar("T")
 
 UNSTORED_SECONDS = 600  # how long a background response with store:false can be read
 BACKGROUND_PATIENCE_SECONDS = 300  # with a store that is away
-
-
-class Checkpoint(Struct, omit_defaults=True):
-    state: dict[str, Any] = {}
-    usage: Usage = field(default_factory=Usage)
-    size: int = 0  # of the output, as its limit counts it
+RETRY_SECONDS = 0.2
 
 
 class Journal:
-    def __init__(self, services: Services, record: Record, idempotency: Idempotency | None) -> None:
+    """A new run's has no lease until `admit`. A recovered run's is given its lease and its log's length."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        record: Record,
+        idempotency: Idempotency | None = None,
+        held: HeldLease | None = None,
+        logged: int = 0,
+    ) -> None:
         self.record = record
-        self.lease: Lease | None = None
-        self.logged = 0  # frames so far
-        self.queued = False
-        self._kept = 0  # items that its checkpoints have written
-        self._services = services
-        self._runs = services.store.runs
+        self.queued = record.status == "queued"
+        self._runtime = runtime
+        self._runs = runtime.store.runs
         self._idempotency = idempotency
+        self._held = held
+        self._request = None if held else EncodedRequest.of(record)
+        self._logged = logged
+        self._saved_items = 0  # that its checkpoints have written
         self._writing = asyncio.Lock()
-        self._helpers: list[asyncio.Task[None]] = []
+        self._logger: asyncio.Task[None] | None = None
         self._broken: Exception | None = None
 
-    async def admit(self, resumable: Resumable | None = None) -> Admission:
-        lease = Lease(self.record.tenant, self.record.id)
-        admission = await self._runs.admit(
-            self.record,
-            lease,
-            steering=self._services.steering,
+    @property
+    def has_row(self) -> bool:
+        return self._held is not None
+
+    async def admit(self, resumable: Resumable | None = None, holds_parent: bool = False) -> Admission:
+        record, steering = self.record, self._runtime.settings.steering
+        lease = Lease(record.tenant, record.id)
+        write = partial(
+            self._runs.admit,
+            *(record, lease, self._request),
+            steering=steering,
+            holds_parent=holds_parent,
             idempotency=self._idempotency,
             resumable=resumable,
         )
-        if admission.repeat_of is None:
-            self.lease, self.queued = lease, admission.queued
-        return admission
+        # Held from before the commit, so that no request to stop can be missed.
+        held = self._runtime.leases.hold(lease, is_stored=False, can_be_stopped=record.background or steering)
+        try:
+            try:
+                admission = await write()
+            except CommitUnknown:
+                admission = await self._persistently(partial(self._admit_again, write, lease), in_doubt=True)
+            if admission.repeat_of is None:
+                held.is_stored = True
+                self._held, self._request, self.queued = held, None, admission.queued
+            return admission
+        finally:
+            if self._held is None:
+                self._runtime.leases.drop(held)
 
-    def attend(self, outbox: Outbox, stop: Callable[[Stop], None]) -> None:
-        """Keep the lease, listen for a stop from any replica, and log what the run emits."""
-        assert self.lease
-        self._services.leases.keep(self.lease, partial(stop, "lost"))
-        if self.record.background or self._services.steering:
-            self._helpers.append(asyncio.create_task(self._await_stop(self.lease, stop)))
+    def attend(self, frames: FrameBuffer, stop: Callable[[LeaseNews], None]) -> None:
+        """Pass on a stop from any replica, and log what the run emits."""
+        assert self._held
+        self._held.subscribe(stop)
         if self.record.replayable:
-            self._helpers.append(asyncio.create_task(self._log_forever(outbox, stop)))
+            self._logger = self._runtime.tasks.start(self._log_forever(frames, stop))
 
-    async def await_turn(self, given_up: asyncio.Future[None]) -> int | None:
+    async def await_turn(self) -> int | None:
         """Wait for the turns ahead to end. Returns the conversation's length then."""
-        assert self.lease
-        with self._services.store.database.watch(LANES_TOPIC) as watch:
-            given_up.add_done_callback(lambda _: watch.wake())
-            while not await self._persistently(partial(self._runs.is_first_in_lane, self.lease)):
+        with self._runtime.store.database.watch(QUEUE_TOPIC) as watch:
+            while not await self._persistently(partial(self._runs.is_first_in_queue, self._lease)):
                 await watch.changed()
-                if given_up.done():
-                    return None
         return await self._persistently(
-            partial(self._runs.leave_queue, self.lease, self.record.conversation_id)
+            partial(self._runs.leave_queue, self._lease, self.record.conversation_id)
         )
 
-    async def checkpoint(self, outbox: Outbox, assembler: Assembler, state: dict[str, Any]) -> None:
-        assert self.lease
+    async def checkpoint(self, frames: FrameBuffer, assembler: Assembler, checkpoint: Checkpoint) -> None:
         answer = assembler.answer
-        saved = to_json(Checkpoint(state, answer.usage, assembler.size))
-        first, self._kept = self._kept, len(answer.items)
+        saved = to_json(SavedCheckpoint(checkpoint.state, answer.usage, assembler.size, checkpoint.held))
+        first, self._saved_items = self._saved_items, len(answer.items)
         items = answer.items[first:]
-        write = partial(self._runs.checkpoint, self.lease, first_index=first, items=items, checkpoint=saved)
-        await self._write(outbox, write)
+        write = partial(self._runs.checkpoint, self._lease, first_index=first, items=items, checkpoint=saved)
+        # Shielded: entries that were taken must reach the log, even if the agent is cancelled meanwhile.
+        await asyncio.shield(self._runtime.tasks.start(self._write_with_log(frames, write)))
+        self._check_log()
 
-    async def finish(self, outcome: Outcome, outbox: Outbox, last: bytes) -> None:
+    async def finish(self, outcome: Outcome, frames: FrameBuffer) -> None:
+        """Raises CommitUnknown if it could not learn whether the result is stored."""
         record = self.record.ended(outcome)
-        if self.lease is None:
-            return await self._runs.save(record)
+        if self._held is None:
+            save = partial(self._runs.save, record, self._request)
+            try:
+                return await save()
+            except CommitUnknown:
+                return await self._persistently(save, in_doubt=True)
         if record.expires_at is not None:
             record.expires_at = time.time() + UNSTORED_SECONDS
-        has_kept = bool(self._kept or self.record.output)  # its own checkpoints, or an earlier owner's
-        write = partial(self._runs.finish, self.lease, record, has_kept=has_kept)
-        if record.replayable:
-            # Under the lock, so that the last frames and the result cannot be parted.
-            await self._write(outbox, write, last)
-        else:
-            await self._persistently(partial(write, Frames(0, b"")))
+        await self._write_with_log(frames, partial(self._runs.finish, self._lease, record))
+        self._check_log()
+
+    async def stored_outcome(self) -> Outcome | None:
+        """How the replica that took this run has ended it, if that can be learned soon."""
+        record, deadline = self.record, time.monotonic() + self._runs.lease_seconds / 2
+        while time.monotonic() < deadline:
+            with suppress(StoreUnavailable):
+                stored = await self._runtime.store.responses.get(record.tenant, record.id)
+                if stored is None or stored.status not in RUNNING:
+                    return stored.outcome if stored else None
+            await asyncio.sleep(RETRY_SECONDS)
+        return None
 
     async def discard(self) -> None:
-        if self.lease:
+        if self._held:
             with suppress(StoreUnavailable):  # recovery will mark it failed
-                await self._runs.discard(self.lease, self._idempotency)
+                await self._runs.discard(self._lease, self._idempotency)
 
     async def hand_over(self) -> None:
-        assert self.lease
         async with self._writing:
             with suppress(StoreUnavailable):  # the lease will run out
-                await self._runs.hand_over(self.lease)
+                await self._runs.hand_over(self._lease)
 
     def close(self) -> None:
-        for helper in self._helpers:
-            helper.cancel()
-        if self.lease:
-            self._services.leases.drop(self.lease)
+        if self._logger:
+            self._logger.cancel()
+        if self._held:
+            self._runtime.leases.drop(self._held)
 
-    async def _write(
-        self, outbox: Outbox, write: Callable[[Frames], Awaitable[None]], last: bytes = b""
-    ) -> None:
-        async def in_order() -> None:
-            async with self._writing:
-                frames = Frames(self.logged, outbox.take() + last)
-                if self._broken is None:  # else frames are missing from the log, and nothing may follow them
-                    try:
-                        await self._persistently(partial(write, frames))
-                        self.logged = frames.end
-                    except Exception as error:
-                        self._broken = error
+    @property
+    def _lease(self) -> Lease:
+        assert self._held
+        return self._held.lease
 
-        # Shielded: frames that were taken must reach the log, even if the agent is cancelled meanwhile.
-        await asyncio.shield(in_order())
+    async def _admit_again(self, write: Callable[[], Awaitable[Admission]], lease: Lease) -> Admission:
+        """The write waits for the locks of the first, and then collides with it if that was committed."""
+        try:
+            admission = await write()
+        except StoreUnavailable:
+            raise
+        except GatewayError:
+            if first := await self._runs.admission(lease):
+                return first
+            raise
+        return await self._runs.admission(lease) or admission
+
+    async def _write_with_log(self, frames: FrameBuffer, write: Callable[[Frames], Awaitable[None]]) -> None:
+        """The write gets the entries that are not logged yet, so that one commit has both."""
+        async with self._writing:
+            entries = Frames(self._logged, b"".join(frames.take()) if self.record.replayable else b"")
+            if self._broken is None:  # else entries are missing from the log, and nothing may follow them
+                try:
+                    await self._persistently(partial(write, entries))
+                    self._logged = entries.end
+                except Exception as error:
+                    self._broken = error
+
+    def _check_log(self) -> None:
         if self._broken:
             raise self._broken
 
-    async def _persistently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _persistently(self, attempt: Callable[[], Awaitable[T]], in_doubt: bool = False) -> T:
         patience = BACKGROUND_PATIENCE_SECONDS if self.record.background else self._runs.lease_seconds / 2
         deadline = time.monotonic() + patience
         while True:
             try:
                 return await attempt()
-            except StoreUnavailable:
-                if time.monotonic() > deadline or self._services.draining.is_set():
-                    raise
-                await asyncio.sleep(0.2)
+            except StoreUnavailable as error:
+                in_doubt = in_doubt or isinstance(error, CommitUnknown)
+                if time.monotonic() > deadline or not self._runtime.drain.seconds_left:
+                    raise CommitUnknown() if in_doubt else error from None
+                await asyncio.sleep(RETRY_SECONDS)
 
-    async def _log_forever(self, outbox: Outbox, stop: Callable[[Stop], None]) -> None:
-        assert self.lease
-        try:
-            while not outbox.closed:
-                await outbox.ready()
-                await self._write(outbox, partial(self._services.store.log.append, self.lease))
-        except (LeaseLost, StoreUnavailable):
-            stop("lost")
-
-    async def _await_stop(self, lease: Lease, stop: Callable[[Stop], None]) -> None:
-        with self._services.store.database.watch(stop_topic(lease.id)) as watch:
-            while True:
-                with suppress(StoreUnavailable):
-                    if why := await self._runs.stop_request(lease):
-                        return stop(why)
-                await watch.changed(at_most=5)
+    async def _log_forever(self, frames: FrameBuffer, stop: Callable[[LeaseNews], None]) -> None:
+        append = partial(self._runtime.store.log.append, self._lease)
+        while not (frames.closed or self._broken):
+            await frames.ready()
+            await self._write_with_log(frames, append)
+        stop("lost")

@@ -2,148 +2,148 @@
 
 import asyncio
 import logging
+import random
 import time
-from collections.abc import Callable
 
 import msgspec
 
-from gateway.core.encoder import LoggedEncoder
 from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Finish, Usage
 from gateway.core.ids import new_id
 from gateway.core.outcome import Answer, Outcome
-from gateway.runtime.journal import Checkpoint, Journal
-from gateway.runtime.leases import BEATS_PER_LEASE
-from gateway.runtime.order import Order
-from gateway.runtime.outbox import Outbox
-from gateway.runtime.plan import make_plan
+from gateway.core.run_request import RunRequest, StorageOptions, User
+from gateway.runtime.capacity import Reservation
+from gateway.runtime.choices import Choices
+from gateway.runtime.frames import FrameBuffer
+from gateway.runtime.journal import Journal
+from gateway.runtime.leases import RENEWALS_PER_LEASE
 from gateway.runtime.run import Run
-from gateway.runtime.runtime import Runtime, SavedRequest
+from gateway.runtime.runtime import Runtime
 from gateway.store.database import StoreUnavailable
-from gateway.store.lease import Lease, LeaseLost
+from gateway.store.lease import LeaseLost
+from gateway.store.log_entries import LogEncoder
 from gateway.store.orphans import Claim, Orphan
-from gateway.store.records import Record
+from gateway.store.records import SavedCheckpoint, SavedRequest
 
 log = logging.getLogger("gateway")
 
 SWEEP_SECONDS = 0.25
+BATCH = 25  # runs that are taken up at once, so that requests do not wait long for the store
 MAX_CRASHES = 3  # that one run survives
 UNSERVED_SECONDS = 3600  # a resumable run waits this long for a replica that has its agent
 
 
 class Recovery:
-    def __init__(self, runtime: Runtime, encoder_for: Callable[[Record], LoggedEncoder]) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._services = runtime.services
-        self._orphans = runtime.services.store.orphans
-        self._encoder_for = encoder_for
-        self._claiming: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._store = runtime.store
 
     async def sweep_forever(self) -> None:
         was_away = False
-        while not self._services.draining.is_set():
+        while not self._runtime.drain.has_begun:
             try:
-                orphans = await self._orphans.find()
+                orphans = await self._store.orphans.find()
+                if was_away:  # nobody could renew a lease meanwhile, so the living get two chances to do so
+                    was_away = False
+                    await asyncio.sleep(2 * self._store.runs.lease_seconds / RENEWALS_PER_LEASE)
+                else:
+                    await self._recover_all(orphans)
             except StoreUnavailable:
-                orphans, was_away = [], True
-            else:
-                if was_away:  # nobody could renew a lease meanwhile, so the living get two beats to do so
-                    await asyncio.sleep(2 * self._services.store.runs.lease_seconds / BEATS_PER_LEASE)
-                    orphans, was_away = [], False
-            for orphan in orphans:
-                key = (orphan.tenant, orphan.id)
-                if key not in self._claiming and self._may_claim(orphan):
-                    self._claiming[key] = asyncio.create_task(self._recover(orphan))
+                was_away = True
             await asyncio.sleep(SWEEP_SECONDS)
 
-    def _may_claim(self, orphan: Orphan) -> bool:
-        if self._services.leases.holds(orphan.owner) or self._services.draining.is_set():
-            return False
-        if len(self._runtime.runs) + len(self._claiming) >= self._services.limits.runs:
-            return False
-        served = orphan.resumable_by is None or orphan.resumable_by in self._services.models.served
-        return served or orphan.unowned_for > UNSERVED_SECONDS
+    async def _recover_all(self, orphans: list[Orphan]) -> None:
+        random.shuffle(orphans)  # so that replicas do not all reach for the same ones
+        while orphans:
+            room = min(BATCH, self._runtime.settings.max_runs - self._runtime.run_slots.used)
+            if room <= 0 or self._runtime.drain.has_begun:
+                return
+            batch, orphans = orphans[:room], orphans[room:]
+            if batch := [orphan for orphan in batch if self._may_claim(orphan)]:
+                claims = await self._store.orphans.claim(batch)
+                async with asyncio.TaskGroup() as group:
+                    for claim in claims:
+                        group.create_task(self._recover(claim))
 
-    async def _recover(self, orphan: Orphan) -> None:
+    def _may_claim(self, orphan: Orphan) -> bool:
+        if self._runtime.leases.holds(orphan.owner):
+            return False
+        is_served = orphan.resumable_by is None or orphan.resumable_by in self._runtime.models.entries
+        return is_served or orphan.unowned_for > UNSERVED_SECONDS
+
+    async def _recover(self, claim: Claim) -> None:
+        runtime, lease, resumed = self._runtime, claim.lease, False
+        held = runtime.leases.hold(lease, is_stored=True, can_be_stopped=True)
+        reservation = Reservation(lease.tenant)
+        reservation.take(runtime.run_slots, force=True)
         try:
-            if claim := await self._orphans.claim(orphan, Lease(orphan.tenant, orphan.id)):
-                await self._take_up(claim, orphan.resumable_by)
+            record = await self._store.responses.get(lease.tenant, lease.id, with_input=True)
+            assert record
+            journal = Journal(runtime, record, held=held, logged=claim.logged)
+            resumed = await self._resume_or_end(claim, journal, reservation)
         except (StoreUnavailable, LeaseLost):
             pass  # the new lease runs out in its turn
         except Exception:
-            log.exception("%s could not be recovered", orphan.id)
-        finally:
-            del self._claiming[orphan.tenant, orphan.id]
-
-    async def _take_up(self, claim: Claim, agent: str | None) -> None:
-        record = await self._services.store.responses.get(claim.lease.tenant, claim.lease.id, with_input=True)
-        assert record
-        journal = Journal(self._services, record, None)
-        journal.lease, journal.queued = claim.lease, record.status == "queued"
-        encoder = await self._recalled(journal) if record.replayable else None
-        checkpoint = msgspec.json.decode(claim.checkpoint or "{}", type=Checkpoint)
-        answer = Answer(record.output, usage=checkpoint.usage)
-        outcome = Outcome("failed", [answer], answer.usage, ended_at=time.time())
-
-        cause = "The server that ran this response stopped."
-        if claim.crashes > MAX_CRASHES:
-            cause = f"The server that ran this response stopped {claim.crashes} times."
-        elif claim.request and not claim.stop and agent in self._services.models.served:
-            try:
-                await self._resume(journal, encoder, claim.request, answer, checkpoint)
-                return self._tell(record, resumed=True)
-            except StoreUnavailable:
-                raise
-            except GatewayError as error:
-                cause = f"This response could not be resumed. {error.message}"
-
-        if claim.stop == "cancelled":
-            outcome.status = "cancelled"
-        elif claim.stop == "steered":
-            outcome.status, answer.finish = "incomplete", Finish("steered")
+            log.exception("%s could not be recovered", lease.id)
         else:
-            outcome.error = GatewayError(cause, status=500, code=SERVER_ERROR)
-        outbox = Outbox()
+            log.warning("%s had lost its server, and was %s", lease.id, "resumed" if resumed else "ended")
+            for observer in runtime.observers:
+                observer.recovered(resumed)
+        finally:
+            if not resumed:
+                runtime.leases.drop(held)
+                reservation.release()
+
+    async def _resume_or_end(self, claim: Claim, journal: Journal, reservation: Reservation) -> bool:
+        """Whether it was resumed."""
+        encoder = LogEncoder(takes_over=True) if journal.record.replayable else None
+        saved, cause = SavedCheckpoint(), "The server that ran this response stopped."
+        try:
+            saved = msgspec.json.decode(claim.checkpoint or "{}", type=SavedCheckpoint)
+            if claim.crashes > MAX_CRASHES:
+                cause = f"The server that ran this response stopped {claim.crashes} times."
+            elif claim.request and not claim.stop and claim.resumable_by in self._runtime.models.entries:
+                choices = await self._plan(claim.request, journal, saved, reservation)
+                Run(self._runtime, choices, encoder, journal, must_replan=journal.queued)
+                return True
+        except StoreUnavailable:
+            raise
+        except (GatewayError, msgspec.DecodeError) as error:
+            cause = f"This response could not be resumed. {error}"
+        frames = FrameBuffer()
         if encoder:
-            encoder.begin(outbox.put, Usage())
-        await journal.finish(outcome, outbox, encoder.end(outcome) if encoder else b"")
-        self._tell(record, resumed=False)
+            encoder.begin(frames.put, Usage())
+        await journal.finish(_outcome(claim, Answer(journal.record.output, usage=saved.usage), cause), frames)
+        return False
 
-    async def _recalled(self, journal: Journal) -> LoggedEncoder:
-        record, state = journal.record, "more"
-        encoder = self._encoder_for(record)
-        while state == "more":
-            frames, state = await self._services.store.log.read(record.tenant, record.id, journal.logged)
-            encoder.recall(frames.data)
-            journal.logged = frames.end
-        return encoder
+    async def _plan(
+        self, request: str, journal: Journal, saved: SavedCheckpoint, reservation: Reservation
+    ) -> Choices:
+        record, sent = journal.record, msgspec.json.decode(request, type=SavedRequest)
+        sent.turn.input = record.input
+        run_request = RunRequest(
+            id=record.id,
+            user=User(record.tenant),
+            headers=sent.headers,
+            turns=[sent.turn],
+            storage=StorageOptions(
+                background=True, previous_id=record.previous_id, conversation_id=record.conversation_id
+            ),
+            make_item_id=new_id,  # the last owner's numbers may be in the log already
+        )
+        choices = Choices(self._runtime, run_request, reservation, (saved, record.output))
+        if choices.history:
+            choices.history.position = record.conversation_position
+        await choices.plan()
+        return choices
 
-    async def _resume(
-        self,
-        journal: Journal,
-        encoder: LoggedEncoder | None,
-        request: str,
-        answer: Answer,
-        checkpoint: Checkpoint,
-    ) -> None:
-        record = journal.record
-        saved = msgspec.json.decode(request, type=SavedRequest)
-        saved.turn.input = record.input
-        order = Order(id=record.id, tenant=record.tenant, headers=saved.headers, turns=[saved.turn])
-        history = self._runtime.history(record.tenant, record.previous_id, record.conversation_id)
-        replan = None
-        if history:
-            history.position = record.conversation_position
-            replan = self._runtime.replanner(order, history, None) if journal.queued else None
-        plan = await make_plan(self._services, order, history)
-        ctx = plan.choices[0].ctx
-        plan.choices[0].kept = list(answer.items)
-        ctx.state, ctx.resumed = checkpoint.state, True
-        run = self._runtime.adopt(Run(self._services, record.id, plan, encoder, new_id, journal, replan))
-        [assembler] = run.production.assemblers
-        assembler.answer, assembler.size = answer, checkpoint.size
 
-    def _tell(self, record: Record, resumed: bool) -> None:
-        log.warning("%s had lost its server, and was %s", record.id, "resumed" if resumed else "ended")
-        for observer in self._services.observers:
-            observer.recovered(resumed)
+def _outcome(claim: Claim, answer: Answer, cause: str) -> Outcome:
+    outcome = Outcome("failed", [answer], answer.usage, ended_at=time.time())
+    if claim.stop == "cancelled":
+        outcome.status = "cancelled"
+    elif claim.stop == "steered":
+        outcome.status, answer.finish = "incomplete", Finish("steered")
+    else:
+        outcome.error = GatewayError(cause, status=500, code=SERVER_ERROR)
+    return outcome

@@ -3,195 +3,297 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 
 from gateway.core.encoder import Encoder
-from gateway.core.errors import GatewayError, masked
-from gateway.core.events import Usage
-from gateway.core.ids import IdMaker
-from gateway.core.observer import Report
+from gateway.core.errors import SERVER_ERROR, GatewayError, masked
+from gateway.core.events import Checkpoint, Usage
+from gateway.core.observer import RunInfo
 from gateway.core.outcome import Answer, Outcome
+from gateway.runtime.choices import Choice, Choices
+from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.journal import Journal
-from gateway.runtime.outbox import Outbox
-from gateway.runtime.plan import Plan
-from gateway.runtime.production import Production, Stop
-from gateway.runtime.services import Services
+from gateway.runtime.runtime import Runtime
+from gateway.runtime.states import TRANSITIONS, Signal, State, StopReason, signal_for
+from gateway.runtime.work import observed
+from gateway.store.database import CommitUnknown
 from gateway.store.lease import LeaseLost
 
 log = logging.getLogger("gateway")
 
-Replan = Callable[[int | None], Awaitable[Plan]]
+FIRST_EVENT_SECONDS = 15  # until then, a model's refusal of a streamed request is an HTTP error
+CLEANUP_SECONDS = 10  # for a cancelled backend's `finally` blocks
+LAST_CLEANUP_SECONDS = 2  # the same, once the drain's time is up
+PACE_CHARS = 16_384  # after this many, a backend waits for the reader, and lets other tasks run
 
 
 class Run:
-    """A streamed run's frames arrive in `outbox`. Once that closes, `outcome` is set.
+    """Its stream, if it has an encoder, arrives in `frames`. Once those close, `outcome` is final.
 
-    If `refused`, the client has heard nothing, nothing is stored, and the outcome's error is the answer.
+    It has two tasks: one for its life, and one for the backend, which a stop cancels.
     """
 
     def __init__(
         self,
-        services: Services,
-        id: str,
-        plan: Plan,
+        runtime: Runtime,
+        choices: Choices,
         encoder: Encoder | None,
-        make_id: IdMaker,
         journal: Journal | None = None,
-        replan: Replan | None = None,
+        must_replan: bool = False,
     ) -> None:
-        self.id = id
-        self.plan = plan
-        self.journal = journal
-        self.outbox = Outbox()
+        self.id = choices.request.id
+        self.choices = choices
+        self.state = State.PENDING
+        self.frames = FrameBuffer()
         self.outcome = Outcome("in_progress", [Answer()])
-        self.refused = False
-        self.background = journal is not None and journal.record.background
-        self.production = Production(id, len(plan.choices), make_id, self.outbox, services)
-        self._services = services
+        self.background = choices.request.background
+        self._runtime = runtime
         self._encoder = encoder
-        self._replan = replan
-        self._begun = False
-        self.task = self.outbox.loop.create_task(self._live())
+        self._journal = journal
+        self._must_replan = must_replan
+        self._has_stream = False
+        self._stopped: StopReason | None = None
+        self._backend: asyncio.Task[None] | None = None
+        self._backend_done = self.frames.loop.create_future()
+        self._timers: list[asyncio.TimerHandle] = []
+        runtime.runs.add(self)
+        self.task = runtime.tasks.start(self._live())
 
-    def stop(self, why: Stop) -> None:
-        self.production.stop(why)
+    def stop(self, why: StopReason) -> None:
+        self._interrupt(signal_for(why), why)
 
     def disconnect(self) -> None:
-        self.outbox.abandon()
+        self.frames.abandon()
         self.stop("cancelled")
 
-    async def _live(self) -> None:
-        plan, observers = self.plan, self._services.observers
-        report = Report(self.id, plan.turns[0], plan.served.name, plan.kind, plan.ignored, time.monotonic())
-        try:
-            for observer in observers:
-                observer.run_started(report)
-            await self._produce()
-            report.first_event, report.last_event = self.production.first_event, time.monotonic()
-            if self.journal:
-                result = self.journal.record.result
-                result.verdicts = plan.verdicts
-                if report.first_event:
-                    result.first_event_ms = round((report.first_event - report.started) * 1000, 1)
-            await self._end()
-        except Exception as error:
-            self._fail(error)
-        finally:
-            self.stop("cancelled")  # if this task itself was cancelled
-            if self.journal:
-                self.journal.close()
-            self.outbox.close()
-            # Else a cycle would keep the whole request in memory until the next collection.
-            self.plan.choices[0].ctx.commit = _too_late
-            assemblers = self.production.assemblers
-            report.outcome = self.outcome
-            report.deltas = sum([assembler.deltas for assembler in assemblers]) // len(assemblers)
-            for observer in observers:
-                observer.run_ended(report)
+    def hand_over(self) -> None:
+        """Leave it to another replica, if one can resume it."""
+        if self.background and self.choices.entry.backend.resumable and not self.choices.request.compact:
+            self.stop("handover")
 
-    async def _produce(self) -> None:
-        journal, production = self.journal, self.production
-        alarms, patience = self._services.alarms, self._services.limits.first_event_seconds
-        if journal and journal.lease:
-            journal.attend(self.outbox, self.stop)
-        elif journal and self._encoder:
-            self.outbox.held = True  # no client hears an id that is not stored
-        if self.background or self.plan.kind == "agent":
+    def _signal(self, signal: Signal) -> bool:
+        """Whether it changed the state."""
+        before, self.state = self.state, TRANSITIONS[self.state].get(signal, self.state)
+        return self.state is not before
+
+    def _interrupt(self, signal: Signal, why: StopReason) -> None:
+        if not self._signal(signal):
+            return
+        is_first, self._stopped = self._stopped is None, why
+        if is_first and not self._backend_done.done():
+            seconds = CLEANUP_SECONDS if self._runtime.drain.seconds_left else LAST_CLEANUP_SECONDS
+            self._timers.append(self.frames.loop.call_later(seconds, self._give_up_on_cleanup, seconds))
+            if self._backend:  # a pass later, when the task has entered its `try`
+                self.frames.loop.call_soon(self._backend.cancel)
+
+    async def _live(self) -> None:
+        first = self.choices.all[0]
+        try:
+            with observed(self._runtime, self.id, first.planned, first.ctx, nested=False) as info:
+                await self._run_backend(info)
+                await self._end(info)
+                info.outcome = self.outcome
+        except Exception:
+            log.exception("%s failed", self.id)
+            self.state, self.outcome = State.IN_DOUBT, self._failure(masked(self.id))
+        finally:
+            for timer in self._timers:
+                timer.cancel()
+            if self._journal:
+                self._journal.close()
+            self.frames.close()
+            self.choices.reservation.release()
+            self._runtime.runs.discard(self)
+
+    async def _run_backend(self, info: RunInfo) -> None:
+        journal, later = self._journal, self.frames.loop.call_later
+        if journal and self._encoder and not journal.has_row:
+            self.frames.held = True  # no client hears an id that is not stored
+        if self.background or self.choices.entry.backend.has_side_effects:
             self._begin()
         elif self._encoder:
-            alarms.set(patience, self._begin)
-        try:
-            if journal and self._replan:
-                position = await journal.await_turn(production.done) if journal.queued else None
-                if not production.done.done():
-                    self.plan = await self._replan(position)
-            if len(self.plan.choices) == 1:
-                self.plan.choices[0].ctx.commit = self._checkpoint
-            production.start(self.plan.choices, self._begin)
-        except GatewayError as error:
-            self.stop(error)
-        try:
-            if journal and self.outbox.held:
-                await self._admit_stream(journal)
-            await production.done
-        finally:
-            alarms.cancel(patience, self._begin)
+            self._timers.append(later(FIRST_EVENT_SECONDS, self._begin))
+        if journal and journal.has_row:
+            journal.attend(self.frames, self.stop)
+        if self._runtime.drain.has_begun:
+            self.hand_over()
+        self._timers.append(later(self._runtime.settings.max_run_seconds, self._time_out))
+        self._backend = self._runtime.tasks.start(self._produce(info))
+        if journal and self.frames.held:
+            await self._admit_stream(journal)
+        await self._backend_done
+        self._backend = None
+        info.last_event = time.monotonic()
+        info.deltas = sum([each.deltas for each in self.choices.assemblers]) // len(self.choices.assemblers)
 
     async def _admit_stream(self, journal: Journal) -> None:
         """A run that ends at once needs only its last commit."""
         await asyncio.sleep(0)
-        if not self.production.done.done():
+        if not self._backend_done.done():
             try:
                 await journal.admit()
             except GatewayError as error:
-                self.stop(error)
-                await self.production.done
-                raise
-            journal.attend(self.outbox, self.stop)
-            self.outbox.release()
+                return self._interrupt(Signal.REFUSE, error)
+            journal.attend(self.frames, self.stop)
+            self.frames.release()
 
     def _begin(self, usage: Usage | None = None) -> None:
-        # A plain answer from a model never begins: its failure is an HTTP error, however late.
-        if self._begun or not (self._encoder or self.background or self.plan.kind == "agent"):
-            return
-        self._begun = True
-        if self._encoder:
-            self._encoder.begin(self.outbox.put, usage or Usage())
-            for index, assembler in enumerate(self.production.assemblers):
+        if self._signal(Signal.BEGIN):
+            self._start_stream(usage)
+
+    def _start_stream(self, usage: Usage | None = None) -> None:
+        if self._encoder and not self._has_stream:
+            self._has_stream = True
+            self._encoder.begin(self.frames.put, usage or Usage())
+            for index, assembler in enumerate(self.choices.assemblers):
                 assembler.listener = self._encoder.listener(index)
 
-    async def _checkpoint(self) -> None:
-        if self.production.stopped is not None:
-            raise asyncio.CancelledError
-        assembler = self.production.assemblers[0]
-        assembler.close()
-        if self.journal and self.background:
-            try:
-                await self.journal.checkpoint(self.outbox, assembler, self.plan.choices[0].ctx.state)
-            except (LeaseLost, GatewayError):
-                self.stop("lost")
-                raise asyncio.CancelledError from None
+    async def _produce(self, info: RunInfo) -> None:
+        """The backend's task."""
+        try:
+            if self._must_replan and not self._stopped:
+                await self._replan()
+            if self._stopped or not self.choices.request.generate:
+                return
+            if len(self.choices.all) == 1:
+                return await self._consume(self.choices.all[0], info)
+            async with asyncio.TaskGroup() as group:
+                for choice in self.choices.all:
+                    group.create_task(self._consume(choice, info))
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._note_backend_done()
 
-    async def _end(self) -> None:
-        journal, stopped = self.journal, self.production.stopped
-        if stopped == "lost":
-            raise LeaseLost
-        if stopped == "handover" and journal:
+    async def _replan(self) -> None:
+        """The history has changed since it was checked, or will once the turns ahead have ended."""
+        journal, history = self._journal, self.choices.history
+        assert journal and history
+        history.reset(await journal.await_turn() if journal.queued else history.position)
+        await self.choices.plan()
+
+    async def _consume(self, choice: Choice, info: RunInfo) -> None:
+        assembler, limit = choice.assembler, self._runtime.settings.max_output_chars
+        pace_at = -1  # until the first output
+        try:
+            async with aclosing(choice.events()) as events:
+                async for event in events:
+                    if self._stopped:  # the handler swallowed its cancellation
+                        return
+                    if pace_at < 0:
+                        if self._encoder:  # a plain answer never begins: a model's failure is an HTTP error
+                            self._begin(event if isinstance(event, Usage) else assembler.answer.usage)
+                        if not isinstance(event, Usage):
+                            info.first_event = info.first_event or time.monotonic()
+                            pace_at = min(PACE_CHARS, limit)
+                    assembler.feed(event)
+                    if assembler.size > pace_at > 0:
+                        pace_at = min(assembler.size + PACE_CHARS, limit)
+                        await self._pace(limit)
+                    if type(event) is Checkpoint and self.background:
+                        await self._checkpoint(choice, event)
+            if not self._stopped:
+                if self._encoder:
+                    self._begin(assembler.answer.usage)
+                assembler.close()
+                assembler.listener.finished(assembler.answer)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # an agent may raise anything, even SystemExit or CancelledError
+            if not (self._stopped and isinstance(error, asyncio.CancelledError)):
+                self._fail(error)
+
+    async def _pace(self, limit: int) -> None:
+        if sum(assembler.size for assembler in self.choices.assemblers) > limit:
+            message = f"The output passed this server's limit of {limit} characters."
+            if self.choices.entry.backend.has_side_effects:
+                raise GatewayError(message, status=500, code="output_limit_exceeded")
+            raise GatewayError(f"{message} Ask for fewer tokens, choices or logprobs.")
+        await self.frames.drained()
+
+    async def _checkpoint(self, choice: Choice, checkpoint: Checkpoint) -> None:
+        assert self._journal
+        try:
+            await self._journal.checkpoint(self.frames, choice.assembler, checkpoint)
+        except GatewayError as error:  # the store has been away for longer than any lease
+            raise LeaseLost from error
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, LeaseLost):
+            self.stop("lost")
+        elif isinstance(error, GatewayError):
+            self.stop(error)
+        else:
+            log.error("%s failed", self.id, exc_info=error)
+            self.stop(masked(self.id))
+
+    def _time_out(self) -> None:
+        message = f"The run passed this server's limit of {self._runtime.settings.max_run_seconds:g} seconds."
+        self.stop(GatewayError(message, status=504, code="run_timeout"))
+
+    def _give_up_on_cleanup(self, seconds: float) -> None:
+        if self._backend and not self._backend.done():
+            log.warning("%s: its handler's cleanup took over %g s", self.id, seconds)
+            self._backend.cancel()
+            self._note_backend_done()
+
+    def _note_backend_done(self) -> None:
+        if not self._backend_done.done():
+            self._signal(Signal.BACKEND_DONE)
+            self._backend_done.set_result(None)
+
+    async def _end(self, info: RunInfo) -> None:
+        journal = self._journal
+        if self.state is State.HANDED_OVER and journal:
             self.outcome.status = "cancelled"
             return await journal.hand_over()
-        if isinstance(stopped, GatewayError) and not self._begun:
-            self.refused = True
-        else:
-            self._begin()
-        self.outcome = self.production.outcome()
-        if self.refused:
-            self.outbox.abandon()
-            return await journal.discard() if journal else None
-        last = self._encoder.end(self.outcome) if self._encoder else b""
-        if journal:
-            await journal.finish(self.outcome, self.outbox, last)
-        if last and not self.background:
-            self.outbox.put(last)
+        if self.state is State.COMMITTING:
+            await self._commit(info)
+        elif self.state is State.REFUSED:
+            self.outcome = self.choices.outcome(self._stopped)
+            if journal:
+                await journal.discard()
+        if self.state is State.LOST and journal:
+            await self._learn_outcome(journal)
+        if self.state is State.REFUSED:
+            self.frames.abandon()
+        elif self.state is State.ENDED and self._encoder and not self.background:
+            self._start_stream()
+            self.frames.put(self._encoder.end(self.outcome))
 
-    def _fail(self, cause: Exception) -> None:
-        """The result could not be stored or written. If the run has a row, recovery ends that."""
-        if isinstance(cause, GatewayError):
-            error = cause
-        elif isinstance(cause, LeaseLost):
-            log.warning("%s: this replica no longer owns it", self.id)
-            error = GatewayError(
-                "This server lost its hold on the response.", status=503, code="server_error"
+    async def _commit(self, info: RunInfo) -> None:
+        self._start_stream()
+        self.outcome = self.choices.outcome(self._stopped)
+        try:
+            if self._journal:
+                result = self._journal.record.result
+                result.verdicts = self.choices.all[0].planned.plan.verdicts
+                if info.first_event:
+                    result.first_event_ms = round((info.first_event - info.started) * 1000, 1)
+                await self._journal.finish(self.outcome, self.frames)
+        except LeaseLost:
+            self._signal(Signal.COMMIT_REJECTED)
+        except GatewayError as error:  # if the run has a row, recovery fails that too
+            self._tell_failure(error)
+        else:
+            self._signal(Signal.TELL_OUTCOME)
+
+    async def _learn_outcome(self, journal: Journal) -> None:
+        log.warning("%s: this replica no longer owns it", self.id)
+        if not self.background and (stored := await journal.stored_outcome()):
+            self.outcome = stored
+            self._signal(Signal.TELL_OUTCOME)
+        else:
+            self._tell_failure(
+                GatewayError("This server lost its hold on the response.", status=503, code=SERVER_ERROR)
             )
-        else:
-            log.error("%s failed", self.id, exc_info=cause)
-            error = masked(self.id)
-        self.outcome = Outcome("failed", [Answer()], self.outcome.usage, error, time.time())
-        if self._encoder and self._begun and not (self.outbox.held or self.background):
-            self.outbox.put(self._encoder.end(self.outcome))
-        else:
-            self.refused = True
-            self.outbox.abandon()
 
+    def _tell_failure(self, error: GatewayError) -> None:
+        self.outcome = self._failure(error)
+        if not self._has_stream or self.frames.held:
+            self._signal(Signal.REFUSE)
+        else:
+            self._signal(Signal.DOUBT if isinstance(error, CommitUnknown) else Signal.TELL_OUTCOME)
 
-async def _too_late() -> None:
-    raise asyncio.CancelledError
+    def _failure(self, error: GatewayError) -> Outcome:
+        return Outcome("failed", [Answer()], self.outcome.usage, error, time.time())

@@ -1,87 +1,131 @@
-"""What any replica can do with a stored response: read, follow, cancel, delete, list its input."""
+"""What any replica can do with a stored response: read, await, follow, cancel and delete it."""
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from time import monotonic
 
+from gateway.core.assembler import Assembler
+from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError, not_found, shutting_down
-from gateway.core.items import Item
+from gateway.core.events import Usage
 from gateway.core.outcome import RUNNING
-from gateway.runtime.history import previous_not_found
-from gateway.runtime.services import Services
-from gateway.store.database import StoreUnavailable
+from gateway.runtime.runtime import Runtime
+from gateway.store.database import StoreUnavailable, Watch
 from gateway.store.log import progress_topic
+from gateway.store.log_entries import SEPARATOR, replay, split_old_frames
 from gateway.store.records import Record
 
+HANDOVER_SECONDS = 2  # how long a draining replica waits for news of a run that is no longer its own
 
-class Stored:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._store = services.store
 
-    async def find(self, tenant: str, id: str, with_input: bool = False) -> Record:
-        if record := await self._store.responses.get(tenant, id, with_input):
+class StoredResponse:
+    def __init__(self, runtime: Runtime, tenant: str, id: str) -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+        self._tenant = tenant
+        self._id = id
+
+    async def find(self, with_input: bool = False) -> Record:
+        if record := await self._store.responses.get(self._tenant, self._id, with_input):
             return record
-        raise not_found("Response", id)
+        raise not_found("Response", self._id)
 
-    async def get(self, tenant: str, id: str, with_input: bool = False) -> Record:
+    async def get(self, with_input: bool = False) -> Record:
         """A running foreground response belongs to its request alone."""
-        record = await self.find(tenant, id, with_input)
+        record = await self.find(with_input)
         if record.status in RUNNING and not record.background:
-            raise not_found("Response", id)
+            raise not_found("Response", self._id)
         return record
 
-    async def ended(self, tenant: str, id: str) -> Record:
-        with self._store.database.watch(progress_topic(id)) as watch:
-            while (record := await self.find(tenant, id)).status in RUNNING:
-                if self._services.draining.is_set():
+    async def ended(self) -> Record:
+        with self._store.database.watch(progress_topic(self._id)) as watch:
+            while (record := await self.find()).status in RUNNING:
+                if not self._runtime.drain.seconds_left:
                     raise shutting_down()
                 await watch.changed()
         return record
 
-    async def follow(self, tenant: str, id: str, start: int) -> AsyncGenerator[bytes, None]:
-        """The log from frame `start` to its end. It rides out a store that is away."""
-        with self._store.database.watch(progress_topic(id)) as watch:
-            while True:
-                state = "running"
-                with suppress(StoreUnavailable):
-                    frames, state = await self._store.log.read(tenant, id, start)
-                    if frames.data:
-                        start = frames.end
-                        yield frames.data
-                if state == "ended":
-                    return
-                if state == "running":
-                    await watch.changed()
-
-    async def cancel(self, tenant: str, id: str) -> Record:
-        record = await self.get(tenant, id)
+    async def cancel(self) -> Record:
+        record = await self.get()
         if not record.background:
             raise GatewayError(
                 "Only a background response can be cancelled. Close a foreground one's connection."
             )
         if record.status in RUNNING:
-            await self._store.runs.request_stop(tenant, id, "cancelled")
-            record = await self.ended(tenant, id)
+            await self._store.runs.request_stop(self._tenant, self._id, "cancelled")
+            record = await self.ended()
         if record.status != "cancelled":
             raise GatewayError(f"Cannot cancel a response that is already {record.status}.")
         return record
 
-    async def delete(self, tenant: str, id: str) -> None:
-        if (await self.get(tenant, id)).status in RUNNING:
+    async def delete(self) -> None:
+        if (await self.get()).status in RUNNING:
             raise GatewayError("Cannot delete a running response. Cancel it first.")
-        if not await self._store.responses.delete(tenant, id):
-            raise not_found("Response", id)
+        if not await self._store.responses.delete(self._tenant, self._id):
+            raise not_found("Response", self._id)
 
-    async def input_items(self, tenant: str, id: str) -> list[Item]:
-        """Its inherited history, then its own input."""
-        record = await self.get(tenant, id, with_input=True)
-        earlier: list[Item] = []
-        if record.previous_id:
-            if not (chain := await self._store.responses.chain(tenant, record.previous_id)):
-                raise previous_not_found(record.previous_id)
-            earlier = chain[1]
-        elif record.conversation_id and record.conversation_position:
-            earlier = await self._store.conversations.earlier(
-                tenant, record.conversation_id, record.conversation_position
-            )
-        return earlier + record.input
+    async def follow(self, encoder: Encoder, skip: int = 0) -> AsyncGenerator[bytes, None]:
+        """Its stream in the encoder's protocol, less the first frames. It rides out a store that is away."""
+        stream, position, last_news = _Replay(encoder, skip), 0, monotonic()
+        with self._store.database.watch(progress_topic(self._id)) as watch:
+            while True:
+                state = "running"
+                with suppress(StoreUnavailable):
+                    entries, state_read = await self._store.log.read(self._tenant, self._id, position)
+                    if entries.data:
+                        position, last_news = entries.end, monotonic()
+                    if frames := stream.feed(entries.data):
+                        yield frames
+                    if state_read == "ended":
+                        yield stream.end(await self.find())
+                        return
+                    state = state_read
+                if state == "running":
+                    await self._await_news(watch, last_news)
+
+    async def _await_news(self, watch: Watch, last_news: float) -> None:
+        drain = self._runtime.drain
+        if drain.has_begun and not self._runtime.runs:
+            silent_for = monotonic() - max(last_news, drain.began_at)
+            if silent_for > HANDOVER_SECONDS or not drain.seconds_left:
+                raise shutting_down()
+        await watch.changed(at_most=0.2 if drain.has_begun else 1)
+
+
+class _Replay:
+    """Turns log entries into one client's frames."""
+
+    def __init__(self, encoder: Encoder, skip: int) -> None:
+        self._encoder = encoder
+        self._skip = skip
+        self._frames: list[bytes] = []
+        self._assembler: Assembler | None = None
+        self._has_old_frames = False
+
+    def feed(self, data: bytes) -> bytes:
+        old, entries = split_old_frames(data)
+        if old:
+            self._has_old_frames = True
+            self._encoder.recall(old)
+            self._frames += [frame + SEPARATOR for frame in old.split(SEPARATOR)[:-1]]
+        if self._assembler is None and (entries or not self._has_old_frames):
+            self._encoder.begin(self._frames.append, Usage())
+            self._assembler = Assembler(listener=self._encoder.listener(0))
+        if self._assembler:
+            replay(entries, self._assembler)
+            self._assembler.answer.items.clear()  # a follower needs only the open item
+        return self._take()
+
+    def end(self, record: Record) -> bytes:
+        if self._assembler:  # else an older release logged the whole stream, with its end
+            outcome = record.outcome
+            if outcome.error is None:
+                self._assembler.listener.finished(outcome.answers[0])
+            self._frames.append(self._encoder.end(outcome))
+        return self._take()
+
+    def _take(self) -> bytes:
+        data = b"".join(self._frames[self._skip :])
+        self._skip = max(0, self._skip - len(self._frames))
+        self._frames.clear()
+        return data

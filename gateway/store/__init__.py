@@ -2,18 +2,22 @@
 
 from gateway.store.conversations import Conversations
 from gateway.store.database import Database
+from gateway.store.histories import Histories
 from gateway.store.janitor import Janitor
 from gateway.store.log import EventLog
 from gateway.store.orphans import Orphans
+from gateway.store.references import References
 from gateway.store.responses import Responses
 from gateway.store.runs import Runs
 
 
 class Store:
-    def __init__(self, url: str, lease: float = 10) -> None:
+    def __init__(self, url: str, lease: float = 10, max_history_bytes: int = 2**62) -> None:
         self.database = _database(url, lease)
         self.responses = Responses(self.database)
         self.conversations = Conversations(self.database)
+        self.histories = Histories(self.database, max_history_bytes)
+        self.references = References(self.database)
         self.runs = Runs(self.database, lease)
         self.orphans = Orphans(self.database, lease)
         self.log = EventLog(self.database)
@@ -22,12 +26,12 @@ class Store:
 
 def _database(url: str, lease: float) -> Database:
     if url == "memory" or url.startswith("sqlite:///"):
-        from gateway.store.sqlite import SQLite
+        from gateway.store.sqlite.driver import SQLite
 
         return SQLite(None if url == "memory" else url.removeprefix("sqlite:///"))
     if url.startswith(("postgresql://", "postgres://")):
         try:
-            from gateway.store.postgres import Postgres
+            from gateway.store.postgres.driver import Postgres
         except ModuleNotFoundError:
             raise ValueError("a PostgreSQL store needs the 'postgres' extra: install asyncpg") from None
         return Postgres(url, lease)

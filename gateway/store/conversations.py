@@ -9,10 +9,10 @@ from gateway.core.errors import GatewayError, not_found
 from gateway.core.ids import new_id
 from gateway.core.items import Item, id_prefix
 from gateway.store.database import Database, Transaction, storable, to_json
-from gateway.store.records import decode_items
 
 END = 2**62
 
+_decode_item = msgspec.json.Decoder(Item).decode
 _IN_ORDER = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND position >= 0"
 _BY_ID = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND id"
 
@@ -54,7 +54,8 @@ async def append(tx: Transaction, tenant: str, id: str, length: int, new: list[I
         taken.add(item.id)
         added.append(item)
     await tx.many(
-        "INSERT INTO gw_conversation_items VALUES ($1, $2, $3, $4, $5)",
+        "INSERT INTO gw_conversation_items (tenant, conversation_id, position, id, item)"
+        " VALUES ($1, $2, $3, $4, $5)",
         [(tenant, id, position, item.id, to_json(item)) for position, item in enumerate(added, length)],
     )
     await tx.run(
@@ -66,19 +67,21 @@ async def append(tx: Transaction, tenant: str, id: str, length: int, new: list[I
     return added
 
 
-async def items(tx: Transaction, tenant: str, id: str, before: int) -> list[Item]:
-    [(text,)] = await tx.rows(
-        f"SELECT {{concat}}('[' || position || ',' || item || ']', ',') FROM {_IN_ORDER} AND position < $3",
-        *(tenant, id, before),
+async def between(
+    tx: Transaction, tenant: str, id: str, above: int, below: int, limit: int, ascending: bool
+) -> list[tuple[int, Item]]:
+    """The first or the last items between two positions, each with its own."""
+    rows = await tx.rows(
+        f"SELECT position, item FROM {_IN_ORDER} AND position > $3 AND position < $4"
+        f" ORDER BY position {'ASC' if ascending else 'DESC'} LIMIT $5",
+        *(tenant, id, above, below, limit),
     )
-    placed = msgspec.json.decode(f"[{text or ''}]", type=list[tuple[int, Item]])
-    return [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+    return [(position, _decode_item(item)) for position, item in rows]
 
 
 async def erase(tx: Transaction, tenant: str, id: str) -> None:
     await tx.run("DELETE FROM gw_conversations WHERE tenant = $1 AND id = $2", tenant, id)
     await tx.run(f"DELETE FROM {_IN_ORDER}", tenant, id)
-    tx.erased()
 
 
 async def _place(tx: Transaction, tenant: str, id: str, item_id: str) -> tuple[int, str] | None:
@@ -98,7 +101,8 @@ class Conversations:
 
         async def write(tx: Transaction) -> None:
             await tx.run(
-                "INSERT INTO gw_conversations VALUES ($1, $2, $3, $3, 0, $4)",
+                "INSERT INTO gw_conversations (tenant, id, created_at, updated_at, length, metadata)"
+                " VALUES ($1, $2, $3, $3, 0, $4)",
                 *(tenant, conversation.id, conversation.created_at, to_json(metadata)),
             )
             await append(tx, tenant, conversation.id, 0, first)
@@ -124,7 +128,7 @@ class Conversations:
                 raise missing(id)
             await erase(tx, tenant, id)
 
-        await self._database.write(write)
+        await self._database.erase(write)
 
     async def add(self, tenant: str, id: str, new: list[Item]) -> list[Item]:
         async def write(tx: Transaction) -> list[Item]:
@@ -134,34 +138,17 @@ class Conversations:
 
         return await self._database.write(write)
 
-    async def history(self, tenant: str, id: str, before: int = END) -> tuple[int, list[Item]]:
-        """The items below a position, and the position at which they end."""
-
-        async def read(tx: Transaction) -> tuple[int, list[Item]]:
-            end = min(before, (await find(tx, tenant, id, "conversation")).length)
-            return end, await items(tx, tenant, id, end)
-
-        return await self._database.read(read)
-
-    async def earlier(self, tenant: str, id: str, before: int) -> list[Item]:
-        """What is left of the items below a position: none, if the conversation was deleted."""
-        return await self._database.read(lambda tx: items(tx, tenant, id, before))
-
     async def page(self, tenant: str, id: str, after: str | None, limit: int, ascending: bool) -> list[Item]:
-        async def read(tx: Transaction) -> str:
+        async def read(tx: Transaction) -> list[tuple[int, Item]]:
             await find(tx, tenant, id)
-            position = -1 if ascending else END
+            above, below = -1, END
             if after is not None:
                 if not (place := await _place(tx, tenant, id, after)):
                     raise GatewayError("'after' is not an item of this conversation.", param="after")
-                position = place[0]
-            rest = "> $3 ORDER BY position" if ascending else "< $3 ORDER BY position DESC"
-            rows = await tx.rows(
-                f"SELECT item FROM {_IN_ORDER} AND position {rest} LIMIT $4", tenant, id, position, limit
-            )
-            return ",".join(row[0] for row in rows)
+                above, below = (place[0], below) if ascending else (above, place[0])
+            return await between(tx, tenant, id, above, below, limit, ascending)
 
-        return decode_items(f"[{await self._database.read(read)}]")
+        return [item for _, item in await self._database.read(read)]
 
     async def item(self, tenant: str, id: str, item_id: str) -> Item:
         async def read(tx: Transaction) -> str:
@@ -170,7 +157,8 @@ class Conversations:
                 raise not_found("Item", item_id)
             return place[1]
 
-        return decode_items(f"[{await self._database.read(read)}]")[0]
+        item: Item = _decode_item(await self._database.read(read))
+        return item
 
     async def delete_item(self, tenant: str, id: str, item_id: str) -> Conversation:
         async def write(tx: Transaction) -> Conversation:
@@ -178,7 +166,6 @@ class Conversations:
             sql = f"DELETE FROM {_BY_ID} = $3 RETURNING 1"
             if not (storable(item_id) and await tx.rows(sql, tenant, id, item_id)):
                 raise not_found("Item", item_id)
-            tx.erased()
             return conversation
 
-        return await self._database.write(write)
+        return await self._database.erase(write)

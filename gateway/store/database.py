@@ -6,13 +6,15 @@ heartbeat. It may run one again after a rollback, so an operation changes nothin
 
 SQL uses `$1` parameters, and these words where the dialects differ:
 `{now}` the database's clock in seconds, `{concat}` the string aggregate, `{each $1}` a JSON list as rows,
-`{locked}` what holds selected rows until the commit.
+`{size}` about a text's bytes, `{locked}` what holds selected rows until the commit, and `{unless_locked}`
+the same, passing over the rows that another holds.
 """
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from enum import IntEnum
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -36,17 +38,28 @@ class Transaction(Protocol):
     async def exclusive(self) -> None:
         """Keep other replicas' migrations out until this commits."""
 
-    def erased(self) -> None:
-        """Content was deleted: leave no copy of it in a journal, where the database allows."""
-
 
 Operation = Callable[[Transaction], Coroutine[Any, Any, T]]
 
 
 class StoreUnavailable(GatewayError):
-    def __init__(self) -> None:
-        message = "The store is unavailable. Try again shortly."
+    def __init__(self, message: str = "The store is unavailable. Try again shortly.") -> None:
         super().__init__(message, status=503, code="service_unavailable", retry_after=1)
+
+
+class CommitUnknown(StoreUnavailable):
+    """The commit was sent and its answer was lost, so it may have happened."""
+
+    def __init__(self) -> None:
+        super().__init__("The store became unavailable during a commit, which may have been stored.")
+
+
+class Priority(IntEnum):
+    """Who gets a connection first, when all are in use."""
+
+    LEASES = 0
+    REQUEST = 1
+    BACKGROUND = 2
 
 
 class Watch:
@@ -75,7 +88,8 @@ class Database(ABC):
     shared = True  # other processes can see it
 
     def __init__(self) -> None:
-        self._watches: dict[str, tuple[Watch, ...]] = {}
+        self.was_reached = False
+        self._listeners: dict[str, tuple[Callable[[], object], ...]] = {}
 
     @abstractmethod
     async def open(self) -> None:
@@ -88,8 +102,12 @@ class Database(ABC):
     async def read(self, operation: Operation[T]) -> T: ...
 
     @abstractmethod
-    async def write(self, operation: Operation[T]) -> T:
+    async def write(self, operation: Operation[T], priority: Priority = Priority.REQUEST) -> T:
         """Returns once the commit is on disk."""
+
+    async def erase(self, operation: Operation[T]) -> T:
+        """A write that deletes content. Where the database allows, no copy is left and the room is freed."""
+        return await self.write(operation)
 
     async def rows(self, sql: str, *args: Any) -> Sequence[Row]:
         return await self.read(lambda tx: tx.rows(sql, *args))
@@ -98,23 +116,30 @@ class Database(ABC):
         """Whether the oldest data must go."""
         return False
 
+    def listen(self, topic: str, callback: Callable[[], object]) -> None:
+        """Call back at each notice on this topic, from the driver's thread."""
+        # Tuples, since that thread reads them meanwhile.
+        self._listeners[topic] = (*self._listeners.get(topic, ()), callback)
+
+    def stop_listening(self, topic: str, callback: Callable[[], object]) -> None:
+        if others := tuple(each for each in self._listeners[topic] if each != callback):
+            self._listeners[topic] = others
+        else:
+            del self._listeners[topic]
+
     @contextmanager
     def watch(self, topic: str) -> Iterator[Watch]:
-        # Tuples, since the driver's thread reads them.
         watch = Watch()
-        self._watches[topic] = (*self._watches.get(topic, ()), watch)
+        self.listen(topic, watch.wake)
         try:
             yield watch
         finally:
-            if others := tuple(w for w in self._watches[topic] if w is not watch):
-                self._watches[topic] = others
-            else:
-                del self._watches[topic]
+            self.stop_listening(topic, watch.wake)
 
     def _wake(self, topics: Iterable[str]) -> None:
         for topic in topics:
-            for watch in self._watches.get(topic, ()):
-                watch.wake()
+            for callback in self._listeners.get(topic, ()):
+                callback()
 
 
 _encode = msgspec.json.Encoder().encode

@@ -1,25 +1,21 @@
 """Idempotency keys: each names the one response that its request may make."""
 
-from msgspec import Struct
-
 from gateway.core.errors import GatewayError
+from gateway.core.run_request import Idempotency
 from gateway.store.database import Database, Transaction
 from gateway.store.lease import RUN, Lease
 
 IDEMPOTENCY_SECONDS = 24 * 3600
 APPROVAL_SECONDS = 30 * 86400.0
 
-
-class Idempotency(Struct, frozen=True):
-    key_hash: str
-    body_hash: str
+_INSERT = "INSERT INTO gw_idempotency (tenant, key_hash, body_hash, response_id, expires_at)"
 
 
 async def reserve(tx: Transaction, lease: Lease, idempotency: Idempotency) -> str | None:
     """Take the key for this response, or return the response that has it."""
     key = (lease.tenant, idempotency.key_hash)
     if await tx.rows(
-        "INSERT INTO gw_idempotency VALUES ($1, $2, $3, $4, {now} + $5) ON CONFLICT (key_hash, tenant)"
+        _INSERT + " VALUES ($1, $2, $3, $4, {now} + $5) ON CONFLICT (key_hash, tenant)"
         " DO UPDATE SET body_hash = $3, response_id = $4, expires_at = {now} + $5"
         " WHERE gw_idempotency.expires_at < {now} RETURNING 1",
         *(*key, idempotency.body_hash, lease.id, float(IDEMPOTENCY_SECONDS)),
@@ -44,8 +40,7 @@ async def spend(database: Database, tenant: str, id: str, response_id: str) -> s
 
     async def write(tx: Transaction) -> str | None:
         if await tx.rows(
-            "INSERT INTO gw_idempotency VALUES ($1, $2, '', $3, {now} + $4)"
-            " ON CONFLICT DO NOTHING RETURNING 1",
+            _INSERT + " VALUES ($1, $2, '', $3, {now} + $4) ON CONFLICT DO NOTHING RETURNING 1",
             *(tenant, id, response_id, APPROVAL_SECONDS),
         ):
             return None

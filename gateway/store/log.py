@@ -20,7 +20,7 @@ PAGE_FRAMES = 1000  # a read ends with the row that passes this many
 
 
 class Frames(Struct):
-    """SSE frames, numbered from `first` to before `end`."""
+    """Log entries, numbered from `first` to before `end`. Each ends with a blank line."""
 
     first: int
     data: bytes
@@ -41,7 +41,11 @@ async def insert(tx: Transaction, entries: Sequence[Entry]) -> None:
     """The leases must be locked."""
     rows = [(lease.tenant, lease.id, f.first, f.end - 1, f.data) for lease, f in entries if f.data]
     if rows:
-        await tx.many("INSERT INTO gw_events VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING", rows)
+        await tx.many(
+            "INSERT INTO gw_events (tenant, response_id, first_number, last_number, frames)"
+            " VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+            rows,
+        )
     for lease, _ in entries:
         tx.notify(progress_topic(lease.id))
 

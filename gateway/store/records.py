@@ -1,5 +1,7 @@
 """A stored response, and its row."""
 
+import logging
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -10,8 +12,11 @@ from gateway.core.events import Finish, Usage
 from gateway.core.ids import response_of
 from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome, Status
+from gateway.core.turn import Turn
+from gateway.store.checkpoints import OUTPUT
 from gateway.store.database import Row, Transaction, storable, to_json
-from gateway.store.kept import OUTPUT
+
+log = logging.getLogger("gateway.store")
 
 decode_items = msgspec.json.Decoder(list[Item]).decode
 
@@ -20,6 +25,15 @@ class Failure(Struct, omit_defaults=True):
     message: str
     code: str | None = None
     status: int = 500
+
+    @classmethod
+    def of(cls, error: GatewayError) -> "Failure":
+        """Checked again, since an agent may have changed the error after it made it."""
+        try:
+            checked = GatewayError(error.message, code=error.code, status=error.status)
+        except (TypeError, ValueError):
+            checked = GatewayError(error.message, status=500)
+        return cls(checked.message, checked.code, checked.status)
 
 
 class Result(Struct, omit_defaults=True):
@@ -43,7 +57,7 @@ class Record(Struct, kw_only=True):
     conversation_id: str | None = None
     conversation_position: int | None = None  # how much of the conversation came before it
     result: Result = field(default_factory=Result)
-    shell: dict[str, Any]  # the wire object without its outcome. The store does not look inside
+    response_template: dict[str, Any]  # the wire object without its outcome. The store does not look inside
     output: list[Item] = []
     input: list[Item] = []  # its own only. Not loaded unless asked for
 
@@ -61,41 +75,80 @@ class Record(Struct, kw_only=True):
             self.result,
             finish=answer.finish,
             usage=outcome.usage,
-            failure=Failure(error.message, error.code, error.status) if error else None,
+            failure=Failure.of(error) if error else None,
             ended_at=outcome.ended_at,
         )
         return msgspec.structs.replace(self, status=outcome.status, output=answer.items, result=result)
 
 
-COLUMNS = ", ".join(Record.__struct_fields__)
-SELECT = f"SELECT {COLUMNS.replace('output', OUTPUT)} FROM gw_responses r"
+class SavedRequest(Struct):
+    """What another replica needs, beside the record, to call the agent again."""
+
+    turn: Turn
+    headers: dict[str, str]
+
+
+class SavedCheckpoint(Struct, omit_defaults=True):
+    state: dict[str, Any] = {}
+    usage: Usage = field(default_factory=Usage)
+    size: int = 0  # of the output, as its limit counts it
+    held: list[Item] = []  # output that an enforcer had not let through
+
+
+class EncodedRequest(Struct):
+    """A record's part that the client sent. It is encoded before the run, so nothing can change it."""
+
+    response_template: str
+    input: str
+    item_ids: list[str | None]
+
+    @classmethod
+    def of(cls, record: Record) -> "EncodedRequest":
+        return cls(to_json(record.response_template), to_json(record.input), [i.id for i in record.input])
+
+
+_PLAIN_COLUMNS = (
+    "tenant, id, status, background, replayable, created_at, expires_at, previous_id, conversation_id,"
+    " conversation_position"
+)
+SELECT = f"SELECT {_PLAIN_COLUMNS}, result, shell, {OUTPUT}, input FROM gw_responses r"
 SELECT_WITHOUT_INPUT = SELECT.replace(", input ", ", '[]' ")
 INSERT = (
-    f"INSERT INTO gw_responses ({COLUMNS})"
-    f" VALUES ({', '.join(f'${n + 1}' for n in range(len(Record.__struct_fields__)))})"
+    f"INSERT INTO gw_responses ({_PLAIN_COLUMNS}, result, shell, output, input)"
+    " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
 )
 
+# Not strict: formats 1 and 2 stored an error's status as the agent gave it, such as "404".
+_decode_result = msgspec.json.Decoder(Result, strict=False).decode
+_decode_template = msgspec.json.Decoder(dict[str, Any]).decode
+UNREADABLE = "This response is damaged in the store, and cannot be read. It can be deleted."
 
-def to_row(record: Record) -> Row:
-    *plain, result, shell, output, input = msgspec.structs.astuple(record)
-    return (*plain, to_json(result), to_json(shell), to_json(output), to_json(input))
+
+def to_row(record: Record, request: EncodedRequest) -> Row:
+    *plain, result, _, output, _ = msgspec.structs.astuple(record)
+    return (*plain, to_json(result), request.response_template, to_json(output), request.input)
 
 
 def from_row(row: Row) -> Record:
-    *plain, result, shell, output, input = row
-    return Record(
-        **dict(zip(Record.__struct_fields__, plain, strict=False)),
-        result=msgspec.json.decode(result, type=Result),
-        shell=msgspec.json.decode(shell),
-        output=decode_items(output),
-        input=decode_items(input),
-    )
+    """A row that cannot be read gives a failed response, so that it spoils no list and can be deleted."""
+    *plain, result, template, output, input = row
+    record = Record(**dict(zip(Record.__struct_fields__, plain, strict=False)), response_template={})
+    try:
+        record.response_template = _decode_template(template)
+        record.result = _decode_result(result)
+        record.output, record.input = decode_items(output), decode_items(input)
+        record.outcome  # noqa: B018  (it checks the error's status)
+    except ValueError as error:
+        log.error("%s cannot be read: %s", record.id, error)
+        record.response_template = {"id": record.id} | record.response_template
+        record.status, record.result = "failed", Result(failure=Failure(UNREADABLE))
+    return record
 
 
-async def index_items(tx: Transaction, record: Record, items: list[Item]) -> None:
+async def index_items(tx: Transaction, record: Record, item_ids: Iterable[str | None]) -> None:
     """Note the items whose ids do not lead to this response by themselves."""
-    if ids := [item.id for item in items if item.id and response_of(item.id) != record.id]:
+    if ids := [id for id in item_ids if id and response_of(id) != record.id]:
         await tx.many(
-            "INSERT INTO gw_item_owners VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            "INSERT INTO gw_item_owners (tenant, response_id, id) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
             [(record.tenant, record.id, id) for id in ids if storable(id)],
         )

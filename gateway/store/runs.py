@@ -1,21 +1,22 @@
 """Unfinished responses: who owns each, and how it ends.
 
 An owner's writes can be repeated, since a commit whose answer was lost has to be sent again.
-Locks are taken in this order: idempotency key, conversation, run.
+Locks are taken in this order: idempotency key, conversation, run, response.
 """
 
 from msgspec import Struct
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, previous_not_found
+from gateway.core.history import lasting
 from gateway.core.items import Item
-from gateway.store import conversations, kept, lanes
-from gateway.store.database import Database, Transaction, to_json
-from gateway.store.idempotency import Idempotency, release, reserve
-from gateway.store.lanes import LANES_TOPIC, StopRequest
+from gateway.core.run_request import Idempotency
+from gateway.store import checkpoints, conversations, turn_queue
+from gateway.store.database import Database, Priority, Transaction, to_json
+from gateway.store.idempotency import release, reserve
 from gateway.store.lease import RUN, Lease, LeaseLost, hold, still_held
 from gateway.store.log import Frames, insert, progress_topic
-from gateway.store.records import INSERT, Record, index_items, to_row
-from gateway.store.responses import lasting
+from gateway.store.records import INSERT, EncodedRequest, Record, decode_items, index_items, to_row
+from gateway.store.turn_queue import QUEUE_TOPIC, StopRequest
 
 
 class Resumable(Struct, frozen=True):
@@ -40,12 +41,15 @@ class Runs:
         self._database = database
         self.lease_seconds = float(lease_seconds)
 
-    async def save(self, record: Record) -> None:
+    async def save(self, record: Record, request: EncodedRequest | None = None) -> None:
         """Store a response that ended before anybody heard of it."""
+        request = request or EncodedRequest.of(record)
+        row = to_row(record, request)
+        item_ids = request.item_ids + [item.id for item in record.output]
 
         async def write(tx: Transaction) -> None:
-            await tx.run(INSERT, *to_row(record))  # encoded late, so that a queue holds no second copy
-            await index_items(tx, record, record.input + record.output)
+            await tx.run(INSERT + " ON CONFLICT DO NOTHING", *row)
+            await index_items(tx, record, item_ids)
 
         await self._database.write(write)
 
@@ -53,42 +57,62 @@ class Runs:
         self,
         record: Record,
         lease: Lease,
+        request: EncodedRequest | None = None,
         *,
         steering: bool = False,
+        holds_parent: bool = False,
         idempotency: Idempotency | None = None,
         resumable: Resumable | None = None,
     ) -> Admission:
-        """Store a response as running, under a lease."""
-        tenant, id, row = record.tenant, record.id, to_row(record)
+        """Store a response as running, under a lease. `holds_parent` keeps retention off its chain."""
+        request = request or EncodedRequest.of(record)
+        tenant, id, row = record.tenant, record.id, to_row(record, request)
 
         async def write(tx: Transaction) -> Admission:
             if idempotency and (first := await reserve(tx, lease, idempotency)):
                 return Admission(repeat_of=first)
-            lane = position = None
-            if lane := record.conversation_id:
-                if (position := await conversations.lock(tx, tenant, lane)) is None:
-                    raise conversations.missing(lane, "conversation")
+            queue = position = None
+            if queue := record.conversation_id:
+                if (position := await conversations.lock(tx, tenant, queue)) is None:
+                    raise conversations.missing(queue, "conversation")
             elif steering and record.previous_id:
-                lane = await lanes.behind(tx, tenant, record.previous_id)
-            place = await lanes.join(tx, tenant, lane, steering) if lane else 0
+                queue = await turn_queue.queue_of(tx, tenant, record.previous_id)
+            place = await turn_queue.join(tx, tenant, queue, steering) if queue else 0
+            if holds_parent and record.previous_id:
+                sql = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND id = $2 {locked}"
+                if not await tx.rows(sql, tenant, record.previous_id):
+                    raise previous_not_found(record.previous_id)
             if not await tx.rows(INSERT + " ON CONFLICT DO NOTHING RETURNING 1", *row):
                 raise id_taken(id)
-            if lane:
+            if queue:
                 await _set_start(tx, lease, "queued" if place else "in_progress", position)
-            await index_items(tx, record, record.input)
+            await index_items(tx, record, request.item_ids)
             await tx.run(
-                "INSERT INTO gw_runs VALUES ($1, $2, $3, {now} + $4, 0, $5, $6, $7, NULL)",
-                *(tenant, id, lease.owner, self.lease_seconds, resumable and resumable.backend, lane, place),
+                "INSERT INTO gw_runs"
+                " (tenant, response_id, owner, lease_until, crashes, resumable_by, lane, place)"
+                " VALUES ($1, $2, $3, {now} + $4, 0, $5, $6, $7)",
+                *(tenant, id, lease.owner, self.lease_seconds, resumable and resumable.backend, queue, place),
             )
             if resumable:
                 await tx.run(
-                    "INSERT INTO gw_resume_points VALUES ($1, $2, '{}', $3)", tenant, id, resumable.request
+                    "INSERT INTO gw_resume_points (tenant, response_id, checkpoint, request)"
+                    " VALUES ($1, $2, '{}', $3)",
+                    *(tenant, id, resumable.request),
                 )
             return Admission(queued=place > 0, conversation_position=position)
 
         return await self._database.write(write)
 
-    async def is_first_in_lane(self, lease: Lease) -> bool:
+    async def admission(self, lease: Lease) -> Admission | None:
+        """What became of an `admit` whose answer was lost: None if it wrote nothing."""
+        rows = await self._database.rows(
+            "SELECT r.status, r.conversation_position FROM gw_runs run"
+            " JOIN gw_responses r ON r.tenant = run.tenant AND r.id = run.response_id WHERE run.owner = $1",
+            lease.owner,
+        )
+        return Admission(queued=rows[0][0] == "queued", conversation_position=rows[0][1]) if rows else None
+
+    async def is_first_in_queue(self, lease: Lease) -> bool:
         return not await self._database.rows(
             "SELECT 1 FROM gw_runs me JOIN gw_runs other"
             " ON other.tenant = me.tenant AND other.lane = me.lane AND other.place < me.place"
@@ -117,13 +141,13 @@ class Runs:
         async def write(tx: Transaction) -> None:
             await hold(tx, lease)
             await insert(tx, [(lease, frames)])
-            await kept.keep(tx, lease, first_index, items)
+            await checkpoints.add_output(tx, lease, first_index, items)
             sql = f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {RUN}"
             await tx.run(sql, lease.tenant, lease.id, checkpoint)
 
-        await self._database.write(write)
+        await self._database.write(write, Priority.BACKGROUND)
 
-    async def finish(self, lease: Lease, record: Record, frames: Frames, has_kept: bool = True) -> None:
+    async def finish(self, lease: Lease, record: Record, frames: Frames) -> None:
         """The result, its last events and the conversation's new items, in one commit."""
         key = (lease.tenant, lease.id)
         result, output = to_json(record.result), to_json(record.output)
@@ -141,15 +165,18 @@ class Runs:
                 " WHERE tenant = $1 AND id = $2",
                 *(*key, record.status, result, output, record.expires_at),
             )
-            if has_kept:
-                await kept.forget(tx, lease)
-            await index_items(tx, record, record.output)
+            if record.background:
+                await checkpoints.delete_output(tx, lease)
+            await index_items(tx, record, [item.id for item in record.output])
             await insert(tx, [(lease, frames)])
             if conversation and length is not None and record.status in ("completed", "incomplete"):
-                items = record.input + lasting(record.output)
+                [(sent,)] = await tx.rows(
+                    "SELECT input FROM gw_responses WHERE tenant = $1 AND id = $2", *key
+                )
+                items = decode_items(sent) + lasting(record.output)
                 await conversations.append(tx, lease.tenant, conversation, length, items)
 
-        await self._database.write(write)
+        await self._database.write(write, Priority.BACKGROUND if record.background else Priority.REQUEST)
 
     async def discard(self, lease: Lease, idempotency: Idempotency | None) -> None:
         """Forget a run that was refused before anybody heard of it."""
@@ -170,23 +197,18 @@ class Runs:
         sql = f"UPDATE gw_runs SET owner = '', lease_until = {{now}} WHERE {RUN} AND owner = $3"
         await self._database.write(lambda tx: tx.run(sql, lease.tenant, lease.id, lease.owner))
 
-    async def renew(self, owners: list[str]) -> set[str]:
-        """Extend these leases. Returns those that are still held."""
+    async def renew(self, owners: list[str]) -> dict[str, StopRequest | None]:
+        """Extend these leases. Returns those that are still held, each with any request to stop."""
 
-        async def write(tx: Transaction) -> set[str]:
-            held = await still_held(tx, owners)
-            sql = "UPDATE gw_runs SET lease_until = {now} + $1 WHERE owner IN {each $2}"
-            await tx.run(sql, self.lease_seconds, to_json(owners))
-            return held
+        async def write(tx: Transaction) -> dict[str, StopRequest | None]:
+            await still_held(tx, owners)
+            sql = "UPDATE gw_runs SET lease_until = {now} + $1 WHERE owner IN {each $2} RETURNING owner, stop"
+            return {row[0]: row[1] for row in await tx.rows(sql, self.lease_seconds, to_json(owners))}
 
-        return await self._database.write(write)
+        return await self._database.write(write, Priority.LEASES)
 
     async def request_stop(self, tenant: str, id: str, why: StopRequest) -> None:
-        await self._database.write(lambda tx: lanes.request_stop(tx, tenant, id, why))
-
-    async def stop_request(self, lease: Lease) -> StopRequest | None:
-        rows = await self._database.rows(f"SELECT stop FROM gw_runs WHERE {RUN}", lease.tenant, lease.id)
-        return rows[0][0] if rows else None
+        await self._database.write(lambda tx: turn_queue.request_stop(tx, tenant, id, why))
 
 
 async def _set_start(tx: Transaction, lease: Lease, status: str, position: int | None) -> None:
@@ -201,9 +223,9 @@ async def _remove(tx: Transaction, lease: Lease) -> bool:
     sql = f"DELETE FROM gw_runs WHERE {RUN} AND owner = $3 RETURNING lane, resumable_by"
     if not (rows := await tx.rows(sql, *key, lease.owner)):
         return False
-    [(lane, resumable_by)] = rows
+    [(queue, resumable_by)] = rows
     if resumable_by is not None:
         await tx.run(f"DELETE FROM gw_resume_points WHERE {RUN}", *key)
-    if lane is not None:
-        tx.notify(LANES_TOPIC)
+    if queue is not None:
+        tx.notify(QUEUE_TOPIC)
     return True

@@ -114,6 +114,7 @@ MIGRATIONS: list[str] = [
         PRIMARY KEY (response_id, tenant, first_index)
     )
     """,
+    "",  # the tables are the same, but gw_events holds core events, which an older release cannot replay
 ]
 
 
@@ -121,7 +122,7 @@ async def migrate(tx: Transaction) -> None:
     await tx.exclusive()
     await tx.run("CREATE TABLE IF NOT EXISTS gw_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
     await tx.run(
-        "INSERT INTO gw_meta VALUES ('version', '0'), ('seal_key', $1) ON CONFLICT DO NOTHING",
+        "INSERT INTO gw_meta (name, value) VALUES ('version', '0'), ('seal_key', $1) ON CONFLICT DO NOTHING",
         os.urandom(32).hex(),
     )
     version = int((await tx.rows("SELECT value FROM gw_meta WHERE name = 'version'"))[0][0])
@@ -130,7 +131,7 @@ async def migrate(tx: Transaction) -> None:
             f"the store has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade gateway"
         )
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        for statement in script.split(";"):
+        for statement in filter(None, script.split(";")):
             await tx.run(statement)
         await tx.run("UPDATE gw_meta SET value = $1 WHERE name = 'version'", str(number))
 

@@ -1,15 +1,15 @@
 """The official SDKs' clients on an app under test. Each SDK is imported when its client is first used."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
-from gateway.app import Gateway
+from gateway.app import Gateway, mounted_gateways
 from gateway.backends.simulator import Simulator, Step
 from gateway.core.turn import Turn
-from gateway.runtime.models import ANY
+from gateway.runtime.registry import ANY
 from gateway.testing.server import running
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class SimulatorClients(Clients):
 @contextmanager
 def clients(app: Any, **settings: Any) -> Iterator[Clients]:
     """Serve a `Gateway`, or an app that mounts one. `settings` replace its own meanwhile."""
-    mounted = list(_gateways(app))
+    mounted = list(mounted_gateways(app))
     if not mounted:
         raise TypeError(f"{type(app).__name__} is not a Gateway, and mounts none. Use running(app) instead")
     settings = {"store": "memory", "drain": 0, "record_requests": None, **settings}
@@ -88,15 +88,8 @@ def clients(app: Any, **settings: Any) -> Iterator[Clients]:
             stack.callback(setattr, gateway, "settings", gateway.settings)
             gateway.settings = gateway.settings_with(settings)
 
-        @asynccontextmanager
-        async def started() -> AsyncIterator[None]:
-            async with AsyncExitStack() as lifespans:
-                for _, gateway in mounted:
-                    await lifespans.enter_async_context(gateway.lifespan())
-                yield
-
         prefix, first = mounted[0]
-        url = stack.enter_context(running(app, None if app is first else started()))
+        url = stack.enter_context(running(app, [gateway for _, gateway in mounted]))
         yield Clients(url + prefix, next(iter(first.settings.keys()), "none"), stack)
 
 
@@ -107,13 +100,3 @@ def simulated(**options: Any) -> Iterator[SimulatorClients]:
     simulator = app.simulator(ANY, **(options or {"fast": True}))
     with clients(app) as plain, ExitStack() as stack:
         yield SimulatorClients(plain.url, plain.api_key, stack, simulator)
-
-
-def _gateways(app: Any, prefix: str = "") -> Iterator[tuple[str, Gateway]]:
-    if isinstance(app, Gateway):
-        yield prefix, app
-    elif hasattr(app, "routes"):
-        for route in app.routes:
-            yield from _gateways(getattr(route, "app", None), prefix + getattr(route, "path", ""))
-    elif inner := getattr(app, "app", None):  # middleware
-        yield from _gateways(inner, prefix)

@@ -1,38 +1,38 @@
 """An app on a free loopback port, served from a thread."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
 import uvloop
 
 from gateway.app import Gateway
-from gateway.serving import listen, serve
-from gateway.settings import Settings
+from gateway.config.settings import Settings
+from gateway.server.serve import listen, serve
 
 
 @contextmanager
-def running(app: Any, around: AbstractAsyncContextManager[Any] | None = None) -> Iterator[str]:
+def running(app: Any, gateways: Sequence[Gateway] | None = None) -> Iterator[str]:
     """Serve a `Gateway`, or any ASGI app, and give its base URL. Leaving the block is a SIGTERM.
 
-    `around` is entered on the server's event loop, for as long as it serves.
+    The `gateways` that the app holds are started and stopped too, whatever its own lifespan does.
     """
     started: Future[None] = Future()
     stop: Future[None] = Future()
+    settings = app.settings if isinstance(app, Gateway) else Settings()
+    held = gateways or ([app] if isinstance(app, Gateway) else [])
 
     async def until() -> None:
         started.set_result(None)
         await asyncio.wrap_future(stop)
-        if isinstance(app, Gateway):
-            await app.drain()
 
     async def main() -> None:
-        if isinstance(app, Gateway):
-            await app.start()
-        async with around or nullcontext():
-            await serve(app, app.settings if isinstance(app, Gateway) else Settings(), listener, until)
+        async with AsyncExitStack() as lifespans:
+            for gateway in held:
+                await lifespans.enter_async_context(gateway.lifespan())
+            await serve(app, settings, listener, until, held)
 
     with listen("127.0.0.1", 0) as listener, ThreadPoolExecutor(1, "gateway-test-server") as pool:
         server = pool.submit(uvloop.run, main())

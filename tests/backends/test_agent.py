@@ -64,7 +64,7 @@ def test_no_framework_is_imported_for_a_plain_agent():
         "import sys, gateway, gateway.testing\n"
         "@gateway.Gateway().agent('a')\n"
         "async def a(ctx): ...\n"
-        "heavy = 'agents pydantic_ai langgraph pydantic mcp openai anthropic pytest gateway.tools.loop'\n"
+        "heavy = 'agents pydantic_ai langgraph pydantic mcp openai anthropic pytest'\n"
         "print(*set(heavy.split()) & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""

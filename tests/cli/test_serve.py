@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 
 from gateway import Gateway
 from gateway.cli.target import load
-from gateway.settings import SettingsError
+from gateway.config.settings import SettingsError
 from tests.support import Server, eventually, free_port, iter_events
 
 SERVERS = ["hypercorn", "uvicorn"]

@@ -2,6 +2,7 @@
 
 from gateway.core.assembler import Assembler
 from gateway.core.backend import Abilities, Backend, TokenCount
+from gateway.core.context import EarlierOutput
 from gateway.core.errors import GatewayError
 from gateway.core.items import Message, Tool, ToolCall, user_message
 from gateway.core.turn import Turn
@@ -49,7 +50,10 @@ class Deaf(Backend):
         return TokenCount(77, estimated=False)
 
 
-class Sealer:
+class StubContext:
+    def __init__(self, earlier):
+        self.earlier_output = EarlierOutput(earlier)
+
     async def seal(self, text):
         return f"sealed({text})"
 
@@ -73,7 +77,7 @@ class Result:
 
 def run(backend, earlier=(), **fields):
     """Nothing here waits, so the coroutine needs no loop, and property tests can call it."""
-    ruling = judge(turn(**fields), backend.abilities)
+    resolved = judge(turn(**fields), backend.abilities)
     result, assembler = Result(), Assembler()
 
     async def consume():
@@ -81,7 +85,7 @@ def run(backend, earlier=(), **fields):
             return backend.generate(turn, None)
 
         try:
-            async for event in enforce(ruling, generate, Sealer(), ruling.work, earlier=earlier):
+            async for event in enforce(resolved, generate, StubContext(earlier), resolved.work):
                 result.events.append(event)
                 result.progress.append(backend.yielded)
                 assembler.feed(event)

@@ -40,10 +40,10 @@ def server_tool(protocol, name, **native):
 
 def test_a_common_request_is_not_copied_or_wrapped():
     work, stream = turn(temperature=0.5, max_output_tokens=9), object()
-    ruling = judge(work, abilities("temperature", "max_output_tokens"))
-    assert ruling.work is work
-    assert ruling.verdicts == {"temperature": "honoured", "max_completion_tokens": "honoured"}
-    assert enforce(ruling, lambda turn: stream, None, work) is stream
+    resolved = judge(work, abilities("temperature", "max_output_tokens"))
+    assert resolved.work is work
+    assert resolved.verdicts == {"temperature": "honoured", "max_completion_tokens": "honoured"}
+    assert enforce(resolved, lambda turn: stream, None, work) is stream
 
 
 def test_an_ignored_setting_is_named_and_kept_only_from_a_model():
@@ -59,8 +59,8 @@ def test_defaults_ask_for_nothing_but_reach_a_backend_that_honours_them():
     work = turn(
         temperature=1, logit_bias={}, other={"modalities": ["text"], "store": False}, extra={"x": None}
     )
-    ruling = judge(work, abilities())
-    assert (ruling.verdicts, ruling.work) == ({}, turn())
+    resolved = judge(work, abilities())
+    assert (resolved.verdicts, resolved.work) == ({}, turn())
     assert judge(work, abilities("temperature")).work.temperature == 1
 
 
@@ -106,15 +106,15 @@ def test_refusals_use_the_words_that_clients_react_to():
 def test_an_unknown_field_passes_only_if_someone_vouches_for_it():
     work = turn(extra={"min_tokens": 3})
     assert judge(work, abilities("min_tokens")).work.extra == {"min_tokens": 3}
-    for ruling in judge(work, SIMULATOR), judge(work, abilities(), ["min_tokens"]):
-        assert (ruling.ignored, ruling.work.extra) == (["min_tokens"], {})
+    for resolved in judge(work, SIMULATOR), judge(work, abilities(), ["min_tokens"]):
+        assert (resolved.ignored, resolved.work.extra) == (["min_tokens"], {})
     nested = turn(extra={"messages[0].foo": 1, "messages[7].foo": 1})
     assert judge(nested, AGENT, ["foo"]).ignored == ["messages.foo"]
 
 
 def test_the_operator_can_turn_a_refusal_into_an_open_ignore():
-    ruling = judge(turn(logit_bias={"1": 5}), abilities(), ["logit_bias"])
-    assert (ruling.ignored, ruling.work.logit_bias) == (["logit_bias"], None)
+    resolved = judge(turn(logit_bias={"1": 5}), abilities(), ["logit_bias"])
+    assert (resolved.ignored, resolved.work.logit_bias) == (["logit_bias"], None)
 
 
 def test_an_extra_field_cannot_pass_as_a_setting_of_another_protocol():
@@ -160,8 +160,8 @@ def test_clients_name_an_upstreams_resources_only_if_the_operator_allows(fields)
     ],
 )
 def test_a_replayed_item_cannot_reopen_a_resource(protocol, item, kept):
-    ruling = judge(turn(protocol, input=[Opaque(native={protocol: item})]), abilities(protocol=protocol))
-    assert (bool(ruling.work.input), not ruling.ignored) == (kept, kept)
+    resolved = judge(turn(protocol, input=[Opaque(native={protocol: item})]), abilities(protocol=protocol))
+    assert (bool(resolved.work.input), not resolved.ignored) == (kept, kept)
 
 
 def test_a_server_tool_is_run_withheld_or_refused():
@@ -170,8 +170,8 @@ def test_a_server_tool_is_run_withheld_or_refused():
     assert judge(work, abilities(protocol="responses")).work.tools == work.tools
     assert judge(work, abilities("web_search", kind="agent")).work.tools == work.tools
     for backend in abilities("web_search"), AGENT, SIMULATOR:
-        ruling = judge(work, backend)
-        assert (ruling.work.tools, ruling.ignored) == (TOOLS, ["tools.web_search"])
+        resolved = judge(work, backend)
+        assert (resolved.work.tools, resolved.ignored) == (TOOLS, ["tools.web_search"])
         refusal(replace(work, tool_choice=ToolChoice("required", ["web_search"], named=True)), backend)
     refusal(replace(work, other={"max_tool_calls": 1}), abilities(protocol="responses"))
 
@@ -200,11 +200,11 @@ def test_a_choice_is_downgraded_to_what_the_backend_honours(honours, choice, too
 def test_tools_keep_their_meaning_on_a_backend_that_lacks_their_features():
     patch = Tool("patch", "Edit.", kind="custom", grammar={"syntax": "lark", "definition": "start: /x/"})
     strict = Tool("a", parameters=SCHEMA, strict=True)
-    ruling = judge(turn("responses", tools=[patch, strict, Tool("late", deferred=True)]), abilities())
-    described, same, late = ruling.work.tools
+    resolved = judge(turn("responses", tools=[patch, strict, Tool("late", deferred=True)]), abilities())
+    described, same, late = resolved.work.tools
     assert described.description.endswith("start: /x/")
     assert (described.grammar, same, late.deferred) == (None, strict, False)
-    assert ruling.ignored == ["tools.format", "tools.defer_loading"]
+    assert resolved.ignored == ["tools.format", "tools.defer_loading"]
 
 
 def test_a_format_is_asked_for_in_words_and_by_the_nearest_field():

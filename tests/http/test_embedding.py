@@ -36,7 +36,7 @@ def test_mounted_under_a_prefix_with_recovery(serve, spawn, tmp_path, with_lifes
     server = Server(
         serve(mounted(gateway, lifespan=gateway.lifespan if with_lifespan else None)).url + "/ai/v1x"
     )
-    assert (gateway.replica is not None) == with_lifespan
+    assert (gateway.loop is not None) == with_lifespan
     assert texts(ended(server, id)) == STEPS
     assert server.openai.responses.create(model="echo", input="hi").output_text == '[[], "hi"]'
     assert server.http.get("/", follow_redirects=True).url.path == "/ai/v1x/ui/"

@@ -6,7 +6,6 @@ import socket
 import threading
 import time
 
-import msgspec
 import pytest
 
 from gateway import Delay, Gateway, GatewayError
@@ -113,12 +112,7 @@ def test_silence_gets_keep_alives_that_the_sdk_skips(staged, serve):
         assert stream.get_final_response().output_text == "hello"
 
 
-def limited(app, **limits):
-    services = app.replica.host.services
-    services.limits = msgspec.structs.replace(services.limits, **limits)
-
-
-def test_cleanup_that_never_ends_is_bounded(app, serve):
+def test_cleanup_that_never_ends_is_bounded(app, serve, monkeypatch):
     @app.agent("a")
     async def agent(ctx):
         try:
@@ -128,16 +122,16 @@ def test_cleanup_that_never_ends_is_bounded(app, serve):
             await asyncio.sleep(30)
 
     server = serve(app)
-    limited(app, cleanup_seconds=0.1)
+    monkeypatch.setattr("gateway.runtime.run.CLEANUP_SECONDS", 0.1)
     with server.http.stream("POST", "/responses", json={"input": "x", "stream": True}) as response:
         id = next(iter_events(response))["response"]["id"]
     eventually(lambda: server.http.get(f"/responses/{id}").json().get("status") == "cancelled")
 
 
-def test_headers_stop_waiting_for_a_silent_model(app, serve):
+def test_headers_stop_waiting_for_a_silent_model(app, serve, monkeypatch):
     app.simulator("late", script=[[Delay(300), GatewayError("No.", status=429)]])
     server = serve(app)
-    limited(app, first_event_seconds=0.05)
+    monkeypatch.setattr("gateway.runtime.run.FIRST_EVENT_SECONDS", 0.05)
     assert server.events("/responses", input="x")[-1]["response"]["error"]["code"] == "rate_limit_exceeded"
 
 

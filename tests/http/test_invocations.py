@@ -64,7 +64,7 @@ def test_ids_come_from_the_request_then_the_environment(app, serve, monkeypatch)
 
 def test_no_id_is_made_for_a_request_that_brings_its_own(app, serve, monkeypatch):
     app.invocation(echo)
-    monkeypatch.setattr("gateway.http.invocations.new_uuid", lambda: 1 / 0)
+    monkeypatch.setattr("gateway.http.invocations.uuid4", lambda: 1 / 0)
     response = serve(app).http.post("/invocations?agent_session_id=s", headers={INVOCATION: "i"})
     assert response.headers["x-seen"] == "i s default"
 
@@ -196,7 +196,7 @@ def test_a_disconnect_stops_the_handler_and_awaits_its_cleanup(app, serve, kind)
         client.sendall(b"POST /invocations HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n{}")
         assert started.wait(5)
     assert cleaned.wait(5)
-    eventually(lambda: app.replica.host.busy == 0)
+    eventually(lambda: app.runtime.run_slots.used == 0)
 
 
 def test_a_file_and_a_background_task(app, serve, tmp_path):
@@ -208,7 +208,7 @@ def test_a_file_and_a_background_task(app, serve, tmp_path):
         return FileResponse(tmp_path / "big", background=BackgroundTask(lambda: go_on.wait(5) and done.set()))
 
     assert len(serve(app).http.post("/invocations").content) == 200_000
-    eventually(lambda: app.replica.host.busy == 1)
+    eventually(lambda: app.runtime.run_slots.used == 1)
     go_on.set()
     assert done.wait(5)
 
@@ -235,7 +235,7 @@ def test_telemetry_is_flushed_after_the_last_chunk_and_before_the_end(app, serve
     assert order == ["all", "flush"]
 
 
-def test_a_drain_waits_for_running_invocations_and_refuses_new_ones(serve):
+def test_a_drain_waits_for_running_invocations_and_then_refuses_new_ones(serve):
     app = Gateway(store="memory", drain=5)
     release = threading.Event()
     app.get_invocation(echo)
@@ -248,18 +248,18 @@ def test_a_drain_waits_for_running_invocations_and_refuses_new_ones(serve):
     server = serve(app)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(server.post, "/invocations")
-        eventually(lambda: app.replica.host.busy)
-        drained = asyncio.run_coroutine_threadsafe(app.drain(), app.replica.loop)
+        eventually(lambda: app.runtime.run_slots.used)
+        drained = asyncio.run_coroutine_threadsafe(app.drain(), app.loop)
         eventually(lambda: server.http.get("/readiness").status_code == 503)
-        refused = server.post("/invocations")
-        assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-        with pytest.raises(InvalidStatus, match="503"):
-            open_socket(server)
         assert server.http.get("/invocations/i").status_code == 201
         assert not drained.done()
         release.set()
         assert running.result().json() is True
         drained.result(5)
+    refused = server.post("/invocations")
+    assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+    with pytest.raises(InvalidStatus, match="503"):
+        open_socket(server)
 
 
 @pytest.mark.parametrize(("frame", "code"), [(b"\x00", 1000), (b"crash", 1011), (b"close", 4000)])
@@ -283,7 +283,7 @@ def test_websocket(app, serve, frame, code):
         with pytest.raises(ConnectionClosed) as closed:
             client.recv()
     assert closed.value.rcvd.code == code
-    eventually(lambda: app.replica.host.busy == 0)
+    eventually(lambda: app.runtime.run_slots.used == 0)
 
 
 @pytest.mark.parametrize(

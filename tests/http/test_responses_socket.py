@@ -60,8 +60,10 @@ def test_unstored_turns_chain_in_memory_only(server, socket):
     assert server.http.get(f"/responses/{second['id']}").status_code == 404
 
     kept = socket.turn(input="3", previous_response_id=second["id"])
-    later = server.post("/responses", model="echo", input="4", previous_response_id=kept["id"]).json()
-    assert said(later)[0][::1][:4] == ["0", '[[], "0"]', "1", "2"]
+    later = socket.turn(input="4", previous_response_id=kept["id"])
+    assert said(later)[0][:4] == ["0", '[[], "0"]', "1", "2"]
+    elsewhere = server.post("/responses", model="echo", input="4", previous_response_id=kept["id"])
+    assert elsewhere.json()["error"]["code"] == "previous_response_not_found"
     assert (
         socket.turn(input="x", previous_response_id=warm["id"])["error"]["code"]
         == "previous_response_not_found"

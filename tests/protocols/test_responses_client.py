@@ -13,7 +13,7 @@ from gateway.models import responses as wire
 from gateway.protocols.client import Dialect
 from gateway.protocols.responses.client import reader
 from gateway.protocols.responses.encoder import ResponsesEncoder
-from gateway.protocols.responses.request import response_shell
+from gateway.protocols.responses.request import response_template
 from tests.http.test_messages import random_events
 from tests.http.test_recorded_clients import RECORDS
 from tests.protocols.test_messages_client import HI, PNG, SCHEMA, Canned, recorded
@@ -285,7 +285,7 @@ def test_counting(front):
 
 def test_reading_undoes_encoding():
     """For any events, the stream and the plain answer are read as the same items."""
-    shell = response_shell(wire.CreateResponse(), "resp_1", "m", 0)
+    shell = response_template(wire.CreateResponse(), "resp_1", "m", 0)
 
     def folded(events, assembler):
         for each in events:

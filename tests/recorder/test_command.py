@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from gateway.recorder.command import main, summarise
+from gateway.observe.recorder.command import main, summarise
 
 CHAT = "/v1/chat/completions"
 MARKUP = '"><script>document.title="run"</script><img src=x>'

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gateway.core.turn import Turn
-from gateway.recorder.measures import histogram
-from gateway.recorder.recorder import Recorder
-from gateway.recorder.summary import summary_of
+from gateway.observe.recorder.measures import histogram
+from gateway.observe.recorder.recorder import Recorder
+from gateway.observe.recorder.summary import summary_of
 from gateway.tokens import BUILTIN
 
 

@@ -8,18 +8,17 @@ import threading
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import pytest
 import tokenizers
 
 from gateway.core.items import user_message
-from gateway.core.observer import Visit
+from gateway.core.observer import RequestInfo
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn
-from gateway.recorder import recorder as module
-from gateway.recorder.command import summarise
-from gateway.recorder.recorder import Recorder
-from gateway.recorder.summary import summary_of
+from gateway.observe.recorder import recorder as module
+from gateway.observe.recorder.command import summarise
+from gateway.observe.recorder.recorder import Recorder
+from gateway.observe.recorder.summary import summary_of
 from gateway.tokens import BUILTIN
 
 CHAT = "/v1/chat/completions"
@@ -51,7 +50,7 @@ def vocab(path, endpoint=CHAT):
 
 
 async def ask_and_flush(recorder, id, *work):
-    recorder.visit_started(Visit("POST", "/chat/completions", {}, 0))
+    recorder.request_started(RequestInfo("POST", "/chat/completions", {}, 0))
     await recorder.asked(id, work)
     await recorder.flush()
 
@@ -60,7 +59,7 @@ async def test_a_row_has_the_thirteen_columns_and_is_there_when_the_answer_ends(
     turn = chat(
         stream=True,
         reasoning_effort="low",
-        wire=SimpleNamespace(max_tokens=9, max_completion_tokens=7),
+        spelled={"max_tokens": 9, "max_completion_tokens": 7},
         extra={"min_tokens": 3, "ignore_eos": True},
     )
     async with recording(path) as recorder:

@@ -10,8 +10,8 @@ from starlette.testclient import TestClient
 from websockets.sync.client import connect
 
 from gateway import Gateway
-from gateway.recorder.command import main
-from gateway.recorder.summary import summary_of
+from gateway.observe.recorder.command import main
+from gateway.observe.recorder.summary import summary_of
 from tests.support import eventually
 
 PROMPT = "one two red"

@@ -6,6 +6,8 @@ import pytest
 
 from gateway import GatewayError, Message
 from gateway.store.database import StoreUnavailable
+from gateway.store.histories import Histories
+from gateway.store.references import References
 from gateway.store.responses import Responses
 from tests.agents import make_app, texts
 
@@ -14,8 +16,8 @@ from tests.agents import make_app, texts
 def reads(monkeypatch):
     calls = []
 
-    def count(name):
-        real = getattr(Responses, name)
+    def count(owner, name):
+        real = getattr(owner, name)
 
         async def counted(self, *args):
             calls.append(name)
@@ -25,10 +27,14 @@ def reads(monkeypatch):
                 raise StoreUnavailable
             return await real(self, *args)
 
-        monkeypatch.setattr(Responses, name, counted)
+        monkeypatch.setattr(owner, name, counted)
 
-    for name in ("chain", "chain_status", "find_items", "get"):
-        count(name)
+    (
+        count(Histories, "chain"),
+        count(Histories, "chain_status"),
+        count(References, "find"),
+        count(Responses, "get"),
+    )
     return calls
 
 
@@ -82,7 +88,7 @@ def test_references_are_resolved_in_one_read(ask, reads):
         return str([[type(item) is Message for item in items] for items in results])
 
     assert texts(ask(agent, input="references", previous_response_id=None)) == [str([[True, True]] * 3)]
-    assert reads == ["find_items"]
+    assert reads == ["find"]
 
 
 def test_one_callers_cancellation_does_not_poison_the_others(ask, reads):

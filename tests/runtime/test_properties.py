@@ -15,7 +15,7 @@ from gateway.core.outcome import Outcome
 from gateway.models import responses as wire
 from gateway.protocols.responses.encoder import ResponsesEncoder
 from gateway.protocols.responses.items import item_from_wire
-from gateway.protocols.responses.request import response_shell
+from gateway.protocols.responses.request import response_template
 from gateway.protocols.wire import parse
 
 text = st.text(st.characters(codec="utf-8"), min_size=1, max_size=6) | st.just(
@@ -32,7 +32,7 @@ groups = st.one_of(
     st.tuples(st.builds(ToolRun, st.just("f"), text, output=text)),
 )
 sequences = st.lists(groups, max_size=6).map(lambda groups: [event for group in groups for event in group])
-SHELL = response_shell(wire.CreateResponse(background=True), "resp_1", "m", 0)
+SHELL = response_template(wire.CreateResponse(background=True), "resp_1", "m", 0)
 
 
 def parsed(frames):

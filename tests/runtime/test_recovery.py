@@ -113,7 +113,7 @@ def test_sigterm_fails_readiness_hands_over_and_drains(spawn, store_url, survivo
     ) as response:
         a.process.terminate()
         eventually(lambda: a.http.get("/readiness").status_code == 503)
-        assert a.post("/responses", model="echo", input="x").json()["error"]["code"] == "service_unavailable"
+        assert a.post("/responses", model="echo", input="x").json()["status"] == "completed"
         assert list(iter_events(response))[-1]["type"] == "response.completed"
     assert texts(check_whole_stream(b, id, seen)[-1]["response"]) == STEPS
     assert a.process.wait(10) == 0

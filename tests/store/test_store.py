@@ -9,12 +9,14 @@ import pytest
 from gateway.core.errors import GatewayError
 from gateway.core.ids import item_ids, new_id
 from gateway.core.items import Message, Text, user_message
-from gateway.store import Store, log, schema, sqlite
-from gateway.store.idempotency import Idempotency
+from gateway.core.run_request import Idempotency
+from gateway.store import Store, log, schema
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log import Frames
 from gateway.store.records import Record
 from gateway.store.runs import Resumable
+from gateway.store.sqlite import driver, writer
+from gateway.store.sqlite.transaction import SQLiteTransaction
 from tests.agents import make_app, texts
 from tests.runtime.test_background import ended
 
@@ -30,7 +32,7 @@ async def store(store_url):
 
 def record(text="x", age=0, **fields):
     fields = {"status": "completed", "input": [user_message(text)]} | fields
-    return Record(tenant="t", id=new_id("resp"), created_at=time.time() - age, shell={}, **fields)
+    return Record(tenant="t", id=new_id("resp"), created_at=time.time() - age, response_template={}, **fields)
 
 
 async def saved(store, **fields):
@@ -82,15 +84,17 @@ async def test_a_write_that_fails_half_way_leaves_nothing_and_spares_its_group(s
 
 async def test_every_write_can_be_repeated_but_not_by_a_replaced_owner(store):
     running = record(status="in_progress")
-    old, new = Lease("t", running.id), Lease("t", running.id)
+    old = Lease("t", running.id)
     await store.runs.admit(running, old)
     for _ in range(2):
         await store.log.append(old, Frames(0, b"a\n\nb\n\n"))
     await store.runs.hand_over(old)
     [orphan] = await store.orphans.find()
-    assert (await store.orphans.claim(orphan, new)).crashes == 0
-    assert await store.orphans.claim(orphan, Lease("t", running.id)) is None
-    assert await store.runs.renew([old.owner, new.owner]) == {new.owner}
+    [claim] = await store.orphans.claim([orphan])
+    new = claim.lease
+    assert (claim.crashes, claim.logged) == (0, 2)
+    assert await store.orphans.claim([orphan]) == []
+    assert await store.runs.renew([old.owner, new.owner]) == {new.owner: None}
 
     running.status, running.result.ended_at = "completed", 1.0
     with pytest.raises(LeaseLost):
@@ -120,15 +124,15 @@ async def test_a_log_read_in_pages_is_whole_from_any_start(store, sizes):
 
 async def test_a_running_response_has_the_output_of_its_checkpoints_however_they_were_cut(store):
     running = record(status="in_progress", background=True)
-    old, new = Lease("t", running.id), Lease("t", running.id)
+    old = Lease("t", running.id)
     make_id = item_ids(running.id)
     items = [Message("assistant", [Text(f'[{n}],"é')], id=make_id("msg")) for n in range(40)]
 
     async def check(count):
         assert (await store.responses.get("t", running.id)).output == items[:count]
         assert (await store.responses.newest("t", 1))[0].output == items[:count]
-        assert (await store.responses.chain("t", running.id))[1] == running.input + items[:count]
-        found = await store.responses.find_items("t", [item.id for item in items])
+        assert (await store.histories.chain("t", running.id)).items == running.input + items[:count]
+        found = await store.references.find("t", [item.id for item in items], 2**20)
         assert list(found.values()) == items[:count]
 
     await store.runs.admit(running, old)
@@ -137,7 +141,7 @@ async def test_a_running_response_has_the_output_of_its_checkpoints_however_they
             await store.runs.checkpoint(old, Frames(0, b""), first, items[first:end], "{}")
             await check(end)
     await store.runs.hand_over(old)
-    await store.orphans.claim(*await store.orphans.find(), new)
+    new = (await store.orphans.claim(await store.orphans.find()))[0].lease
     with pytest.raises(LeaseLost):
         await store.runs.checkpoint(old, Frames(0, b""), 19, items[19:], "{}")
     for first, end in pairwise([0, 25, 30]):
@@ -152,7 +156,7 @@ async def test_a_running_response_has_the_output_of_its_checkpoints_however_they
 async def test_a_run_checkpointed_in_format_1_goes_on(store, store_url, serve, monkeypatch):
     running = record("5", status="in_progress", background=True)
     running.output = [Message("assistant", [Text(f"before {n}")], id=f"msg_{n}") for n in range(2)]
-    running.shell = {"id": running.id, "model": "steps", "background": True}
+    running.response_template = {"id": running.id, "model": "steps", "background": True}
     request = '{"turn":{"protocol":"responses","model":"steps"},"headers":{}}'
     lease = Lease("default", running.id)
     running.tenant = lease.tenant
@@ -189,7 +193,7 @@ async def test_retention_keeps_the_conversation_that_a_living_chain_starts_from(
     tip = await saved(store, previous_id=root)
     await store.database.write(lambda tx: tx.run("UPDATE gw_conversations SET updated_at = 0"))
     await store.janitor.retain(DAY)
-    assert (await store.responses.chain("t", tip))[1][0].text == "start"
+    assert (await store.histories.chain("t", tip)).items[0].text == "start"
     await store.responses.delete("t", tip)
     await store.janitor.retain(DAY)
     assert not await store.database.rows("SELECT 1 FROM gw_conversations")
@@ -216,7 +220,7 @@ async def test_unstored_background_responses_and_keys_expire(store):
 
 
 async def test_memory_store_levels_off_and_keeps_what_runs(monkeypatch):
-    monkeypatch.setattr(sqlite, "MEMORY_BYTES", 1_000_000)
+    monkeypatch.setattr(driver, "MEMORY_BYTES", 1_000_000)
     store = Store("memory")
     running = record(status="in_progress")
     await store.runs.admit(running, Lease("t", running.id))
@@ -264,17 +268,17 @@ async def test_sqlite_finds_rows_by_more_than_their_tenant(tmp_path, monkeypatch
         plans.extend(row[3] for row in await rows(tx, "EXPLAIN QUERY PLAN " + sql, *args))
         return await rows(tx, sql, *args)
 
-    store, rows = Store(f"sqlite:///{tmp_path}/store.db"), sqlite._Transaction.rows
+    store, rows = Store(f"sqlite:///{tmp_path}/store.db"), SQLiteTransaction.rows
     id = await saved(store, previous_id=await saved(store))
-    monkeypatch.setattr(sqlite._Transaction, "rows", explained)
-    monkeypatch.setattr(sqlite._Transaction, "run", explained)
+    monkeypatch.setattr(SQLiteTransaction, "rows", explained)
+    monkeypatch.setattr(SQLiteTransaction, "run", explained)
     conversation = await store.conversations.create("t", {}, [user_message("x")])
     [item] = await store.conversations.page("t", conversation.id, None, 5, True)
-    await store.responses.find_items("t", [item.id])
+    await store.references.find("t", [item.id], 2**20)
     await store.conversations.delete_item("t", conversation.id, item.id)
-    await store.conversations.history("t", conversation.id)
+    await store.histories.conversation("t", conversation.id)
     await store.conversations.delete("t", conversation.id)
-    await store.responses.chain("t", id)
+    await store.histories.chain("t", id)
     await store.responses.newest("t", 5)
     await store.responses.delete("t", id)
     await store.database.close()
@@ -287,7 +291,7 @@ async def test_a_backup_delays_the_erasure_but_not_the_writes(tmp_path):
     id = await saved(store, text="ERASE-ME")
     backup = sqlite3.connect(tmp_path / "store.db")
     backup.execute("BEGIN").execute("SELECT 1 FROM gw_meta").fetchall()
-    assert await asyncio.wait_for(store.responses.delete("t", id), sqlite.BUSY_SECONDS / 2)
+    assert await asyncio.wait_for(store.responses.delete("t", id), writer.BUSY_SECONDS / 2)
     backup.close()
     await saved(store)
     assert not any(b"ERASE-ME" in file.read_bytes() for file in tmp_path.iterdir())

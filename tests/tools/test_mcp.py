@@ -9,8 +9,8 @@ import openai
 import pytest
 
 from gateway import Gateway, MCPServer, ToolCall, ToolResult
+from gateway.pipeline.tools import connections
 from gateway.testing import clients, running
-from gateway.tools import connections
 from tests.support import eventually, free_port
 from tests.tools.mcp_server import build
 
@@ -154,7 +154,7 @@ def test_a_call_has_a_time_limit(s):
     s.attach()
     s.say("connected")
     s.ask()
-    s.app.models.served["m"].toolbox.servers["bank"].timeout = 0.4
+    s.app.models.entries["m"].toolbox.servers["bank"].timeout = 0.4
     s.say(ToolCall("hang"), ToolCall("add", {"a": 1, "b": 1}), "ok")
     s.ask()
     assert s.results() == ["The tool gave no result within 0.4 seconds.", "2"]

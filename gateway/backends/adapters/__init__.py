@@ -4,8 +4,8 @@ from collections.abc import Collection
 from importlib import import_module
 from typing import Any, Protocol, cast
 
+from gateway.core.context import Context
 from gateway.core.events import Events
-from gateway.runtime.context import Context
 
 # An adapter's module, by the package and name of the class that it serves.
 _ADAPTERS = {

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from gateway.core.context import Context
 from gateway.core.errors import GatewayError
+from gateway.core.history import paired_calls
 from gateway.core.items import Audio, File, Image, Message, Text, ToolCall, ToolResult, ToolRun
 from gateway.core.turn import Turn
-from gateway.runtime.context import Context
-from gateway.tools.transcript import spelled_out
-from gateway.tools.values import as_json
+from gateway.pipeline.tools.transcript import spelled_out
+from gateway.pipeline.tools.values import as_json
 
 Said = Message | ToolCall | ToolResult
 
@@ -17,13 +18,12 @@ async def conversation(ctx: Context) -> list[Said]:
     """The instructions as a system message, then the messages, and the calls that have results."""
     items = spelled_out(await ctx.history() + await ctx.input_items())
     # A framework would run a call that has no result, with whatever arguments the client wrote.
-    waiting: dict[str, int] = {}
-    paired: set[int] = set()
-    for index, item in enumerate(items):
-        if type(item) is ToolCall and item.kind == "function":
-            waiting[item.call_id] = index
-        elif type(item) is ToolResult and item.call_id in waiting:
-            paired |= {index, waiting.pop(item.call_id)}
+    paired = {
+        position
+        for call, result in paired_calls(items).items()
+        if getattr(items[call], "kind", None) == "function"
+        for position in (call, result)
+    }
     said: list[Said] = [
         item
         for index, item in enumerate(items)

@@ -13,12 +13,12 @@ from langchain_core.runnables.config import merge_configs
 from msgspec import DecodeError, json
 
 from gateway.backends.adapters import common
+from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Event, Events, Finish, Usage
 from gateway.core.ids import new_id
 from gateway.core.items import Audio, File, Image, Message, Part, Reasoning, ToolCall, ToolResult
-from gateway.runtime.context import Context
-from gateway.tools.values import as_json
+from gateway.pipeline.tools.values import as_json
 
 
 def check(graph: Any, honours: Collection[str]) -> None:

@@ -9,11 +9,11 @@ import agents
 from agents.exceptions import ModelRefusalError
 
 from gateway.backends.adapters import common
+from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Event, Events, Finish, Usage
 from gateway.core.items import Audio, File, Image, Part, Reasoning, Refusal, ToolCall, ToolResult, ToolRun
-from gateway.runtime.context import Context
-from gateway.tools.values import as_json, as_text
+from gateway.pipeline.tools.values import as_json, as_text
 
 _SETTINGS = {name: name for name in ("temperature", "top_p", "presence_penalty", "frequency_penalty")}
 _REASONING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")

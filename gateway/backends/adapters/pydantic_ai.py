@@ -8,11 +8,11 @@ from pydantic_ai import BinaryContent, DeferredToolRequests, RunUsage
 from pydantic_ai import messages as m
 
 from gateway.backends.adapters import common
+from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Event, Events, Finish, Usage
 from gateway.core.items import Audio, File, Image, Message, Part, Picture, Reasoning, ToolCall, ToolResult
-from gateway.runtime.context import Context
-from gateway.tools.values import as_json, as_text
+from gateway.pipeline.tools.values import as_json, as_text
 
 _SETTINGS = {
     name: name for name in ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")

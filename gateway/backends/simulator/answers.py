@@ -29,7 +29,7 @@ class Passage(Struct):
     opening: Event | None = None  # goes out with the first token
 
 
-class Plan(Struct):
+class PlannedAnswer(Struct):
     steps: list[Passage | Line]
     input_tokens: int
     cap: int | None
@@ -50,17 +50,19 @@ class Author:
         self._words = one_token_words(tokenizer)
         self._tool_rounds = tool_rounds
 
-    def plan(self, turn: Turn, prompt: str | list[int], scripted: list[Line] | None) -> Plan:
+    def plan(self, turn: Turn, prompt: str | list[int], scripted: list[Line] | None) -> PlannedAnswer:
         input_tokens = self.tokenizer.count(prompt) if isinstance(prompt, str) else len(prompt)
         if scripted is not None:
-            plan = Plan([self._passage(line) for line in scripted], input_tokens, turn.max_output_tokens)
+            plan = PlannedAnswer(
+                [self._passage(line) for line in scripted], input_tokens, turn.max_output_tokens
+            )
         else:
             question = _question(turn)
             alone = turn.prompt is not None or not question or question == prompt
             asked_tokens = input_tokens if alone else self.tokenizer.count(question)
             demands = lengths.demands_of(turn, asked_tokens)
             seed = crc32(f"{turn.seed} {turn.suffix} {prompt}".encode())
-            plan = Plan(
+            plan = PlannedAnswer(
                 list(self._invent(turn, demands, question, asked_tokens, seed)), input_tokens, demands.cap
             )
         if turn.logprobs is not None:

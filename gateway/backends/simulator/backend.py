@@ -9,12 +9,13 @@ from time import monotonic
 from typing import TypeVar
 
 from gateway.backends.simulator import media
-from gateway.backends.simulator.answers import Author, Passage, Plan
-from gateway.backends.simulator.options import SimulatorOptions
+from gateway.backends.simulator.answers import Author, Passage, PlannedAnswer
 from gateway.backends.simulator.pacing import Engine, sleep_until
 from gateway.backends.simulator.script import Delay, Script, Step
 from gateway.backends.simulator.words import logprob_of
-from gateway.core.backend import Abilities, Backend, Caller, Drawing, Embeddings, TokenCount
+from gateway.config.simulator import SimulatorOptions
+from gateway.core.backend import Abilities, Backend, Drawing, Embeddings, TokenCount
+from gateway.core.context import Context
 from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Event, Events, Finish, Usage
 from gateway.core.items import Reasoning, Text
@@ -63,7 +64,7 @@ class Simulator(Backend):
         if self.options.tokenizer != BUILTIN.name:
             await self._load()
 
-    async def generate(self, turn: Turn, caller: Caller) -> Events:
+    async def generate(self, turn: Turn, ctx: Context) -> Events:
         arrived = monotonic()
         plan = await self._plan(turn)
         counts = not any(isinstance(step, Usage) for step in plan.steps)
@@ -112,10 +113,10 @@ class Simulator(Backend):
             yield Usage(0, pace.tokens, reasoning_tokens=reasoning_tokens)
         yield finish
 
-    async def count(self, turn: Turn, caller: Caller) -> TokenCount:
+    async def count(self, turn: Turn, ctx: Context) -> TokenCount:
         return TokenCount(await self._count(turn), estimated=False)
 
-    async def embed(self, task: EmbeddingTask, caller: Caller) -> Embeddings:
+    async def embed(self, task: EmbeddingTask, ctx: Context) -> Embeddings:
         arrived = monotonic()
         dimensions = media.dimensions_of(task.dimensions, len(task.inputs))
         self._fail_by_chance()
@@ -129,7 +130,7 @@ class Simulator(Backend):
             await sleep_until(arrived + ms / 1000)
         return Embeddings(vectors, usage)
 
-    async def draw(self, task: ImageTask, caller: Caller) -> AsyncGenerator[Drawing | Usage, None]:
+    async def draw(self, task: ImageTask, ctx: Context) -> AsyncGenerator[Drawing | Usage, None]:
         """Each picture, a preview too, takes the time of one token."""
         arrived = monotonic()
         if task.output_format not in (None, "png"):
@@ -152,7 +153,7 @@ class Simulator(Backend):
     async def model_names(self) -> list[str]:
         return [self.options.default_model]
 
-    async def _plan(self, turn: Turn) -> Plan:
+    async def _plan(self, turn: Turn) -> PlannedAnswer:
         # Before the first wait, so that concurrent requests get their answers in order of arrival.
         self._fail_by_chance()
         scripted = None

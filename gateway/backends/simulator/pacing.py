@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from random import Random
 from time import monotonic
 
-from gateway.backends.simulator.options import SimulatorOptions
+from gateway.config.simulator import SimulatorOptions
 
 # A stream that never has to wait still lets the others run after this many tokens.
 _TOKENS_PER_TURN = 256
 _STEPS_REMEMBERED = 1024
 
 
-class Lane:
+class StepQueue:
     """The scheduler's bookings for one kind of work, by step. Nothing ticks: a request books and sleeps."""
 
     def __init__(self, step_seconds: float) -> None:
@@ -46,8 +46,8 @@ class Engine:
         self.in_flight = 0
         self.decoding = 0
         self._random = random
-        self._prefill = Lane(options.scheduler_step_ms / 1000)
-        self._decode = Lane(options.scheduler_step_ms / 1000)
+        self._prefill = StepQueue(options.scheduler_step_ms / 1000)
+        self._decode = StepQueue(options.scheduler_step_ms / 1000)
 
     @contextmanager
     def admit(self, arrived: float, input_tokens: int, output_tokens: int) -> Iterator["Pace"]:

@@ -11,11 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.backends.upstream.options import Options, Target
-from gateway.backends.upstream.pool import MISADDRESSED, Attempts, Conversation, Pool
+from gateway.backends.upstream.pool import MISADDRESSED, Affinity, Attempts, ServerPool
 from gateway.backends.upstream.server import Server, is_header_value, urls_of
-from gateway.backends.upstream.tables import converted, within
 from gateway.backends.upstream.trimming import refuse_overflow, untrimmed
-from gateway.core.backend import Abilities, Backend, Caller, Drawing, Embeddings, TokenCount
+from gateway.config.tables import converted, within
+from gateway.core.backend import Abilities, Backend, Drawing, Embeddings, TokenCount
+from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Events, Usage
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
@@ -58,11 +59,11 @@ def make_upstream(name: str, url: str | Iterable[str] | None = None, **keywords:
         for number, target in enumerate(targets):
             label = f"{name}/fallback{number}" if number else name
             tiers.append([Server(f"{label}/{n}", each, target) for n, each in enumerate(urls_of(target), 1)])
-    return Upstream(name, Pool(tiers, options.retries))
+    return Upstream(name, ServerPool(tiers, options.retries))
 
 
 class Upstream(Backend):
-    def __init__(self, name: str, pool: Pool) -> None:
+    def __init__(self, name: str, pool: ServerPool) -> None:
         self._name = name
         self._pool = pool
         self._servers = servers = [member.server for member in pool.members]
@@ -87,10 +88,9 @@ class Upstream(Backend):
             await self._transport.close()
 
     def health(self) -> list[tuple[str, bool, int]]:
-        """Each server's label, whether it is in use, and its requests in flight."""
         return [(member.server.label, member.healthy, member.busy) for member in self._pool.members]
 
-    def generate(self, turn: Turn, caller: Caller) -> Events:
+    def generate(self, turn: Turn, ctx: Context) -> Events:
         def prepare(server: Server) -> _PreparedTurn:
             if window := server.target.context_window:
                 refuse_overflow(turn, window)
@@ -99,11 +99,11 @@ class Upstream(Backend):
             translation: Translation = _translation(protocol)
             return translation.request(sent, server.profile), translation.reader(sent, server.profile)
 
-        conversation = Conversation(turn, caller.tenant) if self._pool.balances else None
-        events = self._ask(prepare, _passed_on(turn, caller), conversation, turn)
+        conversation = Affinity(turn, ctx.tenant) if self._pool.balances else None
+        events = self._ask(prepare, _passed_on(turn, ctx), conversation, turn)
         return untrimmed(events, turn) if self._trims else events
 
-    async def count(self, turn: Turn, caller: Caller) -> TokenCount:
+    async def count(self, turn: Turn, ctx: Context) -> TokenCount:
         def prepare(server: Server) -> tuple[Request, Reader[_Count]]:
             if server.profile.counts_with == "estimate":
                 raise GatewayError("It has no counting endpoint.", status=404)
@@ -113,7 +113,7 @@ class Upstream(Backend):
 
         try:
             if turn.prompt is None:
-                counted = await self._ask_once(prepare, _passed_on(turn, caller))
+                counted = await self._ask_once(prepare, _passed_on(turn, ctx))
                 return TokenCount(counted.input_tokens, estimated=False)
         except GatewayError as error:
             # A Chat server counts in another protocol, which may refuse what its Chat would take.
@@ -122,14 +122,14 @@ class Upstream(Backend):
                 raise
         return TokenCount(estimate_prompt(turn), estimated=True)
 
-    async def embed(self, task: EmbeddingTask, caller: Caller) -> Embeddings:
+    async def embed(self, task: EmbeddingTask, ctx: Context) -> Embeddings:
         translation: EmbeddingTranslation = _translation("embeddings")
 
         def prepare(server: Server) -> tuple[Request, Reader[Embeddings]]:
             request = translation.request(self._addressed(task, server), server.profile)
             return request, _Plain(translation.read)
 
-        embeddings = await self._ask_once(prepare, _passed_on(task, caller))
+        embeddings = await self._ask_once(prepare, _passed_on(task, ctx))
         if len(embeddings.vectors) != len(task.inputs):
             message = f"The upstream gave {len(embeddings.vectors)} embeddings for {len(task.inputs)} inputs."
             raise upstream_fault(message)
@@ -140,14 +140,14 @@ class Upstream(Backend):
             embeddings.usage = estimate_embedding(task)
         return embeddings
 
-    def draw(self, task: ImageTask, caller: Caller) -> AsyncGenerator[Drawing | Usage, None]:
+    def draw(self, task: ImageTask, ctx: Context) -> AsyncGenerator[Drawing | Usage, None]:
         translation: ImageTranslation = _translation("images")
 
         def prepare(server: Server) -> tuple[Request, Reader[Drawing | Usage]]:
             sent = self._addressed(task, server)
             return translation.request(sent, server.profile), translation.reader(sent, server.profile)
 
-        return self._ask(prepare, _passed_on(task, caller))
+        return self._ask(prepare, _passed_on(task, ctx))
 
     async def model_names(self) -> list[str]:
         def prepare(server: Server) -> tuple[Request, Reader[_Listing]]:
@@ -176,7 +176,7 @@ class Upstream(Backend):
         self,
         prepare: Prepare[E],
         headers: dict[str, str],
-        conversation: Conversation | None = None,
+        conversation: Affinity | None = None,
         turn: Turn | None = None,
     ) -> AsyncGenerator[E, None]:
         """The answer to a `turn` always has usage."""
@@ -250,13 +250,11 @@ def _translation(protocol: str) -> Any:
 
 def _adapted(turn: Turn, server: Server) -> Turn:
     """A plain request stays plain, which is cheapest, unless its answer must be read as it comes."""
-    profile, wire = server.profile, turn.wire
+    profile = server.profile
     if turn.stop and turn.protocol == "messages" and not profile.names_stop:
         # The client must be told which sequence it was. The gateway's own check can say.
-        turn = replace(turn, stop=[])
-    cut_here = not turn.stop and (getattr(wire, "stop", None) or getattr(wire, "stop_sequences", None))
-    # llama.cpp repeats a prefill in a plain answer, and a background run may outlast any timeout for one.
-    stream = bool(turn.stream or cut_here or turn.prefill or getattr(wire, "background", None))
+        turn = replace(turn, stop=[], prefers_stream=True)
+    stream = turn.stream or turn.prefers_stream or turn.prefill  # llama.cpp repeats a prefill in a plain one
     if turn.logprobs is not None and turn.tools and not profile.streams_tool_logprobs:
         stream = False
     return turn if stream == turn.stream else replace(turn, stream=stream)
@@ -266,8 +264,8 @@ def _has_usage(events: list[Event]) -> bool:
     return any(type(event) is Usage and event.total_tokens for event in reversed(events))
 
 
-def _passed_on(work: Work, caller: Caller) -> dict[str, str]:
-    given = caller.headers
+def _passed_on(work: Work, ctx: Context) -> dict[str, str]:
+    given = ctx.headers
     headers = {name: given[name] for name in FORWARDED_HEADERS if name in given}
     if betas := work.other.get("anthropic-beta"):  # still there only if the upstream speaks Messages
         headers["anthropic-beta"] = betas if isinstance(betas, str) else ",".join(betas)

@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from gateway.backends.upstream.connections import Connections
+from gateway.backends.upstream.connections import HTTPConnections
 from gateway.backends.upstream.pool import TIMED_OUT, UNREACHABLE
 from gateway.backends.upstream.server import Server
 from gateway.backends.upstream.sse import Splitter
@@ -42,7 +42,7 @@ class Call:
     must not depend on how the bytes were split.
     """
 
-    def __init__(self, connections: Connections, server: Server, reader: Reader[Any]) -> None:
+    def __init__(self, connections: HTTPConnections, server: Server, reader: Reader[Any]) -> None:
         self.over = False
         self.failure: GatewayError | None = None
         self._connections = connections
@@ -58,7 +58,7 @@ class Call:
 
     async def open(self, request: Request, headers: Mapping[str, str]) -> None:
         try:
-            with self._connections.alarms.timeout(self._server.target.first_token_timeout):
+            async with asyncio.timeout(self._server.target.first_token_timeout):
                 response = self._response = await self._connections.send(self._server, request, headers)
                 if response.status >= 300:
                     raise await _refusal(response)

@@ -10,14 +10,12 @@ from yarl import URL
 
 from gateway.backends.upstream.server import Server
 from gateway.protocols.client import Request
-from gateway.runtime.alarms import Alarms
 
 KEEP_ALIVE_SECONDS = 15
 
 
-class Connections:
+class HTTPConnections:
     def __init__(self) -> None:
-        self.alarms = Alarms()
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         self._pooled_until: dict[Server, float] = {}  # how long it may have an idle connection
@@ -55,7 +53,7 @@ class Connections:
         if response.closed:
             return
         if patience:
-            self.alarms.set(patience, response.close)
+            asyncio.get_running_loop().call_later(patience, response.close)
         else:
             response.close()
 

@@ -61,7 +61,7 @@ class Member:
             self.down, self._cool_until = True, time.monotonic() + self.server.target.cooldown
 
 
-class Conversation:
+class Affinity:
     """Known by the user's opening words, which every later turn repeats in any protocol."""
 
     def __init__(self, turn: Turn, tenant: str) -> None:
@@ -76,7 +76,7 @@ class Conversation:
         self.key = digest.digest()
 
 
-class Pool:
+class ServerPool:
     def __init__(self, tiers: Sequence[Sequence[Server]], retries: int) -> None:
         self._tiers = [[Member(server) for server in tier] for tier in tiers]
         self.members = [member for tier in self._tiers for member in tier]
@@ -85,7 +85,7 @@ class Pool:
         self._homes: OrderedDict[bytes, Member] = OrderedDict()
         self._turns = 0
 
-    def choose(self, conversation: Conversation | None, tried: Collection[Member] = ()) -> Member | None:
+    def choose(self, conversation: Affinity | None, tried: Collection[Member] = ()) -> Member | None:
         """A server that is cooling down is still better than none, but no retry breaks a Retry-After."""
         if len(self.members) == 1:
             return None if tried else self.members[0]
@@ -101,7 +101,7 @@ class Pool:
             return self._among(untried[0], conversation)
         return None
 
-    def _among(self, fit: list[Member], conversation: Conversation | None) -> Member:
+    def _among(self, fit: list[Member], conversation: Affinity | None) -> Member:
         self._turns += 1
         start = self._turns % len(fit)
         chosen = min(fit[start:] + fit[:start], key=lambda member: member.busy)
@@ -123,7 +123,7 @@ class Pool:
 class Attempts:
     """One request's failures. Each server is tried once, and then `retries` more tries are made in all."""
 
-    def __init__(self, pool: Pool, conversation: Conversation | None) -> None:
+    def __init__(self, pool: ServerPool, conversation: Affinity | None) -> None:
         self._pool = pool
         self._conversation = conversation
         self._not_before: dict[Member, float] = {}

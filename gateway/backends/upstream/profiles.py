@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from gateway.backends.upstream.tables import converted, read_toml, within
+from gateway.config.settings import SettingsError, refuse_unknown
+from gateway.config.tables import converted, read_toml, within
 from gateway.fields.table import known_names
 from gateway.protocols.client import Dialect
-from gateway.settings import SettingsError, refuse_unknown
 
 UpstreamProtocol = Literal["chat", "responses", "messages"]
 

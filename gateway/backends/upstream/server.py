@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from gateway.backends.upstream.options import Target
 from gateway.backends.upstream.profiles import HOMES, load_profile
+from gateway.config.settings import SettingsError
 from gateway.core.errors import GatewayError
-from gateway.settings import SettingsError
 from gateway.version import __version__
 
 ANTHROPIC_VERSION = "2023-06-01"

@@ -20,14 +20,14 @@ _KINDS = bytes(
 
 
 def refuse_overflow(turn: Turn, window: int) -> None:
-    if not _may_trim(turn) and (tokens := estimate_prompt(turn)) > window:
+    if not turn.may_truncate and (tokens := estimate_prompt(turn)) > window:
         raise too_long(tokens, window)
 
 
 def untrimmed(events: Events, turn: Turn) -> Events:
     """Fails an answer whose usage shows fewer input tokens than the prompt can have."""
     text = "\n".join(_texts(turn))
-    if len(text) <= 4 * SMALLEST_WINDOW or _may_trim(turn):
+    if len(text) <= 4 * SMALLEST_WINDOW or turn.may_truncate:
         return events
     return _checked(events, turn, _sampled_words(text))
 
@@ -56,10 +56,6 @@ async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
         raise GatewayError(message, code=CONTEXT_LENGTH)
     if finish is not None:
         yield finish
-
-
-def _may_trim(turn: Turn) -> bool:
-    return getattr(turn.wire, "truncation", None) == "auto"
 
 
 def _texts(turn: Turn) -> list[str]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.core.errors import GatewayError
 from gateway.core.events import Arguments, Event
 from gateway.core.items import ToolCall
-from gateway.protocols.bridge import Bridge, raw_input
+from gateway.protocols.tool_names import ToolNameMap, raw_input
 from gateway.protocols.upstream_errors import upstream_fault
 from gateway.protocols.wire import encode
 
@@ -58,11 +58,11 @@ class _Call(Struct, eq=False):
         return self.opened is not None and self.opened.kind == "custom" and not self.raw
 
 
-class Calls:
+class CallReader:
     """The first call flows. What follows it waits until its arguments are whole, or the answer ends."""
 
-    def __init__(self, bridge: Bridge, events: list[Event]) -> None:
-        self._bridge = bridge
+    def __init__(self, tool_names: ToolNameMap, events: list[Event]) -> None:
+        self._tool_names = tool_names
         self._events = events
         self._flowing: _Call | None = None
         self._waiting: deque[_Call | Event] = deque()
@@ -135,7 +135,7 @@ class Calls:
         # A second name starts a call, unless the server repeats the name or sends it in pieces.
         if name == call.name:
             return None if text.startswith("{") and call.is_whole else call
-        return None if call.is_whole or self._bridge.offers(call.name, name) else call
+        return None if call.is_whole or self._tool_names.offers(call.name, name) else call
 
     def _queue(self, entry: _Call | Event) -> None:
         self._waiting.append(entry)
@@ -161,7 +161,9 @@ class Calls:
         if not call.name:
             raise _garbled("made a tool call without a name")
         # With no id, or another call's, it gets a new one.
-        call.opened = self._bridge.restored(call.name, call.id if self._by_id.get(call.id) is call else "")
+        call.opened = self._tool_names.restored(
+            call.name, call.id if self._by_id.get(call.id) is call else ""
+        )
         if not call.is_wrapped:
             call.opened.arguments = "".join(call.pieces)
         self._events.append(call.opened)

@@ -9,8 +9,7 @@ from gateway.core.events import Event
 from gateway.core.items import Citation, Logprob, Message, Reasoning, Refusal, Text
 from gateway.core.turn import Format, Turn
 from gateway.models import chat as wire
-from gateway.protocols.bridge import Bridge
-from gateway.protocols.chat.calls import Body, Calls, Fragment
+from gateway.protocols.chat.calls import Body, CallReader, Fragment
 from gateway.protocols.chat.history import messages_for
 from gateway.protocols.chat.tools import choice_to_wire, tool_to_wire
 from gateway.protocols.choice_reader import (
@@ -23,16 +22,17 @@ from gateway.protocols.choice_reader import (
 )
 from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.client import Dialect, Request, make_request
+from gateway.protocols.tool_names import ToolNameMap
 
 
 def request(turn: Turn, dialect: Dialect) -> Request:
-    bridge = Bridge(turn, PROTOCOL)
+    tool_names = ToolNameMap(turn, PROTOCOL)
     body = settings(turn, dialect)
-    body["messages"] = messages_for(turn, dialect, bridge)
+    body["messages"] = messages_for(turn, dialect, tool_names)
     body[dialect.cap_field] = turn.max_output_tokens
     if turn.tools:
         choice, has_custom = turn.tool_choice, dialect.custom_tools
-        tools, chosen = bridge.flattened(choice)
+        tools, chosen = tool_names.flattened(choice)
         body["tools"] = [tool_to_wire(tool, has_custom) for tool in tools]
         body["tool_choice"] = choice and choice_to_wire(choice, chosen, has_custom)
         body["parallel_tool_calls"] = turn.parallel_tool_calls
@@ -125,7 +125,7 @@ _decode_labelled = msgspec.json.Decoder(Labelled[_Choice]).decode
 class ChatReader(ChoiceReader[_Choice]):
     def __init__(self, turn: Turn, dialect: Dialect) -> None:
         super().__init__(turn, _decode_labelled)
-        self._calls: Calls | None = None
+        self._calls: CallReader | None = None
         self._scores: list[Logprob] = []  # of tokens whose text is yet to come, such as half a character
         self._simple = turn.logprobs is None  # text can go straight out
 
@@ -172,7 +172,7 @@ class ChatReader(ChoiceReader[_Choice]):
             if choice.delta is None:  # in a whole answer each is a call, whatever its index says
                 fragment.index = position
             if self._calls is None:
-                self._calls, self._simple = Calls(Bridge(self.turn, PROTOCOL), self.events), False
+                self._calls, self._simple = CallReader(ToolNameMap(self.turn, PROTOCOL), self.events), False
             self.withheld += self._calls.add(fragment)
         if text or thought or fragments:
             self._scores = []

@@ -20,7 +20,6 @@ from gateway.core.items import (
 from gateway.core.outcome import Answer
 from gateway.core.turn import Turn
 from gateway.models import chat as wire
-from gateway.protocols.bridge import flat_name
 from gateway.protocols.chat.parts import logprobs_to_wire
 from gateway.protocols.chat.tools import call_to_wire
 from gateway.protocols.choices import (
@@ -32,6 +31,7 @@ from gateway.protocols.choices import (
     labelled,
     separator,
 )
+from gateway.protocols.tool_names import flat_name
 from gateway.protocols.wire import data_frame, encode, one_line
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from gateway.core.errors import GatewayError
+from gateway.core.history import paired_calls
 from gateway.core.items import (
     Audio,
     Compaction,
@@ -19,27 +20,25 @@ from gateway.core.items import (
     ToolCall,
     ToolResult,
     ToolRun,
-    has_any,
     text_of,
 )
 from gateway.core.turn import Turn
-from gateway.protocols.bridge import Bridge
 from gateway.protocols.chat.parts import part_to_wire
 from gateway.protocols.chat.tools import call_to_wire
 from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.client import Dialect
 from gateway.protocols.replay import ERROR_MARKER, GO_ON, retold
+from gateway.protocols.tool_names import ToolNameMap
 
 Wire = dict[str, Any]
 
 _MEDIA = (Image, File, Audio)
 _PLAIN = frozenset({Message, ToolCall, ToolResult})
-_RESULTS = frozenset({ToolResult})
 
 
-def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
+def messages_for(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> list[Wire]:
     items = _plain_items(turn)
-    writer = _Writer(dialect, bridge, turn.protocol == PROTOCOL)
+    writer = _Writer(dialect, tool_names, turn.protocol == PROTOCOL)
     leading: list[Message] = []
     for item in items:
         if not (type(item) is Message and _is_system(item)):
@@ -47,7 +46,7 @@ def messages_for(turn: Turn, dialect: Dialect, bridge: Bridge) -> list[Wire]:
         leading.append(item)
     if leading:
         writer.open_with(leading)
-    answered = _answered(items) if has_any(items, _RESULTS) else ()
+    answered = paired_calls(items)
     for position, item in enumerate(items[len(leading) :], len(leading)):
         if type(item) is Message:
             writer.add_message(item)
@@ -99,25 +98,13 @@ def _joined(messages: list[Message]) -> list[Part]:
     return [*parts, Text(text)] if text else parts
 
 
-def _answered(items: list[Item]) -> set[int]:
-    """The positions of the calls that have a result. Some servers use the same ids in every turn."""
-    latest: dict[str, int] = {}
-    answered = set()
-    for position, item in enumerate(items):
-        if type(item) is ToolCall:
-            latest[item.call_id] = position
-        elif type(item) is ToolResult and item.call_id in latest:
-            answered.add(latest.pop(item.call_id))
-    return answered
-
-
 class _Writer:
     """Gathers the assistant's turn until its calls have their results, which must follow it directly."""
 
-    def __init__(self, dialect: Dialect, bridge: Bridge, as_sent: bool) -> None:
+    def __init__(self, dialect: Dialect, tool_names: ToolNameMap, as_sent: bool) -> None:
         self.messages: list[Wire] = []
         self._dialect = dialect
-        self._bridge = bridge
+        self._tool_names = tool_names
         self._as_sent = as_sent  # a Chat client's own messages and parts stay apart
         self._thoughts: list[str] = []
         self._said: list[Message] = []
@@ -184,7 +171,7 @@ class _Writer:
             self.close_turn()
 
     def _replayed(self, call: ToolCall) -> Any:
-        name = self._bridge.name(call)
+        name = self._tool_names.name(call)
         if call.kind != "custom":
             return call_to_wire(ToolCall(name, call.arguments or "{}", call.call_id))
         if self._dialect.custom_tools:
@@ -217,7 +204,7 @@ class _Writer:
             parts = parts or [Text("The result is attached to the next user message.")]
         if result.tools:
             parts.append(
-                Text(f"These tools can now be called: {', '.join(map(self._bridge.name, result.tools))}")
+                Text(f"These tools can now be called: {', '.join(map(self._tool_names.name, result.tools))}")
             )
         elif result.kind == "search" and not parts:
             parts = [Text("No tools were found.")]

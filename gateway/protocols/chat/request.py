@@ -47,6 +47,8 @@ def _read_tools(request: wire.CreateChatCompletion, turn: Turn) -> None:
         raise GatewayError("Send 'tools' or 'functions', not both.", param="functions")
     if request.function_call and request.tool_choice:
         raise GatewayError("Send 'tool_choice' or 'function_call', not both.", param="function_call")
+    if request.functions or request.function_call:
+        turn.spelled |= {name: True for name in ("functions", "function_call") if getattr(request, name)}
     turn.tools = [tool_from_wire(tool) for tool in request.tools or request.functions or ()]
     turn.tool_choice = choice_from_wire(request.tool_choice or request.function_call)
     # The legacy answer has room for one call.

@@ -6,7 +6,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import Tool, ToolCall
 from gateway.core.turn import ToolChoice
 from gateway.models import chat as wire
-from gateway.protocols.bridge import flat_name
+from gateway.protocols.tool_names import flat_name
 
 
 def tool_from_wire(tool: wire.Tool | wire.Function) -> Tool:

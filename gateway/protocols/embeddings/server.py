@@ -10,7 +10,7 @@ from gateway.core.backend import Embeddings
 from gateway.core.turn import EmbeddingTask
 from gateway.models import embeddings as wire
 from gateway.protocols.completions.request import batch_of
-from gateway.protocols.wire import encode, leftovers, with_native
+from gateway.protocols.wire import encode, unmapped_fields, with_native
 
 PROTOCOL = "embeddings"
 MAX_INPUTS = 2048
@@ -22,7 +22,7 @@ def to_task(request: wire.CreateEmbedding, extra: dict[str, Any]) -> EmbeddingTa
         model=request.model or "",
         wire=request,
         extra=extra,
-        other=leftovers(request, ("model", "input", "encoding_format", "dimensions")),
+        other=unmapped_fields(request, ("model", "input", "encoding_format", "dimensions")),
         inputs=batch_of(request.input, "input", MAX_INPUTS),
         dimensions=request.dimensions,
     )

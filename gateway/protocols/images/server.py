@@ -12,7 +12,7 @@ from gateway.core.turn import ImageTask
 from gateway.models import images as wire
 from gateway.protocols.errors import openai_error
 from gateway.protocols.upstream_errors import upstream_fault
-from gateway.protocols.wire import data_frame, encode, event_frame, leftovers
+from gateway.protocols.wire import data_frame, encode, event_frame, unmapped_fields
 
 PROTOCOL = "images"
 
@@ -36,7 +36,7 @@ def to_task(request: wire.CreateImage, extra: dict[str, Any]) -> ImageTask:
         stream=bool(request.stream),
         wire=request,
         extra=extra,
-        other=leftovers(request, _TRANSLATED),
+        other=unmapped_fields(request, _TRANSLATED),
         prompt=request.prompt,
         n=request.n or 1,
         size=request.size,

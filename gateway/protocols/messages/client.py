@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from gateway.core.items import Tool
 from gateway.core.turn import Format, Turn
 from gateway.models import messages as wire
-from gateway.protocols.bridge import Bridge
 from gateway.protocols.client import Dialect, Request, make_request
 from gateway.protocols.messages.blocks import PROTOCOL
 from gateway.protocols.messages.history import prompt
 from gateway.protocols.messages.reader import MessagesReader
+from gateway.protocols.tool_names import ToolNameMap
 from gateway.protocols.wire import without_nulls
 
 Json = dict[str, Any]
@@ -41,14 +41,14 @@ def count_request(turn: Turn, dialect: Dialect) -> Request:
 
 
 def reader(turn: Turn, dialect: Dialect) -> MessagesReader:
-    return MessagesReader(Bridge(turn, PROTOCOL))
+    return MessagesReader(ToolNameMap(turn, PROTOCOL))
 
 
 def _prompting(turn: Turn, dialect: Dialect) -> Json:
-    bridge = Bridge(turn, PROTOCOL)
-    body = {"model": turn.model, **prompt(turn, dialect, bridge), "thinking": _thinking(turn)}
+    tool_names = ToolNameMap(turn, PROTOCOL)
+    body = {"model": turn.model, **prompt(turn, dialect, tool_names), "thinking": _thinking(turn)}
     if turn.tools:
-        body |= _tools(turn, bridge)
+        body |= _tools(turn, tool_names)
     config: Json = {}
     if effort := turn.reasoning_effort:
         config["effort"] = dialect.efforts.get(effort, effort)
@@ -78,8 +78,8 @@ def _thinking(turn: Turn) -> Json | None:
     return thinking
 
 
-def _tools(turn: Turn, bridge: Bridge) -> Json:
-    tools, chosen = bridge.flattened(turn.tool_choice)
+def _tools(turn: Turn, tool_names: ToolNameMap) -> Json:
+    tools, chosen = tool_names.flattened(turn.tool_choice)
     mode = turn.tool_choice.mode if turn.tool_choice else "auto"
     choice: Json = {"type": "any" if mode == "required" else mode}
     if chosen and turn.tool_choice and turn.tool_choice.named:

@@ -8,13 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
+from gateway.core.history import without_unmade_calls
 from gateway.core.items import Compaction, Item, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from gateway.core.turn import Turn
-from gateway.protocols.bridge import Bridge
 from gateway.protocols.client import Dialect
 from gateway.protocols.messages.blocks import PROTOCOL, json_object, part_to_block, thinking_block
 from gateway.protocols.messages.request import Request, is_billing_line
 from gateway.protocols.replay import GO_ON, retold
+from gateway.protocols.tool_names import ToolNameMap
 
 Json = dict[str, Any]
 
@@ -32,17 +33,14 @@ class _Speech(Struct):
     results: list[Json] = []
 
 
-def prompt(turn: Turn, dialect: Dialect, bridge: Bridge) -> Json:
-    writer = _Writer(dialect, bridge, as_sent=turn.protocol == PROTOCOL)
+def prompt(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> Json:
+    writer = _Writer(dialect, tool_names, as_sent=turn.protocol == PROTOCOL)
     if isinstance(turn.wire, Request) and isinstance(turn.wire.system, list):
         writer.system += _blocks([Text(block.text) for block in turn.wire.system if is_billing_line(block)])
     writer.system += _blocks([Text(turn.instructions or "")])
-    answered = {item.call_id for item in turn.input if type(item) is ToolResult}
-    for each in turn.input:
-        # A call that was cut short was never made.
-        if not (type(each) is ToolCall and each.status == "incomplete" and each.call_id not in answered):
-            for item in retold(each):
-                writer.add(item)
+    for each in without_unmade_calls(turn.input):
+        for item in retold(each):
+            writer.add(item)
     messages = writer.messages()
     # In this protocol a final assistant message is a prefill.
     if turn.protocol != PROTOCOL and not turn.prefill and messages and messages[-1]["role"] == "assistant":
@@ -51,10 +49,10 @@ def prompt(turn: Turn, dialect: Dialect, bridge: Bridge) -> Json:
 
 
 class _Writer:
-    def __init__(self, dialect: Dialect, bridge: Bridge, as_sent: bool) -> None:
+    def __init__(self, dialect: Dialect, tool_names: ToolNameMap, as_sent: bool) -> None:
         self.system: list[Any] = []
         self._dialect = dialect
-        self._bridge = bridge
+        self._tool_names = tool_names
         self._as_sent = as_sent
         self._speeches: list[_Speech] = []
         self._callers: dict[str, _Speech] = {}
@@ -116,14 +114,14 @@ class _Writer:
 
     def _use(self, call: ToolCall) -> Json:
         arguments = None if call.kind == "custom" else json_object(call.arguments)
-        block: Json = {"type": "tool_use", "id": _id(call.call_id), "name": self._bridge.name(call)}
+        block: Json = {"type": "tool_use", "id": _id(call.call_id), "name": self._tool_names.name(call)}
         block["input"] = {"input": call.arguments} if arguments is None else arguments
         return block | call.native_to(PROTOCOL)
 
     def _result(self, result: ToolResult) -> Json:
         parts = result.content
         if result.kind == "search":
-            found = ", ".join(map(self._bridge.name, result.tools))
+            found = ", ".join(map(self._tool_names.name, result.tools))
             parts = [*parts, Text(f"These tools can now be called: {found or 'none'}")]
         block: Json = {"type": "tool_result", "tool_use_id": _id(result.call_id)}
         if content := _content(_blocks(parts)):

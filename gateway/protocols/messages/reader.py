@@ -7,11 +7,11 @@ from msgspec import Struct, field
 
 from gateway.core.events import Arguments, Event, Finish, FinishReason, Usage
 from gateway.core.items import REDACTED, Opaque, Reasoning
-from gateway.protocols.bridge import Bridge, raw_input
 from gateway.protocols.client import upstream_error
-from gateway.protocols.lanes import LaneReader, unreadable
+from gateway.protocols.indexed_reader import IndexedReader, unreadable
 from gateway.protocols.messages.blocks import PROTOCOL, UNSIGNED, citation_from_wire, json_object
 from gateway.protocols.messages.usage import usage_from_wire
+from gateway.protocols.tool_names import ToolNameMap, raw_input
 from gateway.protocols.wire import encode
 
 Json = dict[str, Any]
@@ -74,10 +74,10 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_message = msgspec.json.Decoder(_Message).decode
 
 
-class MessagesReader(LaneReader):
-    def __init__(self, bridge: Bridge) -> None:
+class MessagesReader(IndexedReader):
+    def __init__(self, tool_names: ToolNameMap) -> None:
         super().__init__()
-        self._bridge = bridge
+        self._tool_names = tool_names
         self._wrapped: dict[int, list[str]] = {}  # the arguments of open calls that stand for a custom tool's
         self._usage: Json = {}
         self._told: Usage | None = None
@@ -161,7 +161,7 @@ class MessagesReader(LaneReader):
             return
         block = msgspec.convert(fields, _Piece)
         if kind == "tool_use":
-            call = self._bridge.restored(block.name, block.id)
+            call = self._tool_names.restored(block.name, block.id)
             if call.kind == "custom":
                 self._wrapped[index] = []
             if block.caller and block.caller.get("type") != "direct":

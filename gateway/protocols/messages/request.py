@@ -15,7 +15,7 @@ from gateway.protocols.messages.blocks import (
     run_from_blocks,
     whole,
 )
-from gateway.protocols.wire import carried, leftovers
+from gateway.protocols.wire import carried, unmapped_fields
 
 Request = wire.CreateMessage | wire.CountTokens
 
@@ -41,7 +41,7 @@ _TOOL = frozenset({"type", "name", "description", "input_schema", "strict", "def
 
 def to_turn(request: Request, extra: dict[str, Any], beta_header: str = "") -> Turn:
     turn = Turn(protocol=PROTOCOL, model=request.model or "", wire=request, extra=extra)
-    turn.other = leftovers(request, _TRANSLATED)
+    turn.other = unmapped_fields(request, _TRANSLATED)
     if beta_header:
         turn.other[BETA_HEADER] = [name for each in beta_header.split(",") if (name := each.strip())]
     _read_system(turn, request.system)
@@ -56,17 +56,18 @@ def to_turn(request: Request, extra: dict[str, Any], beta_header: str = "") -> T
         _read_choice(turn, request.tool_choice)
     if request.thinking:
         _read_thinking(turn, request.thinking)
-    format = request.output_format
+    if format := request.output_format:
+        turn.spelled["output_format"] = True
     if config := request.output_config:
         if format and config.format:
             raise _invalid("output_format", "send it or 'output_config.format', not both")
-        turn.other |= leftovers(config, ("effort", "format"), "output_config.")
+        turn.other |= unmapped_fields(config, ("effort", "format"), "output_config.")
         turn.reasoning_effort, format = config.effort, format or config.format
     if format:
         turn.format = Format(format.schema)
     if isinstance(request, wire.CreateMessage):
         turn.stream, turn.stop = bool(request.stream), request.stop_sequences or []
-        turn.max_output_tokens = request.max_tokens
+        turn.max_output_tokens = turn.spelled["max_tokens"] = request.max_tokens
         turn.temperature, turn.top_p, turn.top_k = request.temperature, request.top_p, request.top_k
     return turn
 

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gateway.core.history import without_unmade_calls
 from gateway.core.items import (
     REDACTED,
     Item,
@@ -13,7 +14,6 @@ from gateway.core.items import (
     Reasoning,
     Text,
     Tool,
-    ToolCall,
     ToolOffer,
     ToolResult,
     ToolRun,
@@ -22,7 +22,7 @@ from gateway.core.turn import Format, ToolChoice, Turn
 from gateway.models import responses as wire
 from gateway.protocols.client import Dialect, Request, make_request
 from gateway.protocols.replay import ERROR_MARKER, retold
-from gateway.protocols.responses.items import item_to_wire, speakable
+from gateway.protocols.responses.items import is_representable, item_to_wire
 from gateway.protocols.responses.reader import ResponsesReader
 from gateway.protocols.responses.request import LOGPROBS
 from gateway.protocols.responses.tools import PROTOCOL, choice_from_wire, tools_to_wire
@@ -72,17 +72,15 @@ def _prompting(turn: Turn, dialect: Dialect) -> Json:
 
 def _input(turn: Turn, dialect: Dialect) -> list[Json]:
     servers = {tool.native_to(PROTOCOL).get("server_label") for tool in turn.tools if tool.kind == "server"}
-    answered = {item.call_id for item in turn.input if type(item) is ToolResult}
     sent: list[Json] = []
-    for each in filter(speakable, turn.input):
+    for each in filter(is_representable, without_unmade_calls(turn.input)):
         if type(each) is Opaque:  # under the id that the upstream gave it, if any
             sent.append(each.native_to(PROTOCOL))
         elif type(each) is ToolRun and each.server in servers:
             sent.append(msgspec.to_builtins(item_to_wire(each)))
         elif type(each) is Reasoning:
             sent += _reasoning(each, dialect)
-        # A call that was cut short was never made.
-        elif each.status != "incomplete" or type(each) is not ToolCall or each.call_id in answered:
+        else:
             sent += [_item(item if turn.protocol == PROTOCOL else _plain(item)) for item in retold(each)]
     return sent
 

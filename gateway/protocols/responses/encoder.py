@@ -1,11 +1,12 @@
 """A run as a Response, and as Responses events."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from gateway.core.assembler import Assembler
-from gateway.core.encoder import Emit, Listener, LoggedEncoder
+from gateway.core.encoder import Emit, Encoder, Listener
 from gateway.core.errors import RATE_LIMITED, SERVER_ERROR, GatewayError
 from gateway.core.events import Arguments, Usage
 from gateway.core.items import Citation, Item, Logprob, Reasoning, Refusal, Text, ToolCall
@@ -15,17 +16,17 @@ from gateway.protocols.errors import openai_error_type
 from gateway.protocols.responses.items import (
     citation_from_wire,
     citation_to_wire,
+    is_representable,
     item_from_wire,
     item_to_wire,
     logprobs_from_wire,
     logprobs_to_wire,
     part_to_wire,
-    speakable,
     usage_to_wire,
 )
 from gateway.protocols.wire import encode, event_frame
 
-Shell = dict[str, Any]
+Template = dict[str, Any]
 
 _REASONS = {"length": "max_output_tokens"}
 _TERMINAL: dict[str, Any] = {"completed": wire.ResponseCompleted, "incomplete": wire.ResponseIncomplete}
@@ -33,9 +34,12 @@ _ADDED = b"event: response.output_item.added\n"
 _DONE = b"event: response.output_item.done\n"
 
 
-def response(shell: Shell, outcome: Outcome) -> Any:
+def response(template: Template, outcome: Outcome) -> Any:
     answer, status = outcome.answers[0], outcome.status
-    whole = shell | {"status": status, "output": [_item(shell, i) for i in answer.items if speakable(i)]}
+    whole = template | {
+        "status": status,
+        "output": [_item(template, i) for i in answer.items if is_representable(i)],
+    }
     if outcome.ended_at is not None:
         whole["usage"] = usage_to_wire(outcome.usage)
     if status == "completed":
@@ -53,16 +57,18 @@ def _code(error: GatewayError) -> str:
     return error.code or (RATE_LIMITED if error.status == 429 else "invalid_prompt")
 
 
-def _item(shell: Shell, item: Item) -> Any:
-    if "response_id" not in shell:
+def _item(template: Template, item: Item) -> Any:
+    if "response_id" not in template:
         return item_to_wire(item)
-    labels = {"response_id": shell["id"], "agent_reference": shell.get("agent_reference")}
+    labels = {"response_id": template["id"], "agent_reference": template.get("agent_reference")}
     return msgspec.to_builtins(item_to_wire(item)) | labels
 
 
-class ResponsesEncoder(LoggedEncoder, Listener):
-    def __init__(self, shell: Shell) -> None:
-        self._shell = shell
+class ResponsesEncoder(Encoder, Listener):
+    def __init__(self, template: Template, frame: Callable[[Any], bytes] = event_frame) -> None:
+        """`frame` turns an event into bytes: by default, an SSE frame."""
+        self._frame = frame
+        self._template = template
         self._number = 0
         self._index = -1
         self._item: Item | None = None
@@ -85,9 +91,9 @@ class ResponsesEncoder(LoggedEncoder, Listener):
         self._emit = emit
         if self._number:
             return
-        queued, running = ({**self._shell, "status": status} for status in ("queued", "in_progress"))
-        self._send(wire.ResponseCreated, response=queued if self._shell["background"] else running)
-        if self._shell["background"]:
+        queued, running = ({**self._template, "status": status} for status in ("queued", "in_progress"))
+        self._send(wire.ResponseCreated, response=queued if self._template["background"] else running)
+        if self._template["background"]:
             self._send(wire.ResponseQueued, response=queued)
         self._send(wire.ResponseInProgress, response=running)
 
@@ -96,17 +102,17 @@ class ResponsesEncoder(LoggedEncoder, Listener):
 
     def end(self, outcome: Outcome) -> bytes:
         event = _TERMINAL.get(outcome.status, wire.ResponseFailed)
-        return event_frame(event(sequence_number=self._number, response=response(self._shell, outcome)))
+        return self._frame(event(sequence_number=self._number, response=response(self._template, outcome)))
 
     def body(self, outcome: Outcome) -> bytes:
-        return encode(response(self._shell, outcome))
+        return encode(response(self._template, outcome))
 
     def item_opened(self, item: Item) -> None:
-        if speakable(item):
+        if is_representable(item):
             self._item = item
             self._index += 1
             self._place = {"item_id": item.id, "output_index": self._index}
-            self._send(wire.OutputItemAdded, output_index=self._index, item=_item(self._shell, item))
+            self._send(wire.OutputItemAdded, output_index=self._index, item=_item(self._template, item))
 
     def part_opened(self, part: Text | Refusal) -> None:
         self._place["content_index"] = self._place.get("content_index", -1) + 1
@@ -123,7 +129,7 @@ class ResponsesEncoder(LoggedEncoder, Listener):
             delta=delta,
             logprobs=logprobs_to_wire(logprobs) if logprobs else [],
         )
-        self._emit(event_frame(event))
+        self._emit(self._frame(event))
         self._number += 1
 
     def refusal(self, delta: str) -> None:
@@ -158,7 +164,7 @@ class ResponsesEncoder(LoggedEncoder, Listener):
         self._send(wire.ContentPartDone, **self._place, part=whole)
 
     def item_closed(self, item: Item) -> None:
-        if not speakable(item):
+        if not is_representable(item):
             return
         if isinstance(item, Reasoning) and item.text:
             self._send(wire.ReasoningSummaryTextDone, **self._place, text=item.text)
@@ -170,10 +176,10 @@ class ResponsesEncoder(LoggedEncoder, Listener):
                 )
             elif item.kind == "custom":
                 self._send(wire.CustomToolCallInputDone, **self._place, input=item.arguments)
-        self._send(wire.OutputItemDone, output_index=self._index, item=_item(self._shell, item))
+        self._send(wire.OutputItemDone, output_index=self._index, item=_item(self._template, item))
 
     def _send(self, event: Any, **fields: Any) -> None:
-        self._emit(event_frame(event(sequence_number=self._number, **fields)))
+        self._emit(self._frame(event(sequence_number=self._number, **fields)))
         self._number += 1
 
     def _close_recalled(self, emit: Emit) -> None:
@@ -201,10 +207,10 @@ class ResponsesEncoder(LoggedEncoder, Listener):
         assembler.close("incomplete")
 
 
-def as_stream(shell: Shell, outcome: Outcome) -> bytes:
+def as_stream(template: Template, outcome: Outcome) -> bytes:
     """An ended response, told as a stream: for a repeated request whose events were not logged."""
     frames: list[bytes] = []
-    encoder = ResponsesEncoder(shell)
+    encoder = ResponsesEncoder(template)
     encoder.begin(frames.append, Usage())
     assembler = Assembler(listener=encoder)
     for item in outcome.answers[0].items:
@@ -213,5 +219,5 @@ def as_stream(shell: Shell, outcome: Outcome) -> bytes:
     return b"".join(frames) + encoder.end(outcome)
 
 
-def queued(shell: Shell) -> bytes:
-    return encode(response(shell, Outcome("queued", [Answer()])))
+def queued(template: Template) -> bytes:
+    return encode(response(template, Outcome("queued", [Answer()])))

@@ -192,7 +192,7 @@ def item_to_wire(item: Item) -> Any:
     return with_native(PROTOCOL, struct, item)
 
 
-def speakable(item: Item) -> bool:
+def is_representable(item: Item) -> bool:
     """False for an item that only another protocol knows."""
     return type(item) is not Opaque or bool(item.native_to(PROTOCOL))
 

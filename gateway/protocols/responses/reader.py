@@ -13,7 +13,7 @@ from gateway.core.turn import Turn
 from gateway.models import responses as wire
 from gateway.models.decode import InvalidRequest, convert
 from gateway.protocols.client import upstream_error
-from gateway.protocols.lanes import LaneReader, unreadable
+from gateway.protocols.indexed_reader import IndexedReader, unreadable
 from gateway.protocols.responses.items import citation_from_wire, item_from_wire, logprobs_from_wire
 from gateway.protocols.responses.tools import PROTOCOL
 
@@ -73,7 +73,7 @@ _decode_response = msgspec.json.Decoder(_Response).decode
 _decode_logprobs = msgspec.json.Decoder(list[wire.Logprob] | None).decode
 
 
-class ResponsesReader(LaneReader):
+class ResponsesReader(IndexedReader):
     def __init__(self, turn: Turn) -> None:
         super().__init__()
         self._logprobs = turn.logprobs is not None
@@ -88,18 +88,18 @@ class ResponsesReader(LaneReader):
             return
         event = _decode_event(data)
         kind = event.type
-        lane: Hashable = event.output_index
-        if lane is None:
-            lane = event.item_id or _name(event.item or {})
+        item_key: Hashable = event.output_index
+        if item_key is None:
+            item_key = event.item_id or _name(event.item or {})
         if type(event.delta) is str:
-            self._delta(lane, event, event.delta)
+            self._delta(item_key, event, event.delta)
         elif kind == "response.output_item.added" and event.item:
-            self._added(lane, event.item)
+            self._added(item_key, event.item)
         elif kind == "response.output_item.done" and event.item:
-            self._done(lane, event.item)
+            self._done(item_key, event.item)
         elif kind == "response.output_text.annotation.added" and event.annotation:
-            self._of(lane).cited = True
-            self.add(_part_lane(lane, event), _citation(event.annotation))
+            self._of(item_key).cited = True
+            self.add(_part_lane(item_key, event), _citation(event.annotation))
         elif kind in _ENDS and event.response:
             self.closed = True
             self._ending(replace(event.response, status=kind.removeprefix("response.")))
@@ -116,71 +116,71 @@ class ResponsesReader(LaneReader):
         super().flush()
         self.events += (self._usage, self._finish)
 
-    def _of(self, lane: Hashable) -> _Heard:
-        return self._heard.get(lane) or self._heard.setdefault(lane, _Heard())
+    def _of(self, item_key: Hashable) -> _Heard:
+        return self._heard.get(item_key) or self._heard.setdefault(item_key, _Heard())
 
-    def _delta(self, lane: Hashable, event: _Event, delta: str) -> None:
-        kind, heard = event.type, self._of(lane)
+    def _delta(self, item_key: Hashable, event: _Event, delta: str) -> None:
+        kind, heard = event.type, self._of(item_key)
         if kind == "response.output_text.delta":
             logprobs = logprobs_from_wire(_decode_logprobs(event.logprobs) or ()) if self._logprobs else None
             if delta or logprobs:
                 heard.spoke = True
-                self.add(_part_lane(lane, event), Text(delta, logprobs) if logprobs else delta)
+                self.add(_part_lane(item_key, event), Text(delta, logprobs) if logprobs else delta)
         elif not delta:
             return
         elif kind in _ARGUMENTS:
             heard.arguments.append(delta)
-            self.add(lane, Arguments(delta))
+            self.add(item_key, Arguments(delta))
         elif kind in _THOUGHTS:
             part = kind, event.summary_index + event.content_index
             if heard.thought is None or heard.thought[0] == kind:  # the text or its summary, not both
-                self.add(lane, Reasoning(delta if heard.thought in (None, part) else f"\n\n{delta}"))
+                self.add(item_key, Reasoning(delta if heard.thought in (None, part) else f"\n\n{delta}"))
                 heard.thought = part
         elif kind == "response.refusal.delta":
             heard.spoke = True
-            self.add(lane, Refusal(delta))
+            self.add(item_key, Refusal(delta))
 
-    def _added(self, lane: Hashable, fields: Json) -> None:
+    def _added(self, item_key: Hashable, fields: Json) -> None:
         kind = fields.get("type")
         if kind in ("function_call", "custom_tool_call") or (kind == "message" and fields.get("phase")):
-            self._of(lane).opened = True
-            self.add(lane, _item(fields | {_STREAMED[kind]: None}))
+            self._of(item_key).opened = True
+            self.add(item_key, _item(fields | {_STREAMED[kind]: None}))
 
-    def _done(self, lane: Hashable, fields: Json) -> None:
-        heard, item = self._of(lane), _item(fields)
+    def _done(self, item_key: Hashable, fields: Json) -> None:
+        heard, item = self._of(item_key), _item(fields)
         if heard.done:
             return
         heard.done = True
         if isinstance(item, Message) and (heard.spoke or heard.opened or heard.cited):
             for part in item.content:
                 if not heard.spoke and isinstance(part, Text | Refusal):
-                    self.add(lane, replace(part, citations=None) if isinstance(part, Text) else part)
+                    self.add(item_key, replace(part, citations=None) if isinstance(part, Text) else part)
                 if not heard.cited and isinstance(part, Text):
                     for citation in part.citations or ():
-                        self.add(lane, citation)
+                        self.add(item_key, citation)
         elif isinstance(item, ToolCall) and heard.opened:
             said = "".join(heard.arguments)
             if item.arguments.startswith(said):
-                self.add(lane, Arguments(item.arguments[len(said) :]))
+                self.add(item_key, Arguments(item.arguments[len(said) :]))
         elif isinstance(item, Reasoning):
             rest = replace(item, text="") if heard.thought else item
             if rest.text or rest.signature or rest.native:
-                self.add(lane, rest)
+                self.add(item_key, rest)
         else:
-            self.add(lane, item)
+            self.add(item_key, item)
         if isinstance(item, ToolCall) and fields.get("status") == "incomplete":
             self._finish = Finish("length")
-        self.stop(lane)
+        self.stop(item_key)
 
     def _ending(self, response: _Response) -> None:
         if response.error or response.status not in (None, "completed", "incomplete"):
             raise upstream_error(response.error or f"its response has the status '{response.status}'.")
         streamed = set(self._heard)
-        numbered = all(isinstance(lane, int) for lane in streamed)
+        numbered = all(isinstance(item_key, int) for item_key in streamed)
         for index, fields in enumerate(response.output or ()):
-            lane: Hashable = _name(fields) if _name(fields) in streamed else index
-            if numbered or lane in streamed:
-                self._done(lane, fields)
+            item_key: Hashable = _name(fields) if _name(fields) in streamed else index
+            if numbered or item_key in streamed:
+                self._done(item_key, fields)
         self._usage = _usage(response.usage or {})
         # llama.cpp says `completed` even of an answer that the cap cut short.
         if response.status == "incomplete" or (self._cap and self._usage.output_tokens >= self._cap):
@@ -194,9 +194,9 @@ def _name(item: Json) -> str:
     return str(item.get("id") or item.get("call_id"))
 
 
-def _part_lane(lane: Hashable, event: _Event) -> Hashable:
+def _part_lane(item_key: Hashable, event: _Event) -> Hashable:
     """A further text of a message becomes a message, so that its citations' spans stay true."""
-    return (lane, event.content_index) if event.content_index else lane
+    return (item_key, event.content_index) if event.content_index else item_key
 
 
 def _converted(fields: Json, shape: Any) -> Any:

@@ -9,7 +9,7 @@ from gateway.core.turn import Format, Turn
 from gateway.models import responses as wire
 from gateway.protocols.responses.items import items_from_wire
 from gateway.protocols.responses.tools import PROTOCOL, choice_from_wire, tools_from_wire
-from gateway.protocols.wire import leftovers
+from gateway.protocols.wire import spelled, unmapped_fields
 
 Create = wire.CreateResponse | wire.CreateFrame
 Request = Create | wire.CountInputTokens | wire.Compact
@@ -37,7 +37,7 @@ _ECHOED = (set(wire.Response.__struct_fields__) & set(wire.CreateResponse.__stru
     *("model", "conversation", "text", "tools", "service_tier", "moderation", "prompt_cache_options"),
     *("response_id", "agent_session_id"),
 }
-_DEFAULT_SHELL: dict[str, Any] = msgspec.to_builtins(
+_DEFAULT_TEMPLATE: dict[str, Any] = msgspec.to_builtins(
     wire.Response(
         id="", created_at=0, status="queued", model="", text=wire.TextConfig(format=wire.TextFormat())
     )
@@ -46,7 +46,7 @@ _DEFAULT_SHELL: dict[str, Any] = msgspec.to_builtins(
 
 def to_turn(request: Request, extra: dict[str, Any]) -> Turn:
     turn = Turn(protocol=PROTOCOL, model=request.model or "", wire=request, extra=extra)
-    turn.other = leftovers(request, _TRANSLATED)
+    turn.other = unmapped_fields(request, _TRANSLATED)
     for name in _SAME:
         if (value := getattr(request, name, None)) is not None:
             setattr(turn, name, value)
@@ -60,24 +60,28 @@ def to_turn(request: Request, extra: dict[str, Any]) -> Turn:
     if request.tools:
         turn.tools = tools_from_wire(request.tools)
     turn.tool_choice = choice_from_wire(request.tool_choice)
+    turn.may_truncate = request.truncation == "auto"
     if text := request.text:
-        turn.other |= leftovers(text, ("format",), "text.")
+        turn.other |= unmapped_fields(text, ("format",), "text.")
         if isinstance(format := text.format, wire.JsonSchemaFormat):
             turn.format = Format(format.schema, format.name, format.description, format.strict)
         elif isinstance(format, wire.JsonObjectFormat):
             turn.format = Format()
     if reasoning := request.reasoning:
-        turn.other |= leftovers(reasoning, ("effort",), "reasoning.")
+        turn.other |= unmapped_fields(reasoning, ("effort",), "reasoning.")
         turn.reasoning_effort = reasoning.effort
     if isinstance(request, wire.CountInputTokens):
         return turn
 
     turn.stream = bool(request.stream) or isinstance(request, wire.CreateFrame)
+    turn.prefers_stream = bool(request.background)  # it may outlast any timeout for a plain answer
+    turn.spelled = spelled(request, "max_output_tokens", "top_logprobs")
     if request.stream_options:
-        turn.other |= leftovers(request.stream_options, ("include_usage",), "stream_options.")
+        turn.other |= unmapped_fields(request.stream_options, ("include_usage",), "stream_options.")
     include = request.include or ()
     if request.top_logprobs or LOGPROBS in include:
         turn.logprobs = request.top_logprobs or 0
+        turn.spelled["include"] = include
     if others := [name for name in include if name != LOGPROBS]:
         turn.other["include"] = others
     return turn
@@ -96,19 +100,19 @@ def conversation_id(request: Request) -> str | None:
     return conversation.id if isinstance(conversation, wire.ConversationRef) else conversation
 
 
-def response_shell(request: Create, id: str, model: str, created_at: float) -> dict[str, Any]:
+def response_template(request: Create, id: str, model: str, created_at: float) -> dict[str, Any]:
     """The Response before it has an outcome. Its values may be wire structs."""
-    shell = _DEFAULT_SHELL | {"id": id, "model": model, "created_at": int(created_at)}
+    template = _DEFAULT_TEMPLATE | {"id": id, "model": model, "created_at": int(created_at)}
     for name in _ECHOED:
         if (value := getattr(request, name)) is not None:
-            shell[name] = value
+            template[name] = value
     if request.tools:
-        shell["tools"] = [_without_secrets(tool) for tool in request.tools]
+        template["tools"] = [_without_secrets(tool) for tool in request.tools]
     if request.text:
-        shell["text"] = _echoed_text(request.text)
+        template["text"] = _echoed_text(request.text)
     if conversation := conversation_id(request):
-        shell["conversation"] = {"id": conversation}
-    return shell
+        template["conversation"] = {"id": conversation}
+    return template
 
 
 def _without_secrets(tool: wire.Tool) -> wire.Tool:

@@ -88,9 +88,16 @@ def choice_from_wire(choice: wire.ToolChoice | None) -> ToolChoice | None:
     if isinstance(choice, str):
         return ToolChoice(choice)
     if isinstance(choice, wire.AllowedToolsChoice):
-        names = [_name(tool) for tool in choice.tools]
-        return ToolChoice(choice.mode, names)
-    return ToolChoice("required", [_name(msgspec.to_builtins(choice))], named=True)
+        chosen, tools = ToolChoice(choice.mode), choice.tools
+    else:
+        chosen, tools = ToolChoice("required", named=True), [msgspec.to_builtins(choice)]
+    chosen.names = [_name(tool) for tool in tools]
+    chosen.servers = [
+        (str(tool.get("server_label")), None if tool.get("name") is None else str(tool["name"]))
+        for tool in tools
+        if tool.get("type") == "mcp"
+    ]
+    return chosen
 
 
 def _name(tool: dict[str, Any]) -> str:

@@ -179,7 +179,7 @@ class TestEach:
         sim.say(["word " * 2000, Delay(600_000), "late"])
         with served(build(framework, sim)).ask(stream=True) as stream:
             next(event for event in stream if event.type == "response.output_text.delta")
-        eventually(lambda: not app.replica.host.runtime.runs, 5)
+        eventually(lambda: not app.runtime.runs, 5)
 
     def test_no_exception_reaches_the_client(self, framework, sim, served):
         def leak() -> str:

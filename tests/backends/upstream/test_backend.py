@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from gateway import Gateway
-from gateway.settings import SettingsError
+from gateway.config.settings import SettingsError
 from tests.backends.upstream.clients import Client, body_for
 from tests.backends.upstream.scripted import (
     Reply,

@@ -62,17 +62,17 @@ def answered(client, upstream, seen, model="generic", reply=None):
     return upstream.sent["messages"]
 
 
-def test_f1_calls_without_an_index(client, upstream):
+def test_calls_without_an_index(client, upstream):
     upstream.will(calling(call('{"x":1}', "f", id="a"), call('{"x":2}', "g", id="b")))
     assert client.ask(tools="fg").calls == [("a", "f", {"x": 1}), ("b", "g", {"x": 2})]
 
 
-def test_f2_one_index_two_ids(client, upstream):
+def test_one_index_two_ids(client, upstream):
     upstream.will(calling(call('{"x":1}', "f", id="a", index=0), call('{"x":2}', "f", id="b", index=0)))
     assert client.ask(tools="f").calls == [("a", "f", {"x": 1}), ("b", "f", {"x": 2})]
 
 
-def test_f3_a_call_without_an_id(client, upstream):
+def test_a_call_without_an_id(client, upstream):
     upstream.will(calling(call('{"x":1}', "f", index=0)))
     seen = client.ask(tools="f")
     [(id, _, _)] = seen.calls
@@ -81,7 +81,7 @@ def test_f3_a_call_without_an_id(client, upstream):
     assert made["tool_calls"][0]["id"] == result["tool_call_id"] == id
 
 
-def test_f3_the_made_id_is_the_stored_one(gateway, upstream):
+def test_the_made_id_is_the_stored_one(gateway, upstream):
     upstream.will(calling(call("{}", "f", index=0)), saying())
     client = Client(gateway, "responses", True)
     seen = client.ask(tools="f")
@@ -96,19 +96,19 @@ INTERLEAVED = calling(
 )
 
 
-def test_f4_interleaved_calls(client, upstream):
+def test_interleaved_calls(client, upstream):
     upstream.will(INTERLEAVED)
     assert client.ask(tools="fg").calls == [("a", "f", {"x": 1}), ("b", "g", {"y": 2})]
 
 
-def test_f4_messages_blocks_do_not_overlap(gateway, upstream):
+def test_messages_blocks_do_not_overlap(gateway, upstream):
     upstream.will(INTERLEAVED)
     events = gateway.events("/v1/messages", **body_for("messages", "generic", tools="fg"))
     indexes = [event["index"] for event in events if "index" in event]
     assert indexes == sorted(indexes) and set(indexes) == {0, 1}
 
 
-def test_f5_text_and_call_in_one_delta(client, upstream):
+def test_text_and_call_in_one_delta(client, upstream):
     both = chunk(content="Looking.", tool_calls=[call('{"x":1}', "f", id="a", index=0)])
     upstream.will(stream(both, chunk("tool_calls"), DONE))
     seen = client.ask(tools="f")
@@ -116,19 +116,19 @@ def test_f5_text_and_call_in_one_delta(client, upstream):
 
 
 @pytest.mark.parametrize("arguments", ["", None])
-def test_f6_empty_arguments(client, upstream, arguments):
+def test_empty_arguments(client, upstream, arguments):
     upstream.will(calling(call(arguments, "f", id="a", index=0)))
     seen = client.ask(tools="f")
     assert seen.calls == [("a", "f", {})]
     assert answered(client, upstream, seen)[1]["tool_calls"][0]["function"]["arguments"] == "{}"
 
 
-def test_f7_calls_that_end_in_stop(client, upstream):
+def test_calls_that_end_in_stop(client, upstream):
     upstream.will(calling(call("{}", "f", id="a", index=0), finish="stop"))
     assert client.ask(tools="f").ending == CALLED[client.protocol]
 
 
-def test_f8_parallel_calls_stay_in_one_message(gateway, upstream):
+def test_parallel_calls_stay_in_one_message(gateway, upstream):
     results = [result_for("responses", id, id) for id in "ab"]
     Client(gateway, "responses", False).ask(history=[HI, function_call("a"), function_call("b"), *results])
     assert roles(upstream) == ["user", "assistant", "tool", "tool"]
@@ -136,7 +136,7 @@ def test_f8_parallel_calls_stay_in_one_message(gateway, upstream):
 
 
 @pytest.mark.parametrize(("role", "at"), [("assistant", 1), ("user", 3)])
-def test_f9_something_between_a_call_and_its_result(gateway, upstream, role, at):
+def test_something_between_a_call_and_its_result(gateway, upstream, role, at):
     history = [HI, function_call("a"), {"role": role, "content": "wait"}, result_for("responses", "a", "7")]
     Client(gateway, "responses", False).ask(history=history)
     assert roles(upstream) == ["user", "assistant", "tool", "user"][: max(3, at + 1)]
@@ -148,7 +148,7 @@ def tool_turn(**result):
     return [HI, used, {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", **result}]}]
 
 
-def test_f10_an_image_in_a_tool_result(gateway, upstream):
+def test_an_image_in_a_tool_result(gateway, upstream):
     client = Client(gateway, "messages", False)
     history = tool_turn(content=[{"type": "text", "text": "shot"}, {"type": "image", "source": PNG}])
     client.ask(history=history)
@@ -161,7 +161,7 @@ def test_f10_an_image_in_a_tool_result(gateway, upstream):
     assert len(upstream.requests) == 1
 
 
-def test_f11_a_failed_tool_looks_failed(gateway, upstream):
+def test_a_failed_tool_looks_failed(gateway, upstream):
     client = Client(gateway, "messages", False)
     upstream.will(saying(), anthropic_saying())
     client.ask(history=tool_turn(content="7", is_error=True))
@@ -173,12 +173,12 @@ def test_f11_a_failed_tool_looks_failed(gateway, upstream):
 
 @pytest.mark.parametrize("protocol", ["chat", "responses"])
 @pytest.mark.parametrize(("model", "role"), [("generic", "system"), ("openai", "developer")])
-def test_f12_the_developer_role(gateway, upstream, protocol, model, role):
+def test_the_developer_role(gateway, upstream, protocol, model, role):
     Client(gateway, protocol, False).ask(model, [{"role": "developer", "content": "Answer in Dutch"}, HI])
     assert upstream.sent["messages"] == [{"role": role, "content": "Answer in Dutch"}, HI]
 
 
-def test_f13_several_system_messages(gateway, upstream):
+def test_several_system_messages(gateway, upstream):
     history = [{"role": "developer", "content": "B"}, HI, {"role": "system", "content": "LATE"}]
     Client(gateway, "responses", False).ask(history=history, instructions="A")
     first, *rest = upstream.sent["messages"]
@@ -186,7 +186,7 @@ def test_f13_several_system_messages(gateway, upstream):
     assert {message["role"] for message in rest} == {"user"} and "LATE" in json.dumps(rest)
 
 
-def test_f14_both_names_of_reasoning(client, upstream):
+def test_both_names_of_reasoning(client, upstream):
     for names in (["reasoning"], ["reasoning_content"], ["reasoning", "reasoning_content"]):
         upstream.will(stream(chunk(**dict.fromkeys(names, "hm")), chunk("stop", content="ok"), DONE))
         seen = client.ask()
@@ -194,7 +194,7 @@ def test_f14_both_names_of_reasoning(client, upstream):
 
 
 @pytest.mark.parametrize(("model", "name"), [("ollama", "reasoning"), ("sglang", "reasoning_content")])
-def test_f15_reasoning_is_replayed(client, upstream, model, name):
+def test_reasoning_is_replayed(client, upstream, model, name):
     upstream.will(stream(chunk(reasoning="hm"), *calling(call("{}", "f", id="a", index=0)).steps))
     made = answered(client, upstream, client.ask(model, tools="f"), model)[1]
     assert made[name] == "hm" and made["tool_calls"]
@@ -203,7 +203,7 @@ def test_f15_reasoning_is_replayed(client, upstream, model, name):
 
 @pytest.mark.parametrize("protocol", ["messages", "responses"])
 @pytest.mark.parametrize("streams", [True, False])
-def test_f16_a_signature_without_text(gateway, upstream, protocol, streams):
+def test_a_signature_without_text(gateway, upstream, protocol, streams):
     client = Client(gateway, protocol, streams)
     redacted = {"type": "redacted_thinking", "data": "r1"}
     thinking = [{"type": "thinking", "thinking": ""}, {"type": "signature_delta", "signature": "s1"}]
@@ -213,7 +213,7 @@ def test_f16_a_signature_without_text(gateway, upstream, protocol, streams):
     assert sent[1]["content"] == [{"type": "thinking", "thinking": "", "signature": "s1"}, redacted, used]
 
 
-def test_f17_a_cut_answer_is_not_completed(client, upstream):
+def test_a_cut_answer_is_not_completed(client, upstream):
     upstream.will(stream(chunk(content="Once"), chunk("length"), DONE))
     seen = client.ask(**{"max_output_tokens" if client.protocol == "responses" else "max_tokens": 16})
     endings = {"chat": "length", "responses": "incomplete", "messages": "max_tokens"}
@@ -232,21 +232,21 @@ def test_f17_a_cut_answer_is_not_completed(client, upstream):
         ("sglang", {"matched_stop": 2}, None),
     ],
 )
-def test_f18_the_stop_sequence_is_reported(gateway, upstream, streams, model, said, sequence):
+def test_the_stop_sequence_is_reported(gateway, upstream, streams, model, said, sequence):
     upstream.will(stream(chunk(content="a"), chunk("stop", said), DONE))
     seen = Client(gateway, "messages", streams).ask(model, stop_sequences=["##"])
     assert (seen.ending, seen.raw.stop_sequence) == ("stop_sequence" if sequence else "end_turn", sequence)
     assert upstream.sent["stop"] == ["##"]
 
 
-def test_f18_also_where_the_server_would_not_say(gateway, upstream):
+def test_also_where_the_server_would_not_say(gateway, upstream):
     upstream.will(stream(chunk(content="a#"), chunk(content="#b"), HANG))
     seen = Client(gateway, "messages", False).ask("ollama", stop_sequences=["##"])
     assert (seen.text, seen.raw.stop_sequence) == ("a", "##")
     assert "stop" not in upstream.sent and upstream.sent["stream"]
 
 
-def test_f19_cached_tokens(client, upstream):
+def test_cached_tokens(client, upstream):
     from_chat = stream(
         chunk("stop", content="a"), usage(50, prompt_tokens_details={"cached_tokens": 30}), DONE
     )
@@ -264,19 +264,19 @@ def bytewise(data):
     return stream(*(step for index in range(len(data)) for step in (data[index : index + 1], 0)))
 
 
-def test_f20_a_split_character(client, upstream):
+def test_a_split_character(client, upstream):
     upstream.will(bytewise(chunk("stop", content="é漢🙂") + DONE))
     assert client.ask().text == "é漢🙂"
 
 
-def test_f21_legal_sse_variants(client, upstream):
+def test_legal_sse_variants(client, upstream):
     data = b": ping\n\n:\n\n".join(saying("Hello").steps).replace(b"data: ", b"data:").replace(b"\n", b"\r\n")
     upstream.will(stream(*(step for piece in data.split(b"\n")[:-1] for step in (piece, 0.001, b"\n"))))
     seen = client.ask()
     assert (seen.text, seen.tokens) == ("Hello", (5, 2))
 
 
-def test_f22_unicode_line_separators(client, upstream):
+def test_unicode_line_separators(client, upstream):
     text = "a\u2028b\u2029c\u0085d"
     upstream.will(saying(text))
     assert client.ask().text == text
@@ -285,7 +285,7 @@ def test_f22_unicode_line_separators(client, upstream):
 
 
 @pytest.mark.parametrize("end", [[], [DROP], [b": ping\n\n", 0.01] * 3000], ids=["end", "drop", "comments"])
-def test_f23_no_done(client, upstream, end, monkeypatch):
+def test_no_done(client, upstream, end, monkeypatch):
     monkeypatch.setattr("gateway.backends.upstream.call.USAGE_SECONDS", 0.05)
     upstream.will(stream(chunk(content="ok"), chunk("stop"), *end))
     seen = client.ask()
@@ -300,18 +300,18 @@ def assert_fails(client, words, model="generic"):
 
 
 @pytest.mark.parametrize("end", [[], [DROP], [b'data: {"choi']], ids=["end", "drop", "mid-event"])
-def test_f24_a_dead_stream_is_a_failure(client, upstream, end):
+def test_a_dead_stream_is_a_failure(client, upstream, end):
     upstream.will(stream(chunk(content="Hel"), *end))
     assert_fails(client, "ended before it was finished")
 
 
 @pytest.mark.parametrize("model", ["anthropic", "responses"])
-def test_f24_from_other_protocols(client, upstream, model):
+def test_from_other_protocols(client, upstream, model):
     upstream.will(stream(*SAYING[model]().steps[:4]))
     assert_fails(client, "ended before it was finished", model)
 
 
-def test_f25_empty_choices(client, upstream):
+def test_empty_choices(client, upstream):
     upstream.will(
         stream(frame({"choices": []}), chunk(content="ok"), chunk("stop"), 0.01, usage(11, 3), DONE)
     )
@@ -328,12 +328,12 @@ def test_f25_empty_choices(client, upstream):
     ],
     ids=["data", "event", "field"],
 )
-def test_f26_an_error_inside_a_200(client, upstream, error):
+def test_an_error_inside_a_200(client, upstream, error):
     upstream.will(stream(chunk(content="Hel") + error + DONE))
     assert_fails(client, "engine died")
 
 
-def test_f26_the_stored_response_is_failed(gateway, upstream):
+def test_the_stored_response_is_failed(gateway, upstream):
     upstream.will(stream(chunk(content="Hel") + frame({"error": {"message": "engine died"}}) + DONE))
     events = gateway.events("/v1/responses", model="generic", input="hi")
     stored = gateway.openai.responses.retrieve(events[0]["response"]["id"])
@@ -341,7 +341,7 @@ def test_f26_the_stored_response_is_failed(gateway, upstream):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_f27_silence_between_tokens(gateway, upstream, protocol):
+def test_silence_between_tokens(gateway, upstream, protocol):
     upstream.will(stream(chunk(content="a"), 0.25, chunk("stop", content="b"), DONE))
     client = Client(gateway, protocol, True)
     assert ("event: ping" if protocol == "messages" else "\n:") in client.post().text
@@ -349,7 +349,7 @@ def test_f27_silence_between_tokens(gateway, upstream, protocol):
 
 
 @pytest.mark.slow
-def test_f27_silence_before_the_first_token(gateway, upstream):
+def test_silence_before_the_first_token(gateway, upstream):
     upstream.will(stream(16, *saying().steps))
     text = Client(gateway, "messages", True).post().text
     assert text.index("message_start") < text.index("event: ping") < text.index("message_stop")
@@ -372,18 +372,18 @@ def leave_after_one_delta(gateway, upstream, path, body):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_f32_the_client_leaves_mid_stream(gateway, upstream, protocol):
+def test_the_client_leaves_mid_stream(gateway, upstream, protocol):
     upstream.will(stream(chunk(content="Hel"), HANG))
     leave_after_one_delta(gateway, upstream, PATHS[protocol], body_for(protocol, "generic"))
 
 
-def test_f32_on_completions(gateway, upstream):
+def test_on_completions(gateway, upstream):
     upstream.will(stream(frame({"choices": [{"index": 0, "text": "Hel"}]}), HANG))
     leave_after_one_delta(gateway, upstream, "/v1/completions", {"model": "generic", "prompt": "hi"})
 
 
 @pytest.mark.slow
-def test_f32_a_thousand_times(gateway, upstream):
+def test_a_thousand_times(gateway, upstream):
     upstream.will(stream(chunk(content="Hel"), HANG))
     for _ in range(1000):
         leave_after_one_delta(gateway, upstream, PATHS["chat"], body_for("chat", "generic"))
@@ -392,7 +392,7 @@ def test_f32_a_thousand_times(gateway, upstream):
 
 
 @pytest.mark.parametrize("status", [None, 200], ids=["before headers", "after headers"])
-def test_f33_the_client_leaves_before_any_output(client, upstream, status):
+def test_the_client_leaves_before_any_output(client, upstream, status):
     upstream.will(Reply([HANG], status))
     body = body_for(client.protocol, "blind", stream=client.streams)
     with open_request(client.server, PATHS[client.protocol], body):
@@ -410,27 +410,27 @@ def test_f33_the_client_leaves_before_any_output(client, upstream, status):
         ("/v1/responses/input_tokens", {"model": "vllm", "input": "hi"}),
     ],
 )
-def test_f33_on_the_other_endpoints(gateway, upstream, path, body):
+def test_on_the_other_endpoints(gateway, upstream, path, body):
     upstream.will(Reply([HANG], None))
     with open_request(gateway, path, body):
         eventually(lambda: upstream.requests)
     assert eventually(lambda: upstream.requests[0].closed_at, 1)
 
 
-def test_f34_a_long_retry_after_goes_to_the_client(client, upstream):
+def test_a_long_retry_after_goes_to_the_client(client, upstream):
     upstream.will(failing(429, retry_after="7"))
     response = client.post("blind")
     assert (response.status_code, response.headers["retry-after"], len(upstream.requests)) == (429, "7", 1)
 
 
-def test_f34_a_short_one_is_waited_for(gateway, upstream):
+def test_a_short_one_is_waited_for(gateway, upstream):
     upstream.will(failing(429, retry_after="0.3"), saying())
     started = time.monotonic()
     assert Client(gateway, "chat", True).ask("blind").text == "ok"
     assert upstream.requests[1].at - started >= 0.3
 
 
-def test_f34_no_retry_after_output(gateway, upstream):
+def test_no_retry_after_output(gateway, upstream):
     upstream.will(stream(chunk(content="Hel"), DROP), saying())
     assert_fails(Client(gateway, "chat", True), "ended before", "blind")
     assert len(upstream.requests) == 1
@@ -438,7 +438,7 @@ def test_f34_no_retry_after_output(gateway, upstream):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("model", SAYING)
-def test_f38_strict_and_its_schema_arrive(gateway, upstream, protocol, model):
+def test_strict_and_its_schema_arrive(gateway, upstream, protocol, model):
     schema = {"type": "object", "properties": {"x": {"const": 1}}, "additionalProperties": False}
     upstream.will(SAYING[model]())
     Client(gateway, protocol, False).ask(model, tools=[tool_for(protocol, "f", schema, strict=True)])
@@ -448,7 +448,7 @@ def test_f38_strict_and_its_schema_arrive(gateway, upstream, protocol, model):
 
 
 @pytest.mark.parametrize("streams", [True, False])
-def test_f39_custom_and_namespaced_tools_are_bridged(gateway, upstream, streams):
+def test_custom_and_namespaced_tools_are_bridged(gateway, upstream, streams):
     def call_both(request):
         patch, inner = (tool["function"] for tool in request.body["tools"])
         arguments = json.dumps(dict.fromkeys(patch["parameters"]["properties"], "*** a\nb"))
@@ -469,7 +469,7 @@ TRIMMED = {
 }
 
 
-def test_f40_a_known_window_refuses_before_the_call(client, upstream):
+def test_a_known_window_refuses_before_the_call(client, upstream):
     response = client.post("small", LONG)
     assert (response.status_code, upstream.requests) == (400, [])
     assert (
@@ -478,7 +478,7 @@ def test_f40_a_known_window_refuses_before_the_call(client, upstream):
 
 
 @pytest.mark.parametrize("model", ["generic", "ollama"])
-def test_f40_usage_gives_the_trimming_away(client, upstream, model):
+def test_usage_gives_the_trimming_away(client, upstream, model):
     upstream.will(plain(TRIMMED))
     with pytest.raises((*ERRORS, Failed), match="4096") as caught:
         client.ask(model, LONG)
@@ -486,12 +486,12 @@ def test_f40_usage_gives_the_trimming_away(client, upstream, model):
     assert client.ask(model, "word " * 4000).text == "ok"
 
 
-def test_f40_unless_the_client_asks_for_truncation(gateway, upstream):
+def test_unless_the_client_asks_for_truncation(gateway, upstream):
     upstream.will(plain(TRIMMED))
     assert Client(gateway, "responses", False).ask("small", LONG, truncation="auto").text == "ok"
 
 
-def test_f40_ollama_drops_whole_messages(client, upstream):
+def test_ollama_drops_whole_messages(client, upstream):
     little = {**TRIMMED, "usage": {"prompt_tokens": 2, "completion_tokens": 1}}
     upstream.will(plain(little), plain({**little, "system_fingerprint": "fp_ollama"}))
     history = [{"role": "user", "content": LONG}, {"role": "assistant", "content": "ok"}, HI]
@@ -500,7 +500,7 @@ def test_f40_ollama_drops_whole_messages(client, upstream):
         client.ask(history=history)
 
 
-def test_f40_thinking_that_a_template_drops_is_not_trimming(gateway, upstream):
+def test_thinking_that_a_template_drops_is_not_trimming(gateway, upstream):
     upstream.will(plain(TRIMMED))
     history = [HI, {"role": "assistant", "content": f"<think>{LONG}</think>ok"}, HI]
     assert Client(gateway, "chat", False).ask(history=history).text == "ok"

@@ -1,0 +1,268 @@
+"""Every setting, once. Each is a flag, a `Gateway()` keyword, a `GATEWAY_*` variable and a file key."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from difflib import get_close_matches
+from functools import cache
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from gateway.config.simulator import SimulatorOptions
+
+_KEY_SETTINGS = ("api_key", "tenant", "metrics_key")
+_PLACEHOLDER = re.compile(r"\$\{.*\}|\$[A-Z_][A-Z0-9_]*|os\.environ/.*")
+
+
+class SettingsError(ValueError):
+    """One line that tells the user what to change."""
+
+
+def _is(description: str, **bounds: Any) -> Meta:
+    return Meta(description=description, **bounds)
+
+
+class Settings(SimulatorOptions, kw_only=True, frozen=True):
+    host: Annotated[str, _is("the address to listen on; 0.0.0.0 with --foundry", min_length=1)] = "127.0.0.1"
+    port: Annotated[int, _is("the port to listen on", ge=0, le=65535)] = 8088
+    server: Annotated[Literal["hypercorn", "uvicorn"], _is("the ASGI server")] = "hypercorn"
+    workers: Annotated[int, _is("processes that share the port", ge=1)] = 1
+    reload: Annotated[bool, _is("restart when the target's files change")] = False
+    drain: Annotated[float, _is("seconds that runs get to end after SIGTERM", ge=0)] = 25
+    drain_delay: (
+        Annotated[
+            float, _is("seconds that the port stays open after SIGTERM; else up to 10, as needed", ge=0)
+        ]
+        | None
+    ) = None
+    keep_alive: Annotated[float, _is("seconds of silence before a stream gets a keep-alive", gt=0)] = 15
+    websocket_ping: (
+        Annotated[float, _is("seconds between WebSocket pings, or 0 for none; else as --keep-alive", ge=0)]
+        | None
+    ) = None
+    # Longer than a balancer keeps an idle connection (600 s at Google), so that it is the one to close.
+    idle_timeout: Annotated[float, _is("seconds that a connection may wait for a request's head", gt=0)] = 620
+    log_format: Annotated[Literal["text", "json"], _is("how log lines are written")] = "text"
+    no_access_log: Annotated[bool, _is("write no line for each request")] = False
+    no_metrics: Annotated[bool, _is("keep no metrics")] = False
+    metrics_dir: (
+        Annotated[str, _is("a folder where one server's processes share metrics; --workers makes its own")]
+        | None
+    ) = None
+
+    store: Annotated[str, _is("sqlite:///FILE, postgresql://… or memory")] = "sqlite:///gateway.db"
+    lease: Annotated[float, _is("seconds that a dead replica's run waits for a new owner", ge=0.2)] = 10
+    retention_days: Annotated[float, _is("delete chains and conversations idle this long", gt=0)] | None = (
+        None
+    )
+    steering: Annotated[bool, _is("a new turn interrupts a running one, instead of being refused")] = False
+
+    api_key: Annotated[list[str], _is("a key of the tenant 'default'")] = []
+    tenant: Annotated[list[str], _is("NAME=KEY; keys may share a name")] = []
+    metrics_key: Annotated[list[str], _is("a key that can read /metrics, and nothing else")] = []
+    user_header: Annotated[str, _is("a header, set by your proxy, that names the user")] | None = None
+    no_auth: Annotated[bool, _is("answer anyone who can connect, with no key")] = False
+    cors_origin: Annotated[list[str], _is("a web origin whose pages may call the server")] = []
+    foundry: Annotated[bool, _is("run as a Foundry container: its address, user header and ids")] = False
+
+    max_body_bytes: Annotated[int, _is("the largest request body or WebSocket frame", ge=1)] = 32 * 2**20
+    body_timeout: Annotated[float, _is("seconds for a request body to arrive", gt=0)] = 60
+    send_timeout: Annotated[float, _is("seconds that a client may leave its answer unread", gt=0)] = 60
+    max_body_values: Annotated[int, _is("the most strings, objects and arrays in a body", ge=1)] = 250_000
+    max_bytes_in_flight: Annotated[int, _is("the most bytes of large inputs in a process", ge=1)] = (
+        256 * 2**20
+    )
+    max_history_bytes: Annotated[int, _is("the longest stored history of a turn", ge=1)] = 64 * 2**20
+    max_items: Annotated[int, _is("the most input items in a request", ge=1)] = 100_000
+    max_output_chars: Annotated[int, _is("the most output of a run", ge=1)] = 32 * 2**20
+    max_run_seconds: Annotated[float, _is("the longest run", gt=0)] = 6 * 3600
+    max_runs: Annotated[int, _is("the most runs at once in a process", ge=1)] = 10_000
+    rate_limit: Annotated[float, _is("requests a second for each key, in a process", gt=0)] = 10_000
+    ignore_fields: Annotated[list[str], _is("a request field to ignore openly instead of refusing")] = []
+
+    upstream: Annotated[list[str], _is("a model server's URL, which gets every model name")] = []
+    profile: Annotated[str, _is("what --upstream honours: a profile's name, or a file from probe")] = (
+        "generic"
+    )
+    upstream_protocol: (
+        Annotated[Literal["chat", "responses", "messages"], _is("what --upstream speaks")] | None
+    ) = None
+    upstream_key_env: Annotated[str, _is("the environment variable that holds --upstream's key")] | None = (
+        None
+    )
+    record_requests: Annotated[str, _is("append a row for each request to this JSONL file")] | None = None
+
+    def __post_init__(self) -> None:
+        keys = self.keys()
+        for key in (*keys, *self.metrics_key):
+            if _PLACEHOLDER.fullmatch(key):
+                raise ValueError(
+                    "a key is the name of a variable, which anyone could guess: give its value instead. "
+                    'Only gateway.toml expands variables, written as "${NAME}"'
+                )
+        if any(not key.strip() or key.strip() in keys for key in self.metrics_key):
+            raise ValueError("a metrics key cannot be empty, or the same as an API key")
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # they hold keys and passwords
+
+    @property
+    def ping_seconds(self) -> float | None:
+        return self.keep_alive if self.websocket_ping is None else self.websocket_ping or None
+
+    def keys(self) -> dict[str, str]:
+        """The tenant of each key."""
+        tenants: dict[str, str] = {}
+        pairs = [("default", "=", key) for key in self.api_key] + [
+            pair.partition("=") for pair in self.tenant
+        ]
+        for name, _, key in pairs:
+            if not (key.strip() and re.fullmatch(r"[\w.@-]{1,128}", name)):
+                raise ValueError(
+                    "a key cannot be empty, and a tenant is NAME=KEY, named in letters, digits or _.@-"
+                )
+            if tenants.setdefault(key.strip(), name) != name:
+                raise ValueError(f"the tenants '{name}' and '{tenants[key.strip()]}' have the same key")
+        return tenants
+
+
+class Setting(msgspec.Struct):
+    name: str
+    description: str
+    default: Any
+    kind: Literal["switch", "list", "value"]
+    choices: tuple[str, ...] | None
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variables(self) -> list[str]:
+        if self.name == "port":
+            return ["PORT"]  # Kubernetes sets GATEWAY_PORT=tcp://… for a service named gateway
+        is_mocks = self.name in (
+            *SimulatorOptions.__struct_fields__,
+            "host",
+            "workers",
+            "api_key",
+            "record_requests",
+        )
+        prefixes = ("GATEWAY", "MOCK_SERVER") if is_mocks else ("GATEWAY",)
+        return [f"{prefix}_{self.name.upper()}" for prefix in prefixes]
+
+
+@cache
+def all_settings() -> dict[str, Setting]:
+    settings = {}
+    for field in msgspec.structs.fields(Settings):
+        annotated = field.type if hasattr(field.type, "__metadata__") else field.type.__args__[0]
+        plain, [meta] = annotated.__origin__, annotated.__metadata__
+        kind: Any = "switch" if plain is bool else "list" if plain == list[str] else "value"
+        choices = plain.__args__ if getattr(plain, "__origin__", None) is Literal else None
+        settings[field.name] = Setting(
+            field.name, meta.description, [] if kind == "list" else field.default, kind, choices
+        )
+    return settings
+
+
+class Sources(msgspec.Struct, frozen=True, kw_only=True):
+    """Flags win over keywords, those over the environment, and that over the file."""
+
+    flags: Mapping[str, Any] = {}
+    keywords: Mapping[str, Any] = {}
+    file: Mapping[str, Any] = {}
+    defaults: Mapping[str, tuple[Any, str]] = {}  # a platform's, each with the name to blame for a mistake
+
+    def resolve(self) -> Settings:
+        known = all_settings()
+        given = {**self.defaults, **{name: (value, name) for name, value in self.file.items()}}
+        given |= _from_environment()
+        given |= {name: (value, name) for name, value in self.keywords.items() if value is not None}
+        given |= {name: (value, known[name].flag) for name, value in self.flags.items()}
+        values = {name: _converted(name, value, spelling) for name, (value, spelling) in given.items()}
+        try:
+            return Settings(**values)
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
+
+    def for_simulator(self, own: Mapping[str, Any]) -> SimulatorOptions:
+        refuse_unknown(own, SimulatorOptions.__struct_fields__, "simulator option")
+        settings = msgspec.structs.replace(self, keywords={**self.keywords, **own}).resolve()
+        return msgspec.convert(settings, SimulatorOptions, from_attributes=True)
+
+
+_outer: ContextVar[Sources] = ContextVar("settings", default=Sources())  # noqa: B039
+
+
+@contextmanager
+def given(**more: Mapping[str, Any]) -> Iterator[None]:
+    """A `Gateway()` that is built inside this block also has these `flags`, or this `file`."""
+    token = _outer.set(msgspec.structs.replace(_outer.get(), **more))
+    try:
+        yield
+    finally:
+        _outer.reset(token)
+
+
+def sources(keywords: Mapping[str, Any]) -> Sources:
+    return msgspec.structs.replace(_outer.get(), keywords=keywords)
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str], what: str) -> None:
+    for name in names:
+        if name not in known:
+            nearest = get_close_matches(name.lower(), known, n=1)
+            hint = f"did you mean '{nearest[0]}'?" if nearest else f"there are: {', '.join(sorted(known))}"
+            raise SettingsError(f"there is no {what} '{name}'; {hint}")
+
+
+def _from_environment() -> dict[str, tuple[Any, str]]:
+    found = {}
+    for setting in all_settings().values():
+        if variable := next((v for v in setting.variables if v in os.environ), None):
+            text = os.environ[variable].strip()
+            if text or setting.name in _KEY_SETTINGS:  # an empty key is a slip, not a wish for none
+                value = [each.strip() for each in text.split(",")] if setting.kind == "list" else text
+                found[setting.name] = (value, variable)
+    return found
+
+
+def _converted(name: str, value: Any, spelling: str) -> Any:
+    refuse_unknown([name], all_settings(), "setting")
+    setting = all_settings()[name]
+    try:
+        return getattr(msgspec.convert({name: _plain(setting, value)}, Settings, strict=False), name)
+    except msgspec.ValidationError as error:
+        cause = str(error).partition(" - at `$")[0]
+        raise SettingsError(
+            f"{spelling}: " + (f"use one of {', '.join(setting.choices)}" if setting.choices else cause)
+        ) from None
+
+
+def _plain(setting: Setting, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if setting.name == "tenant" and isinstance(value, Mapping):
+        return _tenant_pairs(value)
+    if setting.kind == "list" and isinstance(value, str):
+        return [value]
+    if setting.kind == "switch" and isinstance(value, str):
+        return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
+    return value.lower() if setting.choices and isinstance(value, str) else value
+
+
+def _tenant_pairs(table: Mapping[str, Any]) -> list[str]:
+    pairs = []
+    for name, value in table.items():
+        keys = [value] if isinstance(value, str) else value
+        if not isinstance(keys, (list, tuple, set)) or not all(isinstance(key, str) for key in keys):
+            raise SettingsError(f'tenant: give {name} a key or a list of keys, as in {name} = "KEY"')
+        if not keys or "=" in str(name):
+            raise SettingsError("tenant: each needs a key, and a name in letters, digits or _.@-")
+        pairs += [f"{name}={key}" for key in keys]
+    return pairs

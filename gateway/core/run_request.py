@@ -1,0 +1,60 @@
+"""A request, as a protocol hands it to the runtime."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.core.ids import IdMaker
+from gateway.core.items import Item
+from gateway.core.turn import Turn
+
+DEFAULT_TENANT = "default"
+
+
+class User(Struct, frozen=True):
+    """Who asks. All that is stored belongs to a tenant."""
+
+    tenant: str = DEFAULT_TENANT
+    key_id: bytes | None = None  # of the API key that was used
+
+
+class Idempotency(Struct, frozen=True):
+    key_hash: str
+    body_hash: str
+
+
+class StorageOptions(Struct, kw_only=True):
+    """The stored state that a request reads and writes."""
+
+    response_template: dict[str, Any] = {}  # the protocol's answer, without its outcome
+    created_at: float = 0
+    store: bool = False
+    background: bool = False
+    previous_id: str | None = None
+    conversation_id: str | None = None
+    unstored_history: list[Item] | None = None  # the chain up to `previous_id`, if the store lacks it
+    idempotency: Idempotency | None = None
+    id_is_clients: bool = False
+
+    @property
+    def needs_row_first(self) -> bool:
+        """Whether others must be able to find the response before it runs."""
+        return bool(self.background or self.conversation_id or self.idempotency or self.id_is_clients)
+
+
+class RunRequest(Struct, kw_only=True):
+    id: str
+    user: User
+    headers: Mapping[str, str]
+    turns: list[Turn]  # one for each prompt; each is answered `n` times
+    storage: StorageOptions | None = None  # None: the client sends its whole conversation each time
+    compact: bool = False  # answer with a sealed summary of the input
+    generate: bool = True  # False only checks and keeps the input
+    ignored: list[str] = []  # fields that were set aside before any backend was asked
+    make_item_id: IdMaker | None = None
+    size: int = 0  # of its body, in bytes
+
+    @property
+    def background(self) -> bool:
+        return self.storage is not None and self.storage.background

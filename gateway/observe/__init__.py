@@ -1,0 +1,1 @@
+"""Observers: the request log, metrics, traces and the recorder."""

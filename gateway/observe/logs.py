@@ -1,0 +1,104 @@
+"""The line for each request, and the log's two formats for a process that is ours."""
+
+import json
+import logging
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.core.observer import Observer, RequestInfo
+
+access_log = logging.getLogger("gateway.access")
+
+MAX_VALUE = 256
+
+# All that can move a cursor, end a line or turn text around, but for newline and tab.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_is_word = re.compile(r"[\w./:@*+-]{1,256}", re.ASCII).fullmatch
+
+
+def escape_controls(text: str, one_line: bool = False) -> str:
+    """Text that a terminal shows instead of obeying."""
+    if one_line:
+        text = text.replace("\n", "\\n").replace("\t", "\\t")
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def configure(format: str) -> None:
+    """Handlers that the agent's file has set up stay, and get the JSON format if that is asked for."""
+    root = logging.getLogger()
+    if not root.handlers:
+        root.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
+    elif format == "json":
+        for existing in root.handlers:
+            existing.setFormatter(JsonFormatter())
+    if (ours := logging.getLogger("gateway")).level == logging.NOTSET:
+        ours.setLevel(logging.INFO)
+    logging.captureWarnings(True)
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Only a record's first line starts at the margin, so no text inside one can pass for another.
+        text = escape_controls(super().format(record)).replace("\n", "\n    ")
+        return f"{_timestamp(record.created)} {record.levelname} {text}"
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": _timestamp(record.created),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+            **(fields if isinstance(fields := getattr(record, "fields", None), dict) else {}),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry, separators=(",", ":"), default=str)
+
+
+class AccessLog(Observer):
+    """Logs to `gateway.access` at INFO. A record's `fields` attribute holds its values by name."""
+
+    def request_ended(self, info: RequestInfo) -> None:
+        if access_log.isEnabledFor(logging.INFO):
+            milliseconds = (time.monotonic() - info.started) * 1000
+            access_log.info("%s", _text(info, milliseconds), extra={"fields": _fields(info, milliseconds)})
+
+
+def _text(info: RequestInfo, milliseconds: float) -> str:
+    text = f"{_word(info.method)} {info.route} {info.status} {milliseconds:.1f}ms"
+    if info.path:
+        text += f" path={_word(info.path)}"
+    if info.model:
+        text += f" model={_word(info.model[:MAX_VALUE])}"
+    if info.response_id:
+        text += f" response_id={_word(info.response_id)}"
+    if info.trace_id:
+        text += f" trace_id={info.trace_id}"
+    return f"{text} request_id={_word(info.request_id or '')}"
+
+
+def _fields(info: RequestInfo, milliseconds: float) -> dict[str, Any]:
+    return {
+        "method": info.method[:MAX_VALUE],
+        "route": info.route,
+        "status": info.status,
+        "duration_ms": int(milliseconds * 10) / 10,
+        "model": info.model and info.model[:MAX_VALUE],
+        "response_id": info.response_id,
+        "trace_id": info.trace_id,
+        "request_id": info.request_id,
+        **({"path": info.path} if info.path else {}),
+    }
+
+
+def _word(text: str) -> str:
+    return text if _is_word(text) else json.dumps(text[:MAX_VALUE])
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,1 @@
+"""Wrappers: backends that add behaviour to another backend."""

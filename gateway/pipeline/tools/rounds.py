@@ -1,0 +1,211 @@
+"""Asks a model, runs the tools that it calls, and asks again. Each round is judged like a request."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Iterable
+from contextlib import aclosing
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.assembler import Assembler
+from gateway.core.backend import Planner
+from gateway.core.context import Context
+from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
+from gateway.core.items import Item, Opaque, ToolCall, ToolRun
+from gateway.core.outcome import Answer
+from gateway.core.turn import ToolChoice, Turn
+from gateway.pipeline.tools.approvals import approval_request
+from gateway.pipeline.tools.offer import PROTOCOL, safe_name
+from gateway.pipeline.tools.runnable import Runnable
+from gateway.pipeline.tools.transcript import result_of, spelled_out
+
+log = logging.getLogger("gateway")
+
+_RETRIED = (408, 409, 429)
+
+
+class Granted(Struct):
+    id: str
+    tool: Runnable
+    arguments: str
+
+
+class Rounds(Struct, kw_only=True):
+    """One request's. It changes as it runs."""
+
+    backend: Planner
+    max_chars: int  # of one round's output
+    turn: Turn  # with the client's tools only
+    offered: dict[str, Runnable]
+    calls_left: int
+    listings: list[Opaque] = []
+    granted: list[Granted] = []
+    meets_required: set[str] = set()  # the tools whose use satisfies `tool_choice`
+    client_keeps_runs: bool = True  # its next request will still hold them
+
+    def next_turn(self) -> Turn:
+        turn, choice = self.turn, self.turn.tool_choice
+        if self.calls_left > 0:
+            ours = [replace(tool.definition, name=name) for name, tool in self.offered.items()]
+            return replace(turn, tools=turn.tools + ours)
+        if choice and choice.names is not None:
+            names = [name for name in choice.names if name not in self.offered]
+            if names or choice.mode != "required":  # else it cannot be met, and the judge says so
+                choice = replace(choice, names=names) if names else ToolChoice("none")
+        return replace(turn, tool_choice=choice)
+
+    def name_of(self, run: ToolRun) -> str:
+        for name, tool in self.offered.items():
+            if tool.definition.name == run.name and tool.label == run.server:
+                return name
+        return safe_name(run.name)
+
+    async def events(self, ctx: Context) -> Events:
+        acted = False
+        try:
+            async with aclosing(self._rounds(ctx)) as events:
+                async for event in events:
+                    acted = acted or type(event) is ToolRun
+                    yield event
+        except GatewayError as error:
+            if ctx.depth or not acted or not (error.status >= 500 or error.status in _RETRIED):
+                raise
+            # The SDKs would send the request again, and its tools would act twice.
+            message = f"{error.message} Tools had run by then, and would run again if you retried."
+            raise GatewayError(message, status=424, code=error.code or SERVER_ERROR) from error
+
+    async def _rounds(self, ctx: Context) -> Events:
+        if self.granted:
+            async with aclosing(self._carry_out_granted(ctx)) as events:
+                async for event in events:
+                    yield event
+        while True:
+            said = Assembler(lambda prefix: "")
+            async with aclosing(self._ask(ctx, said)) as events:
+                async for event in events:
+                    yield event
+            answer = said.answer
+            calls = [item for item in answer.items if type(item) is ToolCall]
+            theirs = [call for call in calls if call.namespace or call.name not in self.offered]
+            ours = [call for call in calls if not call.namespace and call.name in self.offered]
+            finish = answer.finish
+            if not ours or finish.reason != "stop" or finish.stop_sequence is not None:
+                break
+            if self.calls_left <= 0:
+                message = "The model went on calling tools after the limit on calls was reached."
+                raise GatewayError(message, status=502, code="tool_call_limit")
+            ours = ours[: self.calls_left]
+            asking = [call for call in ours if self.offered[call.name].needs_approval]
+            running = [call for call in ours if not self.offered[call.name].needs_approval]
+
+            yield BREAK
+            results: list[Item] = []
+            work = [_run(self.offered[call.name], call.arguments, call.call_id, ctx) for call in running]
+            async with aclosing(_together(work)) as events:
+                async for run in events:
+                    assert isinstance(run, ToolRun)
+                    results.append(result_of(run.call_id, run))
+                    yield run
+            for call in asking:
+                tool = self.offered[call.name]
+                yield await approval_request(ctx.sealer, ctx.tenant, tool, call.arguments)
+            if asking or (theirs and self.client_keeps_runs):
+                break
+            # Calls for the client wait for a round of their own, or the model would never see these results.
+            theirs = []
+            if not await self._advance(ctx, answer, running, results):
+                finish = Finish("length")
+                break
+        for call in theirs:
+            yield call
+            if call.status == "completed":
+                yield BREAK
+        yield finish
+
+    async def _ask(self, ctx: Context, said: Assembler) -> Events:
+        """One round. It all goes into `said`; all but the calls and the finish also streams out."""
+        plan = await self.backend.plan(self.next_turn(), ctx)
+        async with aclosing(plan.answer(plan.work, ctx)) as events:
+            async for event in events:
+                said.feed(event)
+                if said.size > self.max_chars:
+                    raise GatewayError("The answer is too long to hold.", status=502, code="output_too_large")
+                # Not before the model's first event, so that its refusal is still an HTTP error.
+                while self.listings and not isinstance(event, Usage):
+                    yield self.listings.pop(0)
+                if isinstance(event, ToolCall):
+                    yield BREAK
+                elif not isinstance(event, (Arguments, Finish)):
+                    yield event
+        said.close()
+
+    async def _advance(self, ctx: Context, answer: Answer, ran: list[ToolCall], results: list[Item]) -> bool:
+        """Add a round to the conversation. False if it used up the output cap."""
+        kept = [
+            replace(item, id=item.id or None)
+            for item in answer.items
+            if type(item) is not ToolCall or any(item is call for call in ran)
+        ]
+        self._record(await ctx.sealer.open_items(ctx.tenant, kept) + results, [c.name for c in ran])
+        turn = self.turn
+        if turn.max_output_tokens is None:
+            return True
+        left = turn.max_output_tokens = turn.max_output_tokens - answer.usage.output_tokens
+        if turn.thinking_budget is not None:
+            turn.thinking_budget = min(turn.thinking_budget, left - 1)
+        return left > 0
+
+    def _record(self, items: list[Item], names: list[str]) -> None:
+        self.calls_left -= len(names)
+        choice = self.turn.tool_choice
+        if choice and choice.mode == "required" and self.meets_required.intersection(names):
+            choice = ToolChoice("auto", choice.names)
+        self.turn = replace(self.turn, input=self.turn.input + items, tool_choice=choice, prefill=False)
+
+    async def _carry_out_granted(self, ctx: Context) -> Events:
+        """In order, and once in a turn, however often its agent passes the conversation on."""
+        runs: list[ToolRun] = []
+        for granted in self.granted:
+            is_new = granted.id not in ctx.approved_runs
+            if is_new:
+                ctx.approved_runs[granted.id] = asyncio.create_task(_run_once(granted, ctx))
+            runs.append(await ctx.approved_runs[granted.id])
+            if is_new:
+                yield replace(runs[-1], native={PROTOCOL: {"approval_request_id": granted.id}})
+        self._record(spelled_out(runs, self.name_of), [self.name_of(run) for run in runs])
+
+
+async def _run_once(granted: Granted, ctx: Context) -> ToolRun:
+    """An SDK that lost the answer sends the approval again, and the call must not act twice."""
+    tool, arguments = granted.tool, granted.arguments
+    if earlier := await ctx.use_approval(granted.id):
+        words = f"This call was already made, in {earlier}, and was not made again."
+        return ToolRun(tool.definition.name, arguments, output=words, is_error=True, server=tool.label)
+    return await _run(tool, arguments, "", ctx)
+
+
+async def _run(tool: Runnable, arguments: str, call_id: str, ctx: Context) -> ToolRun:
+    run = ToolRun(tool.definition.name, arguments, call_id, server=tool.label)
+    try:
+        run.output = await tool.call(arguments, ctx)
+        run.output.encode()  # a lone surrogate is this tool's fault, not the turn's
+    except GatewayError as error:
+        run.output, run.is_error = error.message, True
+    except (Exception, SystemExit) as error:
+        # The model could repeat the exception's words to the client, so it does not get them either.
+        log.exception("%s: the tool '%s' failed", ctx.id, run.name)
+        run.output, run.is_error = f"The tool failed with {type(error).__name__}.", True
+    return run
+
+
+async def _together(work: Iterable[Awaitable[ToolRun]]) -> Events:
+    """All at once, with the results in order."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        for task in tasks:
+            yield await task
+    finally:
+        if unfinished := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(unfinished)

@@ -1,0 +1,85 @@
+"""An agent's yields and its checkpoints as one stream of events."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+
+from gateway.core.events import BREAK, Event, Events
+from gateway.core.items import ToolCall
+
+Cleanup = Callable[[], Awaitable[None]]
+
+
+class InlineStream:
+    """Runs the agent in its reader's task. An added event goes out before the agent's next part."""
+
+    def __init__(self) -> None:
+        self._added: deque[Event] = deque()
+
+    async def add(self, event: Event) -> None:
+        self._added.append(event)
+
+    async def events(self, parts: Events, cleanup: Cleanup) -> Events:
+        added = self._added
+        try:
+            async for part in parts:
+                while added:
+                    yield added.popleft()
+                yield part
+                if type(part) is ToolCall:
+                    yield BREAK  # it is whole, and the client can run it while the agent goes on
+        except Exception:
+            while added:
+                yield added.popleft()
+            raise
+        finally:
+            try:
+                await parts.aclose()
+            finally:
+                await cleanup()
+
+
+class TaskStream:
+    """Runs the agent in a task of its own, so that `add` can wait until the event has been handled."""
+
+    def __init__(self) -> None:
+        self._waiting: asyncio.Queue[tuple[Event, asyncio.Future[None]] | None] = asyncio.Queue()
+        self._is_closed = False
+
+    async def add(self, event: Event) -> None:
+        if self._is_closed:
+            raise asyncio.CancelledError
+        handled = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((event, handled))
+        await handled
+
+    async def events(self, parts: Events, cleanup: Cleanup) -> Events:
+        agent = asyncio.create_task(self._forward(InlineStream().events(parts, cleanup)))
+        try:
+            while entry := await self._waiting.get():
+                event, handled = entry
+                yield event
+                if not handled.done():
+                    handled.set_result(None)
+            if failure := await agent:
+                raise failure
+        finally:
+            self._is_closed = True
+            if agent.cancel():
+                with suppress(asyncio.CancelledError):
+                    await agent
+
+    async def _forward(self, events: Events) -> BaseException | None:
+        """Returns the agent's failure: a task that raised SystemExit would stop the event loop."""
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    await self.add(event)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as failure:
+            return failure
+        finally:
+            self._waiting.put_nowait(None)
+        return None

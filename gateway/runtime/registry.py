@@ -1,0 +1,81 @@
+"""The backends by name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.backend import Backend
+from gateway.core.errors import GatewayError
+from gateway.pipeline.tools.toolbox import Toolbox
+
+ANY = "*"
+
+
+class ModelEntry(Struct):
+    name: str
+    backend: Backend
+    toolbox: Toolbox | None = None  # the tools that the gateway runs for it
+    alias_of: str | None = None
+
+    def with_tools(self, tools: Any, max_calls: int | None, for_one_call: bool = False) -> "ModelEntry":
+        if self.backend.reads_history:
+            raise TypeError(f"'{self.name}' is an agent: give the tools to its model, in ctx.generate()")
+        return replace(self, toolbox=Toolbox(tools, max_calls, self.toolbox, for_one_call))
+
+
+class ModelRegistry:
+    def __init__(self) -> None:
+        self.entries: dict[str, ModelEntry] = {}
+
+    def add(self, name: str, backend: Backend) -> None:
+        if not isinstance(name, str) or not name:
+            raise TypeError('a model needs a name, as in @app.agent("helper")')
+        if name in self.entries:
+            raise ValueError(f"two models are named '{name}'")
+        self.entries[name] = ModelEntry(name, backend)
+
+    def alias(self, name: str, model: str) -> None:
+        if model not in self.entries:
+            raise ValueError(f"the alias '{name}' needs a model named '{model}'. There are: {self._listed()}")
+        self.add(name, self.entries[model].backend)
+        self.entries[name] = replace(self.entries[model], name=name, alias_of=model)
+
+    def attach_tools(self, model: str, tools: Any, max_calls: int | None) -> None:
+        if model not in self.entries:
+            raise ValueError(f"the tools need a model named '{model}'. There are: {self._listed()}")
+        tools = list(tools) if isinstance(tools, Iterator) else tools
+        self.entries[model] = self.entries[model].with_tools(tools, max_calls)
+        for entry in self.entries.values():
+            if entry.alias_of == model:
+                self.attach_tools(entry.name, tools, max_calls)
+
+    def find(self, name: str, param: str = "model") -> ModelEntry:
+        if entry := self.entries.get(name) or self.entries.get(ANY):
+            return entry
+        message = f"The model '{name[:256]}' does not exist. This server has: {self._listed()}."
+        raise GatewayError(message, status=404, code="model_not_found", param=param)
+
+    def backends(self) -> set[Backend]:
+        """Each once, however many names it has."""
+        return {entry.backend for entry in self.entries.values()}
+
+    @property
+    def has_only_one(self) -> bool:
+        return len(self.entries) == 1 and ANY not in self.entries
+
+    def only(self) -> str:
+        """The name for a request that gives none."""
+        if not self.has_only_one:
+            raise GatewayError(f"'model' is required. This server has: {self._listed()}.", param="model")
+        return next(iter(self.entries))
+
+    async def names(self) -> list[str]:
+        names = [name for name in self.entries if name != ANY]
+        if ANY in self.entries:
+            names += await self.entries[ANY].backend.model_names()
+        return list(dict.fromkeys(names))
+
+    def _listed(self) -> str:
+        return ", ".join(sorted("any name" if name == ANY else name for name in self.entries)) or "none"

@@ -1,0 +1,93 @@
+"""The one way from a piece of work to a backend: wrapped, planned, metered and observed.
+
+Requests, `ctx.generate()`, embeddings and images all take it.
+"""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from time import monotonic
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.backend import Plan, Planner
+from gateway.core.context import Context
+from gateway.core.errors import GatewayError, masked
+from gateway.core.events import Finish, Usage
+from gateway.core.history import all_tools
+from gateway.core.observer import RunInfo
+from gateway.core.outcome import Answer, Outcome
+from gateway.core.turn import Turn, Work
+from gateway.pipeline.compaction import Compactor
+from gateway.pipeline.enforcer import Enforcer
+from gateway.pipeline.tools.loop import ToolLoop
+from gateway.runtime.registry import ModelEntry
+from gateway.runtime.runtime import Runtime
+
+
+class PlannedWork(Struct):
+    entry: ModelEntry
+    asked: Work  # before the verdicts. For a model, a turn has its history
+    plan: Plan
+
+
+def wrapped(runtime: Runtime, entry: ModelEntry, compact: bool) -> Planner:
+    """The model's backend inside its wrappers, innermost first."""
+    settings = runtime.settings
+    backend: Planner = Enforcer(entry.backend, settings.ignore_fields)
+    if compact:
+        backend = Compactor(backend, settings.max_output_chars)
+    elif entry.toolbox:
+        backend = ToolLoop(backend, entry.toolbox, runtime.mcp_connections, settings.max_output_chars)
+    return backend
+
+
+async def plan_work(
+    runtime: Runtime, entry: ModelEntry, work: Work, ctx: Context, compact: bool = False
+) -> PlannedWork:
+    """Raises whatever can be refused before the backend acts."""
+    if isinstance(work, Turn):
+        items = await ctx.sealer.open_items(ctx.tenant, work.input)
+        if not entry.backend.reads_history:
+            items = await ctx.history() + items
+        work = replace(work, input=items, tools=all_tools(work.tools, items))
+    return PlannedWork(entry, work, await wrapped(runtime, entry, compact).plan(work, ctx))
+
+
+@contextmanager
+def observed(
+    runtime: Runtime, id: str, planned: PlannedWork, ctx: Context, nested: bool
+) -> Iterator[RunInfo]:
+    """Tells the observers of a run. The block fills in its outcome, unless it raises."""
+    entry, outcome = planned.entry, Outcome("cancelled", [Answer()])
+    kind, ignored = entry.backend.abilities.kind, planned.plan.ignored
+    info = RunInfo(id, ctx.user, planned.asked, entry.name, kind, ignored, monotonic(), outcome, nested)
+    for observer in runtime.observers:
+        observer.run_started(info)
+    try:
+        yield info
+    except Exception as error:
+        info.outcome.status = "failed"
+        info.outcome.error = error if isinstance(error, GatewayError) else masked(id)
+        raise
+    finally:
+        info.last_event = info.last_event or monotonic()
+        for observer in runtime.observers:
+            observer.run_ended(info)
+
+
+async def run_inline(runtime: Runtime, planned: PlannedWork, ctx: Context) -> AsyncGenerator[Any, None]:
+    """The backend's events, for work that is done in its caller's task and is not stored."""
+    plan = planned.plan
+    with observed(runtime, ctx.id, planned, ctx, nested=True) as info:
+        [answer] = info.outcome.answers
+        async with aclosing(plan.answer(plan.work, ctx)) as events:
+            async for event in events:
+                info.first_event = info.first_event or monotonic()
+                if isinstance(event, Usage):
+                    info.outcome.usage += event
+                elif isinstance(event, Finish):
+                    answer.finish = event
+                yield event
+        info.outcome.status = "completed" if answer.finish.reason == "stop" else "incomplete"

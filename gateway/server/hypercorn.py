@@ -1,0 +1,112 @@
+"""Hypercorn's connections, with two of its faults mended. Nothing here changes hypercorn for others."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from time import monotonic
+from typing import Any
+
+from hypercorn.asyncio.lifespan import Lifespan
+from hypercorn.asyncio.tcp_server import TCPServer
+from hypercorn.asyncio.worker_context import WorkerContext
+from hypercorn.config import Config
+from hypercorn.events import Event
+from hypercorn.protocol.h2 import H2Protocol
+from hypercorn.utils import wrap_app
+
+from gateway.config.settings import Settings
+from gateway.core.tasks import TaskOwner
+from gateway.server import LAST_WRITES_SECONDS, MAX_HEADER_BYTES, ProtocolFactory
+
+
+@asynccontextmanager
+async def started(app: Any, settings: Settings) -> AsyncIterator[ProtocolFactory]:
+    loop, config, context = asyncio.get_running_loop(), _config(settings), WorkerContext(None)
+    app, connections = wrap_app(app, 0, "asgi"), TaskOwner()
+    state: Any = {}
+    lifespan = Lifespan(app, config, loop, state)
+    lifespan_task = loop.create_task(lifespan.handle_lifespan())
+    await lifespan.wait_for_startup()
+    if lifespan_task.done():
+        lifespan_task.result()
+
+    def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connections.start_service(_Connection(app, loop, config, context, state, reader, writer).run())
+
+    try:
+        yield lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), connected)
+    finally:
+        await context.terminated.set()
+        await connections.close(patience=LAST_WRITES_SECONDS)
+        await lifespan.wait_for_shutdown()
+        lifespan_task.cancel()
+        await asyncio.wait([lifespan_task])
+
+
+def _config(settings: Settings) -> Config:
+    config = Config()
+    config.keep_alive_timeout = settings.idle_timeout
+    config.keep_alive_max_requests = 2**62
+    config.h11_max_incomplete_size = MAX_HEADER_BYTES
+    config.websocket_max_message_size = settings.max_body_bytes
+    config.websocket_ping_interval = settings.ping_seconds
+    config.include_server_header = False
+    config.errorlog = logging.getLogger("hypercorn.error")
+    return config
+
+
+class _IdleClock:
+    """Stands in for hypercorn's idle task, which keeps a socket that its client has closed until it ends."""
+
+    since: float | None = None
+
+    async def restart(self, *_: object) -> None:
+        self.since = monotonic()
+
+    async def stop(self) -> None:
+        self.since = None
+
+    @property
+    def seconds(self) -> float:
+        return 0 if self.since is None else monotonic() - self.since
+
+
+class _EndedStream:
+    async def handle(self, event: object) -> None:
+        pass
+
+
+class _Streams(dict[int, Any]):
+    """Hypercorn drops a whole HTTP/2 connection when body arrives for a stream that has been answered."""
+
+    def __missing__(self, stream_id: int) -> _EndedStream:
+        return _EndedStream()
+
+
+class _Connection(TCPServer):
+    idle_task: Any
+
+    async def run(self) -> None:
+        self.idle_task = _IdleClock()
+        closer = asyncio.create_task(self._close_when_idle(self.idle_task))
+        try:
+            await super().run()
+        finally:
+            closer.cancel()
+
+    async def protocol_send(self, event: Event) -> None:
+        # An HTTP/2 connection sends its settings before it has any stream.
+        protocol = self.protocol.protocol
+        if type(protocol) is H2Protocol and type(protocol.streams) is dict:
+            protocol.streams = _Streams(protocol.streams)
+        await super().protocol_send(event)
+
+    async def _close_when_idle(self, clock: _IdleClock) -> None:
+        terminated = self.context.terminated
+        while not terminated.is_set() and (left := self.config.keep_alive_timeout - clock.seconds) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await terminated.wait()
+        if clock.since is not None:  # at shutdown, a busy one closes after its answer
+            await asyncio.shield(self._initiate_server_close())

@@ -1,0 +1,87 @@
+"""Uvicorn's connections, with the limits on a request's head that it lacks, and one fault mended."""
+
+import asyncio
+import contextlib
+import math
+import re
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from gateway.config.settings import Settings, SettingsError
+from gateway.server import LAST_WRITES_SECONDS, MAX_HEADER_BYTES, ProtocolFactory
+
+_H2C_OFFER = re.compile(rb"\r\n(?i:upgrade: *h2c) *(?=\r\n)")
+
+
+@contextlib.asynccontextmanager
+async def started(app: Any, settings: Settings) -> AsyncIterator[ProtocolFactory]:
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="auto",
+        h11_max_incomplete_event_size=MAX_HEADER_BYTES,
+        timeout_keep_alive=math.ceil(settings.idle_timeout),
+        timeout_graceful_shutdown=LAST_WRITES_SECONDS,
+        ws_max_size=settings.max_body_bytes,
+        ws_ping_interval=settings.ping_seconds,
+        proxy_headers=False,
+        server_header=False,
+        access_log=False,
+        log_config=None,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup(sockets=[])
+    if not server.started:
+        raise SettingsError("the app's lifespan failed to start")
+    clock = asyncio.create_task(server.main_loop())  # it keeps the Date header current
+    try:
+        yield partial(_Connection, config, server.server_state, server.lifespan.state)
+    finally:
+        clock.cancel()
+        await server.shutdown()
+
+
+class _Connection(HttpToolsProtocol):
+    """Uvicorn times only from an answer to the next byte, and httptools takes a head of any size."""
+
+    _deadline: asyncio.TimerHandle | None = None
+    _head_bytes = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head()
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        super().data_received(self._without_h2c_offer(bytes(data)))
+        if (self.cycle and not self.cycle.response_complete) or self not in self.connections:  # or upgraded
+            return self._stop_waiting()
+        self._await_head()
+        self._head_bytes += len(data)
+        if self._head_bytes > (self.config.h11_max_incomplete_event_size or 0):
+            self.transport.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def _without_h2c_offer(self, data: bytes) -> bytes:
+        """httptools parses no body after an offer to upgrade, so one that we would decline is taken out."""
+        if self.cycle and self.cycle.more_body and not self.cycle.response_complete:
+            return data
+        end = data.find(b"\r\n\r\n")
+        offer = _H2C_OFFER.search(data, 0, len(data) if end < 0 else end + 2)
+        return data[: offer.start()] + data[offer.end() :] if offer else data
+
+    def _await_head(self) -> None:
+        self._deadline = self._deadline or self.loop.call_later(self.timeout_keep_alive, self.transport.close)
+
+    def _stop_waiting(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline, self._head_bytes = None, 0

@@ -1,0 +1,159 @@
+"""What the event log holds: a run's output as it took shape, from which any protocol can make its stream.
+
+An entry is JSON. A string is a text delta, and anything else is one of the structs below. Formats 1 and 2
+logged the SSE frames of Responses instead, which start with `event: `.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.assembler import Assembler
+from gateway.core.encoder import Emit, Encoder, Listener
+from gateway.core.events import Arguments, Usage
+from gateway.core.items import Citation, Item, ItemStatus, Logprob, Native, Reasoning, Refusal, Text
+from gateway.core.outcome import Outcome
+
+SEPARATOR = b"\n\n"
+
+
+class _Entry(Struct, array_like=True):
+    pass
+
+
+class _ItemOpened(_Entry, tag="item"):
+    item: Item
+
+
+class _ScoredText(_Entry, tag="text"):
+    delta: str
+    logprobs: list[Logprob]
+
+
+class _RefusalDelta(_Entry, tag="refusal"):
+    delta: str
+
+
+class _Cited(_Entry, tag="citation"):
+    citation: Citation
+
+
+class _ReasoningDelta(_Entry, tag="reasoning"):
+    delta: str
+
+
+class _ArgumentsDelta(_Entry, tag="arguments"):
+    delta: str
+
+
+class _PartClosed(_Entry, tag="part_end"):
+    is_text: bool
+    native: Native | None
+
+
+class _Signed(_Entry, tag="signature"):
+    signature: str | None
+    native: Native | None
+
+
+class _ItemClosed(_Entry, tag="item_end"):
+    status: ItemStatus
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_lines = msgspec.json.Decoder(
+    str
+    | _ItemOpened
+    | _ScoredText
+    | _RefusalDelta
+    | _Cited
+    | _ReasoningDelta
+    | _ArgumentsDelta
+    | _PartClosed
+    | _Signed
+    | _ItemClosed
+).decode_lines
+
+
+class LogEncoder(Encoder, Listener):
+    """The stream's first and last events are not logged: they follow from the stored response."""
+
+    def __init__(self, takes_over: bool = False) -> None:
+        self._takes_over = takes_over
+
+    def begin(self, emit: Emit, usage: Usage) -> None:
+        self._emit = emit
+        if self._takes_over:  # the last owner may have left an item open
+            self._log(_ItemClosed("incomplete"))
+
+    def listener(self, index: int) -> Listener:
+        return self
+
+    def end(self, outcome: Outcome) -> bytes:
+        return b""
+
+    body = end
+
+    def item_opened(self, item: Item) -> None:
+        self._log(_ItemOpened(item))
+
+    def text(self, delta: str, logprobs: list[Logprob] | None) -> None:
+        self._log(_ScoredText(delta, logprobs) if logprobs else delta)
+
+    def refusal(self, delta: str) -> None:
+        self._log(_RefusalDelta(delta))
+
+    def citation(self, citation: Citation) -> None:
+        self._log(_Cited(citation))
+
+    def reasoning(self, delta: str) -> None:
+        self._log(_ReasoningDelta(delta))
+
+    def arguments(self, delta: str) -> None:
+        self._log(_ArgumentsDelta(delta))
+
+    def part_closed(self, part: Text | Refusal) -> None:
+        self._log(_PartClosed(isinstance(part, Text), part.native))
+
+    def item_closed(self, item: Item) -> None:
+        if isinstance(item, Reasoning) and (item.signature or item.native):
+            self._log(_Signed(item.signature, item.native))
+        self._log(_ItemClosed(item.status))
+
+    def _log(self, entry: str | _Entry) -> None:
+        self._emit(_encode(entry) + SEPARATOR)
+
+
+def split_old_frames(data: bytes) -> tuple[bytes, bytes]:
+    """The SSE frames of an older format, which can only come first, and the entries after them."""
+    if not data.startswith(b"event: "):
+        return b"", data
+    end = data.index(SEPARATOR, data.rindex(b"\ndata: ")) + len(SEPARATOR)
+    return data[:end], data[end:]
+
+
+def replay(entries: bytes, assembler: Assembler) -> None:
+    """The assembler's listener hears what the log's did."""
+    for entry in _decode_lines(entries):
+        match entry:
+            case str():
+                assembler.feed(entry)
+            case _ItemOpened(item):
+                assembler.feed(item)
+            case _ScoredText(delta, logprobs):
+                assembler.feed(Text(delta, logprobs))
+            case _RefusalDelta(delta):
+                assembler.feed(Refusal(delta))
+            case _Cited(citation):
+                assembler.feed(citation)
+            case _ReasoningDelta(delta):
+                assembler.feed(Reasoning(delta))
+            case _ArgumentsDelta(delta):
+                assembler.feed(Arguments(delta))
+            case _PartClosed(is_text, native):
+                if is_text:
+                    assembler.feed(Text("", native=native))
+                assembler.close_part()
+            case _Signed(signature, native):
+                assembler.feed(Reasoning("", signature, native=native))
+            case _ItemClosed(status):
+                assembler.close(status)
