@@ -5,7 +5,7 @@ from gateway.backends.adapters import relay
 from gateway.backends.simulator import Delay
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
-from gateway.core.events import Events, Finish, Usage
+from gateway.core.events import Events, Finish, Progress, Usage
 from gateway.core.items import (
     Audio,
     Citation,
@@ -29,7 +29,8 @@ from gateway.pipeline.tools.server import MCPServer
 from gateway.version import __version__
 
 __all__ = [
-    "Audio", "Citation", "Context", "Delay", "Events", "File", "Finish", "Format", "Gateway", "GatewayError",
-    "Image", "Item", "Logprob", "MCPServer", "Message", "Opaque", "Picture", "Reasoning", "Refusal", "Text",
-    "Tool", "ToolCall", "ToolChoice", "ToolResult", "ToolRun", "Turn", "Usage", "__version__", "relay",
+    "Audio", "Citation", "Context", "Delay", "Events", "File", "Finish", "Format", "Gateway",
+    "GatewayError", "Image", "Item", "Logprob", "MCPServer", "Message", "Opaque", "Picture", "Progress",
+    "Reasoning", "Refusal", "Text", "Tool", "ToolCall", "ToolChoice", "ToolResult", "ToolRun", "Turn",
+    "Usage", "__version__", "relay",
 ]  # fmt: skip

@@ -31,7 +31,7 @@ async def paced(ctx):
 
 @app.agent("items")
 async def items(ctx):
-    return f"{len(await ctx.input_items())} items"
+    return f"{len(await ctx.history() + await ctx.input_items())} items"
 
 
 @app.agent("history")

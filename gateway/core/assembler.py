@@ -8,7 +8,7 @@ from msgspec import Struct, ValidationError, json
 from msgspec.structs import replace
 
 from gateway.core.encoder import Listener
-from gateway.core.events import Arguments, Break, Event, Finish, Usage
+from gateway.core.events import Arguments, Break, Event, Finish, Progress, Usage
 from gateway.core.ids import IdMaker, new_id
 from gateway.core.items import (
     BaseItem,
@@ -85,6 +85,9 @@ class Assembler:
             self.listener.refusal(event.text)
         elif isinstance(event, Citation):
             self._add_citation(event)
+        elif isinstance(event, Progress):
+            self.size += _weighed(event)
+            self.listener.progress(event.text)
         elif isinstance(event, BaseItem):
             self._add_item(event)
         else:

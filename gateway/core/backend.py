@@ -54,10 +54,6 @@ class Plan(Struct):
     answer: Callable[[Any, Context], AsyncGenerator[Any, None]]  # call it with `work`, once for each choice
     verdicts: dict[str, str] = {}  # by wire name
 
-    @property
-    def ignored(self) -> list[str]:
-        return [name for name, verdict in self.verdicts.items() if verdict == "ignored"]
-
 
 class Planner(Protocol):
     """A backend, or a wrapper around one."""
@@ -78,6 +74,12 @@ class Backend(ABC):
     resumable = False
     reads_history = False  # through its context. Else a turn's input is the whole conversation
     has_side_effects = False  # so its failure is part of its answer, and no SDK may retry it
+
+    def enforced(
+        self, enforcer: Callable[[Planner], Planner], find_model: Callable[[str], "Backend"]
+    ) -> Planner:
+        """Itself behind the verdicts. One that routes between unlike servers puts an enforcer around each."""
+        return enforcer(self)
 
     async def plan(self, work: Work, ctx: Context) -> Plan:
         if isinstance(work, Turn):

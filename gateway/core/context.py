@@ -10,6 +10,7 @@ from msgspec import Struct
 from gateway.core.events import Events, Usage
 from gateway.core.history import last_turn_start
 from gateway.core.items import Item, Message, ToolRun
+from gateway.core.observer import AnswerInfo
 from gateway.core.run_request import User
 from gateway.core.seal import Sealer
 from gateway.core.turn import Format, ToolChoice, Turn
@@ -112,6 +113,7 @@ class Context(ABC):
 
     depth: int  # how many calls of `generate` lead to this turn
     earlier_output: EarlierOutput | None
+    answer_info: AnswerInfo
     sealer: Sealer
     approved_runs: dict[str, asyncio.Task[ToolRun]]  # the calls made on a client's approval, by its id
 

@@ -9,6 +9,7 @@
 | any other item | is added whole |
 | `Break` | closes the open item. So does the start of another, and the end |
 | `Checkpoint` | as `Break`; a background run then commits its output so far |
+| `Progress` | is shown to a client that streams. It opens and closes nothing, and is not stored |
 | `Usage` | is added to the total |
 | `Finish` | closes the open item and says why the answer ends. Without it: `stop` |
 
@@ -32,6 +33,12 @@ class Arguments(Struct):
 
 class Break(Struct):
     pass
+
+
+class Progress(Struct):
+    """What an agent is doing. It is no part of the answer or the history."""
+
+    text: str
 
 
 class Checkpoint(Break):
@@ -68,5 +75,5 @@ class Finish(Carrier):
 
 BREAK = Break()
 
-Event = str | Text | Refusal | Citation | Arguments | Item | Break | Usage | Finish
+Event = str | Text | Refusal | Citation | Arguments | Item | Break | Progress | Usage | Finish
 Events = AsyncGenerator[Event, None]

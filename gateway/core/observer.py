@@ -10,6 +10,18 @@ from gateway.core.run_request import User
 from gateway.core.turn import Work
 
 
+class AnswerInfo(Struct):
+    """What is known of an answer apart from its content. A backend may add to it until its first event."""
+
+    verdicts: dict[str, str] = {}  # by wire name
+    upstream: str | None = None  # the label of the server that answered
+    model: str | None = None  # that server's name for the model
+    headers: list[tuple[bytes, bytes]] = []  # for the client
+
+    def named(self, verdict: str) -> list[str]:
+        return [name for name, given in self.verdicts.items() if given == verdict]
+
+
 class RequestInfo(Struct):
     """One HTTP request or WebSocket connection. Times are `time.monotonic()`."""
 
@@ -23,6 +35,7 @@ class RequestInfo(Struct):
     path: str | None = None  # only if it matches no route
     model: str | None = None
     response_id: str | None = None
+    answer: AnswerInfo | None = None
     notes: dict[str, Any] = {}  # observers' own state
 
 
@@ -34,7 +47,7 @@ class RunInfo(Struct):
     work: Work  # as it was asked, with its history for a model
     backend: str  # the name it was registered under, "*" for any: clients cannot multiply these
     kind: str
-    ignored: Sequence[str]
+    answer: AnswerInfo
     started: float
     outcome: Outcome
     nested: bool = False  # it starts and ends inside another's task, as that of ctx.generate() does

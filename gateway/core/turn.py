@@ -71,6 +71,7 @@ class Turn(Work, kw_only=True):
     thinking_budget: int | None = None
     hide_reasoning: bool = False
 
+    metadata: dict[str, Any] = {}  # the client's labels, for an agent
     may_truncate: bool = False  # the client lets a model drop the start of a prompt that is too long
     prefers_stream: bool = False  # a plain answer, too, is best read from a model as it comes
 

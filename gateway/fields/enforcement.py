@@ -10,7 +10,7 @@ from gateway.core.assembler import Assembler
 from gateway.core.backend import TokenCount
 from gateway.core.context import Context, EarlierOutput
 from gateway.core.errors import GatewayError
-from gateway.core.events import BREAK, Break, Checkpoint, Event, Events, Finish, Usage
+from gateway.core.events import BREAK, Break, Checkpoint, Event, Events, Finish, Progress, Usage
 from gateway.core.items import Item, Message, Reasoning
 from gateway.core.turn import Turn
 from gateway.fields.answers import JsonCheck, LogprobCheck
@@ -149,6 +149,9 @@ async def _checked(
                     passed = feed(event)
                 elif isinstance(event, Usage):
                     reported += event
+                    yield event
+                    continue
+                elif isinstance(event, Progress):
                     yield event
                     continue
                 elif isinstance(event, Checkpoint):
@@ -309,7 +312,7 @@ async def _without_reasoning(events: Events, sealer: Context | None) -> Events:
                 if (size := size + len(event.text) + 1) > MAX_HELD:
                     raise _too_long()
                 continue
-            if pieces is not None and event != "" and not isinstance(event, Usage):
+            if pieces is not None and event != "" and not isinstance(event, (Usage, Progress)):
                 if sealer and not signed and any(pieces):
                     yield Reasoning(signature=await sealer.seal("".join(pieces)))
                 pieces = None

@@ -8,6 +8,7 @@ import anyio
 
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
+from gateway.core.observer import AnswerInfo
 from gateway.core.outcome import Outcome
 from gateway.core.run_request import RunRequest
 from gateway.http.exchange import Exchange
@@ -37,17 +38,15 @@ async def start(exchange: Exchange, request: RunRequest, encoder: Encoder | None
     turn = request.turns[0]
     exchange.info.model, exchange.info.response_id, request.size = turn.model, request.id, exchange.size
     run = await start_run(exchange.runtime, request, encoder if turn.stream else None)
-    name_ignored(
-        exchange, run.choices.ignored, honours_key=bool(request.storage and request.storage.idempotency)
-    )
+    describe_answer(exchange, run.choices.answer_info, bool(request.storage and request.storage.idempotency))
     return run
 
 
-def name_ignored(exchange: Exchange, ignored: list[str], honours_key: bool = False) -> None:
+def describe_answer(exchange: Exchange, answer: AnswerInfo, honours_key: bool = False) -> None:
+    """Its verdicts and headers go out with the answer's first byte."""
+    exchange.info.answer = answer
     if "idempotency-key" in exchange.headers and not honours_key:
-        ignored = [*ignored, "Idempotency-Key"]
-    if ignored:
-        exchange.name_ignored(ignored)
+        exchange.name_ignored(["Idempotency-Key"])
 
 
 async def deliver(exchange: Exchange, run: Run, encoder: Encoder) -> None:
@@ -94,8 +93,7 @@ async def cancel_and_wait(run: Run) -> None:
 async def count_tokens(exchange: Exchange, request: RunRequest) -> int:
     exchange.info.model = request.turns[0].model
     exchange.abort_on_disconnect()
-    count, plan = await count_input(exchange.runtime, request)
-    exchange.name_ignored(plan.ignored)
+    count, exchange.info.answer = await count_input(exchange.runtime, request)
     if count.estimated:
         exchange.answer_headers.append((b"x-gateway-estimated", b"true"))
     return count.tokens

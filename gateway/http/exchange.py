@@ -32,7 +32,7 @@ JSON = (b"content-type", b"application/json")
 DISCARD_SECONDS = 2
 WATCH_AFTER_SECONDS = 0.02  # most answers are sent by then, and need no task that listens for a disconnect
 WRITE_BYTES = 256 * 1024  # a larger answer goes in slices, so that a slow reader is seen to make progress
-MAX_IGNORED_HEADER = 2000
+MAX_NAMES_HEADER = 2000
 
 _NOBODY = User("")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -100,6 +100,7 @@ class Exchange(BaseExchange):
         self._flushes = flushes  # the body's end waits for the observers
         self._unread = "content-length" in self.headers or "transfer-encoding" in self.headers
         self._end_is_due = False
+        self._ignored: list[str] = []
         self._reservation: Reservation | None = None
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._handling: asyncio.Timeout | None = asyncio.timeout(None)
@@ -167,10 +168,7 @@ class Exchange(BaseExchange):
             self._watcher = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._start_watching)
 
     def name_ignored(self, names: Iterable[str]) -> None:
-        if value := ", ".join([quote(name[:200], safe="[]:/") for name in names]):
-            if len(value) > MAX_IGNORED_HEADER:
-                value = value[:MAX_IGNORED_HEADER].rpartition(", ")[0] + ", ..."
-            self.answer_headers.append((b"x-gateway-ignored", value.encode()))
+        self._ignored += names
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.started, self.info.status = True, status
@@ -180,6 +178,10 @@ class Exchange(BaseExchange):
             foundry.SERVER_HEADER,
             *self.answer_headers,
         ]
+        if answer := self.info.answer:
+            self._ignored[:0] = answer.named("ignored")
+            headers += answer.headers + _naming(b"x-gateway-forwarded", answer.named("forwarded"))
+        headers += _naming(b"x-gateway-ignored", self._ignored)
         is_last = status in (408, 413) or self.runtime.drain.has_begun
         if is_last and self.scope.get("http_version") == "1.1":  # HTTP/2 has no such header
             headers.append((b"connection", b"close"))
@@ -267,3 +269,12 @@ class Exchange(BaseExchange):
         while (await self._receive())["type"] != "http.disconnect":
             pass
         self.abort()
+
+
+def _naming(header: bytes, fields: list[str]) -> list[tuple[bytes, bytes]]:
+    if not fields:
+        return []
+    value = ", ".join([quote(name[:200], safe="[]:/") for name in fields])
+    if len(value) > MAX_NAMES_HEADER:
+        value = value[:MAX_NAMES_HEADER].rpartition(", ")[0] + ", ..."
+    return [(header, value.encode())]

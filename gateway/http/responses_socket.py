@@ -133,7 +133,8 @@ class _Connection:
 
     async def _relay(self, lane: Lane, turn: LaneTurn, run: Run, sent: bytes | None) -> None:
         # There is no header to name them in, so the first event does.
-        more = {"x_gateway_ignored": ignored} if (ignored := run.choices.ignored) else {}
+        named = {verdict: run.choices.answer_info.named(verdict) for verdict in ("ignored", "forwarded")}
+        more = {f"x_gateway_{verdict}": names for verdict, names in named.items() if names}
         while turn.run:
             await run.frames.ready()
             events = run.frames.take()

@@ -6,7 +6,7 @@ from typing import Any
 
 from gateway.core.errors import GatewayError
 from gateway.core.turn import Work
-from gateway.http.answering import name_ignored
+from gateway.http.answering import describe_answer
 from gateway.http.exchange import Exchange
 from gateway.runtime.start import run_task
 
@@ -19,10 +19,14 @@ async def started(
     models = exchange.runtime.models
     task.model = exchange.info.model = task.model or models.only()
     exchange.abort_on_disconnect()
-    async with run_task(exchange.runtime, id, exchange.user, exchange.headers, task) as (plan, events):
-        name_ignored(exchange, plan.ignored)
+    async with run_task(exchange.runtime, id, exchange.user, exchange.headers, task) as (
+        given,
+        answer,
+        events,
+    ):
+        describe_answer(exchange, answer)
         try:
-            yield plan.work, events
+            yield given, events
         except GatewayError:
             if not models.find(task.model).backend.reads_history:  # an agent is never asked
                 exchange.error_source = "upstream"

@@ -75,6 +75,8 @@ def _text(info: RequestInfo, milliseconds: float) -> str:
         text += f" path={_word(info.path)}"
     if info.model:
         text += f" model={_word(info.model[:MAX_VALUE])}"
+    if info.answer and info.answer.upstream:
+        text += f" upstream={_word(info.answer.upstream)}"
     if info.response_id:
         text += f" response_id={_word(info.response_id)}"
     if info.trace_id:
@@ -92,6 +94,7 @@ def _fields(info: RequestInfo, milliseconds: float) -> dict[str, Any]:
         "response_id": info.response_id,
         "trace_id": info.trace_id,
         "request_id": info.request_id,
+        **({"upstream": info.answer.upstream} if info.answer and info.answer.upstream else {}),
         **({"path": info.path} if info.path else {}),
     }
 

@@ -100,7 +100,7 @@ class Metrics(Observer):
         series("output_tokens", model, run.kind).inc(max(0, usage.output_tokens))
         if usage.cached_tokens > 0:
             series("cached_tokens", model, run.kind).inc(usage.cached_tokens)
-        for field in run.ignored:
+        for field in run.answer.named("ignored"):
             series("ignored_fields", model, field if field in _known_fields() else "other").inc()
         if run.first_event and run.last_event:
             series("time_to_first_token_seconds", model).observe(run.first_event - run.started)

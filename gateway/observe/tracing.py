@@ -86,8 +86,8 @@ class Tracing(Observer):
             attributes["gen_ai.agent.name"] = run.backend
         if isinstance(turn, Turn) and turn.n > 1:
             attributes["gen_ai.request.choice.count"] = turn.n
-        if run.ignored:
-            attributes["gateway.ignored"] = list(run.ignored)
+        if ignored := run.answer.named("ignored"):
+            attributes["gateway.ignored"] = ignored
         if self._with_content and isinstance(turn, Turn):
             attributes["gen_ai.input.messages"] = _messages(turn.input)
         kind = SpanKind.CLIENT if run.kind == "upstream" else SpanKind.INTERNAL
@@ -103,7 +103,7 @@ class Tracing(Observer):
         reasons = ["tool_call" if a.calls_tools else a.finish.reason for a in outcome.answers]
         span.set_attributes(
             {
-                "gen_ai.response.model": run.work.model,
+                "gen_ai.response.model": run.answer.model or run.work.model,
                 "gen_ai.response.finish_reasons": reasons
                 if ended_well
                 else ["error" if outcome.error else "cancelled"],
@@ -112,6 +112,8 @@ class Tracing(Observer):
                 "gen_ai.usage.cache_read.input_tokens": outcome.usage.cached_tokens,
             }
         )
+        if run.answer.upstream:
+            span.set_attribute("gateway.upstream", run.answer.upstream)
         if run.first_event:
             span.set_attribute("gen_ai.response.time_to_first_chunk", run.first_event - run.started)
         if self._with_content:

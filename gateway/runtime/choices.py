@@ -12,6 +12,7 @@ from gateway.core.events import Events, Finish, Usage
 from gateway.core.history import all_tools, last_answer_end
 from gateway.core.ids import item_ids
 from gateway.core.items import Item
+from gateway.core.observer import AnswerInfo
 from gateway.core.outcome import Answer, Outcome, Status
 from gateway.core.run_request import RunRequest
 from gateway.core.turn import MAX_CHOICES, Turn
@@ -51,6 +52,7 @@ class Choices:
         self.reservation = reservation
         self.entry = runtime.models.find(turns[0].model)
         _check_size(request, runtime.settings.max_items)
+        self.answer_info = AnswerInfo(dict.fromkeys(request.ignored, "ignored"))
         self.all: list[Choice] = []
         self.make_id = request.make_item_id or item_ids(request.id)
         self.history: History | None = None
@@ -78,10 +80,6 @@ class Choices:
                 planned = planned or await plan_work(self._runtime, self.entry, turn, ctx, request.compact)
                 choices.append(Choice(ctx, planned, _one_choice(planned.plan.work, index), assembler))
         self.all = choices
-
-    @property
-    def ignored(self) -> list[str]:
-        return self.all[0].planned.plan.ignored + self.request.ignored
 
     @property
     def asked(self) -> list[Turn]:
@@ -116,7 +114,7 @@ class Choices:
             background=request.background,
             add_usage=assembler.feed,
         )
-        scope = TurnScope(history=self.history)
+        scope = TurnScope(history=self.history, answer_info=self.answer_info)
         if request.storage:  # such a client need not send its history, so all of the input may be new
             scope.find_new_items = last_answer_end
         if self._resumes:

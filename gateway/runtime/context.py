@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Unpack
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gateway.core.context import Context, EarlierOutput, GenerateSettings
@@ -14,6 +14,7 @@ from gateway.core.events import Checkpoint, Events, Usage
 from gateway.core.history import last_turn_start
 from gateway.core.items import Item, ToolRun
 from gateway.core.json_values import check_json
+from gateway.core.observer import AnswerInfo
 from gateway.core.run_request import User
 from gateway.core.turn import Turn
 from gateway.runtime.agent_stream import InlineStream, TaskStream
@@ -44,6 +45,7 @@ class TurnScope(Struct, kw_only=True):
     """What belongs to one turn, and not to those that it asks for with `generate`."""
 
     depth: int = 0
+    answer_info: AnswerInfo = field(default_factory=AnswerInfo)
     history: History | None = None
     find_new_items: Callable[[list[Item]], int] = last_turn_start  # where the history in its input ends
     state: dict[str, Any] = {}
@@ -69,6 +71,7 @@ class RunContext(Context):
         self.approved_runs = choice.approved_runs
         self.request = request
         self.depth = turn.depth
+        self.answer_info = turn.answer_info
         self.state = turn.state
         self.earlier_output = turn.earlier_output
         self.resumed = turn.earlier_output is not None

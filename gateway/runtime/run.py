@@ -267,7 +267,7 @@ class Run:
         try:
             if self._journal:
                 result = self._journal.record.result
-                result.verdicts = self.choices.all[0].planned.plan.verdicts
+                result.verdicts = self.choices.answer_info.verdicts
                 if info.first_event:
                     result.first_event_ms = round((info.first_event - info.started) * 1000, 1)
                 await self._journal.finish(self.outcome, self.frames)

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.core.backend import Plan, TokenCount
+from gateway.core.backend import TokenCount
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
+from gateway.core.observer import AnswerInfo
 from gateway.core.run_request import RunRequest, StorageOptions, User
 from gateway.core.turn import Turn, Work
 from gateway.runtime.capacity import Reservation
@@ -63,17 +64,17 @@ async def start_run(runtime: Runtime, request: RunRequest, encoder: Encoder | No
         raise
 
 
-async def count_input(runtime: Runtime, request: RunRequest) -> tuple[TokenCount, Plan]:
+async def count_input(runtime: Runtime, request: RunRequest) -> tuple[TokenCount, AnswerInfo]:
     with runtime.reserve_slot(request.user) as reservation:
         choice = (await _plan(runtime, request, reservation)).all[0]
-        return await choice.planned.entry.backend.count(choice.turn, choice.ctx), choice.planned.plan
+        return await choice.planned.entry.backend.count(choice.turn, choice.ctx), choice.ctx.answer_info
 
 
 @asynccontextmanager
 async def run_task(
     runtime: Runtime, id: str, user: User, headers: Mapping[str, str], task: Work
-) -> AsyncIterator[tuple[Plan, AsyncGenerator[Any, None]]]:
-    """Work that is not a turn, such as embeddings: its plan, and its events."""
+) -> AsyncIterator[tuple[Any, AnswerInfo, AsyncGenerator[Any, None]]]:
+    """Work that is not a turn, such as embeddings: as its backend is given it, and its answer."""
     with runtime.reserve_slot(user):
         scope = ChoiceScope(
             runtime=runtime,
@@ -88,7 +89,7 @@ async def run_task(
         for observer in runtime.observers:
             await observer.asked(id, [task])
         async with aclosing(run_inline(runtime, planned, ctx)) as events:
-            yield planned.plan, events
+            yield planned.plan.work, ctx.answer_info, events
 
 
 async def _plan(runtime: Runtime, request: RunRequest, reservation: Reservation) -> Choices:

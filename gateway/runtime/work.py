@@ -35,7 +35,9 @@ class PlannedWork(Struct):
 def wrapped(runtime: Runtime, entry: ModelEntry, compact: bool) -> Planner:
     """The model's backend inside its wrappers, innermost first."""
     settings = runtime.settings
-    backend: Planner = Enforcer(entry.backend, settings.ignore_fields)
+    backend = entry.backend.enforced(
+        lambda inner: Enforcer(inner, settings.ignore_fields), lambda name: runtime.models.find(name).backend
+    )
     if compact:
         backend = Compactor(backend, settings.max_output_chars)
     elif entry.toolbox:
@@ -52,7 +54,9 @@ async def plan_work(
         if not entry.backend.reads_history:
             items = await ctx.history() + items
         work = replace(work, input=items, tools=all_tools(work.tools, items))
-    return PlannedWork(entry, work, await wrapped(runtime, entry, compact).plan(work, ctx))
+    plan = await wrapped(runtime, entry, compact).plan(work, ctx)
+    ctx.answer_info.verdicts |= plan.verdicts
+    return PlannedWork(entry, work, plan)
 
 
 @contextmanager
@@ -61,8 +65,10 @@ def observed(
 ) -> Iterator[RunInfo]:
     """Tells the observers of a run. The block fills in its outcome, unless it raises."""
     entry, outcome = planned.entry, Outcome("cancelled", [Answer()])
-    kind, ignored = entry.backend.abilities.kind, planned.plan.ignored
-    info = RunInfo(id, ctx.user, planned.asked, entry.name, kind, ignored, monotonic(), outcome, nested)
+    kind = entry.backend.abilities.kind
+    info = RunInfo(
+        id, ctx.user, planned.asked, entry.name, kind, ctx.answer_info, monotonic(), outcome, nested
+    )
     for observer in runtime.observers:
         observer.run_started(info)
     try:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.core.assembler import Assembler
 from gateway.core.encoder import Emit, Encoder, Listener
-from gateway.core.events import Arguments, Usage
+from gateway.core.events import Arguments, Progress, Usage
 from gateway.core.items import Citation, Item, ItemStatus, Logprob, Native, Reasoning, Refusal, Text
 from gateway.core.outcome import Outcome
 
@@ -45,6 +45,10 @@ class _ArgumentsDelta(_Entry, tag="arguments"):
     delta: str
 
 
+class _Progressed(_Entry, tag="progress"):
+    text: str
+
+
 class _PartClosed(_Entry, tag="part_end"):
     is_text: bool
     native: Native | None
@@ -68,6 +72,7 @@ _decode_lines = msgspec.json.Decoder(
     | _Cited
     | _ReasoningDelta
     | _ArgumentsDelta
+    | _Progressed
     | _PartClosed
     | _Signed
     | _ItemClosed
@@ -111,6 +116,9 @@ class LogEncoder(Encoder, Listener):
     def arguments(self, delta: str) -> None:
         self._log(_ArgumentsDelta(delta))
 
+    def progress(self, text: str) -> None:
+        self._log(_Progressed(text))
+
     def part_closed(self, part: Text | Refusal) -> None:
         self._log(_PartClosed(isinstance(part, Text), part.native))
 
@@ -149,6 +157,8 @@ def replay(entries: bytes, assembler: Assembler) -> None:
                 assembler.feed(Reasoning(delta))
             case _ArgumentsDelta(delta):
                 assembler.feed(Arguments(delta))
+            case _Progressed(text):
+                assembler.feed(Progress(text))
             case _PartClosed(is_text, native):
                 if is_text:
                     assembler.feed(Text("", native=native))

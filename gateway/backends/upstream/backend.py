@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from functools import cache, cached_property
-from importlib import import_module
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
 
+from gateway.backends.upstream.for_server import abilities_of, translated, translation_of
 from gateway.backends.upstream.options import Options, Target
 from gateway.backends.upstream.pool import MISADDRESSED, Affinity, Attempts, ServerPool
 from gateway.backends.upstream.server import Server, is_header_value, urls_of
@@ -27,7 +27,6 @@ from gateway.protocols.client import (
     ImageTranslation,
     Reader,
     Request,
-    Translation,
 )
 from gateway.protocols.upstream_errors import upstream_fault
 from gateway.tokens import estimate_prompt
@@ -72,7 +71,9 @@ class Upstream(Backend):
         # Fields are judged before a server is chosen, so a verdict must hold for all of them.
         self.abilities = Abilities(
             "upstream",
-            frozenset.intersection(*(profile.honours | profile.extra_fields for profile in profiles)),
+            frozenset.intersection(
+                *(abilities_of(server.profile, server.target).honours for server in servers)
+            ),
             protocols.pop() if len(protocols) == 1 else None,
             all(server.target.named_resources for server in servers),
         )
@@ -80,7 +81,7 @@ class Upstream(Backend):
 
     async def start(self) -> None:
         for server in self._servers:
-            _translation(server.profile.protocol)
+            translation_of(server.profile.protocol)
         self._transport  # noqa: B018  (imports aiohttp now, so that no request waits for it)
 
     async def close(self) -> None:
@@ -94,10 +95,7 @@ class Upstream(Backend):
         def prepare(server: Server) -> _PreparedTurn:
             if window := server.target.context_window:
                 refuse_overflow(turn, window)
-            sent = _adapted(self._addressed(turn, server), server)
-            protocol = server.profile.protocol if turn.prompt is None else "completions"
-            translation: Translation = _translation(protocol)
-            return translation.request(sent, server.profile), translation.reader(sent, server.profile)
+            return translated(self._addressed(turn, server), server.profile)
 
         conversation = Affinity(turn, ctx.tenant) if self._pool.balances else None
         events = self._ask(prepare, _passed_on(turn, ctx), conversation, turn)
@@ -107,7 +105,7 @@ class Upstream(Backend):
         def prepare(server: Server) -> tuple[Request, Reader[_Count]]:
             if server.profile.counts_with == "estimate":
                 raise GatewayError("It has no counting endpoint.", status=404)
-            translation: Counting = _translation(server.profile.counts_with)
+            translation: Counting = translation_of(server.profile.counts_with)
             request = translation.count_request(self._addressed(turn, server), server.profile)
             return request, _Plain(_decode_count)
 
@@ -123,7 +121,7 @@ class Upstream(Backend):
         return TokenCount(estimate_prompt(turn), estimated=True)
 
     async def embed(self, task: EmbeddingTask, ctx: Context) -> Embeddings:
-        translation: EmbeddingTranslation = _translation("embeddings")
+        translation: EmbeddingTranslation = translation_of("embeddings")
 
         def prepare(server: Server) -> tuple[Request, Reader[Embeddings]]:
             request = translation.request(self._addressed(task, server), server.profile)
@@ -141,7 +139,7 @@ class Upstream(Backend):
         return embeddings
 
     def draw(self, task: ImageTask, ctx: Context) -> AsyncGenerator[Drawing | Usage, None]:
-        translation: ImageTranslation = _translation("images")
+        translation: ImageTranslation = translation_of("images")
 
         def prepare(server: Server) -> tuple[Request, Reader[Drawing | Usage]]:
             sent = self._addressed(task, server)
@@ -241,23 +239,6 @@ class Upstream(Backend):
             return GatewayError(error.message, status=404, code="model_not_found", param="model")
         message = f"The upstream lacks this endpoint or model. Check its url, protocol and model. {error}"
         return GatewayError(message, status=502, code=MISADDRESSED)
-
-
-@cache
-def _translation(protocol: str) -> Any:
-    return import_module(f"gateway.protocols.{protocol}.client")
-
-
-def _adapted(turn: Turn, server: Server) -> Turn:
-    """A plain request stays plain, which is cheapest, unless its answer must be read as it comes."""
-    profile = server.profile
-    if turn.stop and turn.protocol == "messages" and not profile.names_stop:
-        # The client must be told which sequence it was. The gateway's own check can say.
-        turn = replace(turn, stop=[], prefers_stream=True)
-    stream = turn.stream or turn.prefers_stream or turn.prefill  # llama.cpp repeats a prefill in a plain one
-    if turn.logprobs is not None and turn.tools and not profile.streams_tool_logprobs:
-        stream = False
-    return turn if stream == turn.stream else replace(turn, stream=stream)
 
 
 def _has_usage(events: list[Event]) -> bool:

@@ -1,6 +1,6 @@
 """What `app.upstream()` and a model's table in gateway.toml take."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -21,6 +21,8 @@ class Target(Struct, kw_only=True):
     proxy: str | None = None
     context_window: Annotated[int, Meta(gt=0)] | None = None
     named_resources: bool = False
+    unknown_fields: Literal["forward", "refuse"] = "forward"
+    enforce: bool = True  # whether its answers are checked against the request
     connect_timeout: Seconds = 10
     first_token_timeout: Seconds = 600
     idle_timeout: Seconds = 300

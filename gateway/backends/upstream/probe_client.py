@@ -11,6 +11,7 @@ from gateway.core.assembler import Assembler
 from gateway.core.backend import TokenCount
 from gateway.core.context import Context
 from gateway.core.items import Item, Message, Reasoning, Text, ToolCall, user_message
+from gateway.core.observer import AnswerInfo
 from gateway.core.outcome import Answer
 from gateway.core.turn import Turn
 
@@ -39,7 +40,7 @@ class Reply(Answer):
 
 
 # A probe has no client, and an upstream reads only these of a context.
-_NO_CLIENT = cast(Context, SimpleNamespace(tenant="probe", headers={}))
+_NO_CLIENT = cast(Context, SimpleNamespace(tenant="probe", headers={}, answer_info=AnswerInfo()))
 
 
 class ProbeClient:

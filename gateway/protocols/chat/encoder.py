@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from gateway.core.encoder import Listener
 from gateway.core.errors import GatewayError
 from gateway.core.items import (
@@ -140,6 +142,10 @@ class _Chunks(ChoiceListener):
 
     def arguments(self, delta: str) -> None:
         self._send_call(None, None, delta)
+
+    def progress(self, text: str) -> None:
+        chunk = self._encoder.chunk([wire.ChunkChoice(index=self._index, delta=wire.Delta())])
+        self._emit(data_frame(msgspec.to_builtins(chunk) | {"x_gateway_progress": text}))
 
     def finished(self, answer: Answer) -> None:
         whole = self._encoder.choice(self._index, answer)

@@ -33,7 +33,7 @@ from gateway.protocols.messages.blocks import (
 )
 from gateway.protocols.messages.request import BETA_HEADER
 from gateway.protocols.messages.usage import usage_to_wire
-from gateway.protocols.wire import encode, event_frame, one_line
+from gateway.protocols.wire import data_frame, encode, event_frame, one_line
 
 _MESSAGE_STOP = event_frame(wire.MessageStop())
 _TEXT_DELTA = (
@@ -116,6 +116,9 @@ class MessagesEncoder(Encoder, Listener):
     def arguments(self, delta: str) -> None:
         if self._open:
             self._delta(wire.InputJsonDelta(partial_json=delta))
+
+    def progress(self, text: str) -> None:
+        self._emit(b"event: ping\n" + data_frame({"type": "ping", "x_gateway_progress": text}))
 
     def part_closed(self, part: Text | Refusal) -> None:
         if self._open:

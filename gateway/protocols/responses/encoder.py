@@ -34,6 +34,13 @@ _ADDED = b"event: response.output_item.added\n"
 _DONE = b"event: response.output_item.done\n"
 
 
+class _ProgressEvent(msgspec.Struct, tag="gateway:progress"):
+    """Ours. Open Responses has a server prefix its own events so, and clients pass over them."""
+
+    sequence_number: int
+    text: str
+
+
 def response(template: Template, outcome: Outcome) -> Any:
     answer, status = outcome.answers[0], outcome.status
     whole = template | {
@@ -154,6 +161,9 @@ class ResponsesEncoder(Encoder, Listener):
             self._send(wire.FunctionCallArgumentsDelta, **self._place, delta=delta)
         elif self._item.kind == "custom":
             self._send(wire.CustomToolCallInputDelta, **self._place, delta=delta)
+
+    def progress(self, text: str) -> None:
+        self._send(_ProgressEvent, text=text)
 
     def part_closed(self, part: Text | Refusal) -> None:
         whole = part_to_wire(part)

@@ -74,6 +74,7 @@ def to_turn(request: Request, extra: dict[str, Any]) -> Turn:
         return turn
 
     turn.stream = bool(request.stream) or isinstance(request, wire.CreateFrame)
+    turn.metadata = request.metadata or {}
     turn.prefers_stream = bool(request.background)  # it may outlast any timeout for a plain answer
     turn.spelled = spelled(request, "max_output_tokens", "top_logprobs")
     if request.stream_options:
