@@ -94,6 +94,10 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     upstream_key_env: Annotated[str, _is("the environment variable that holds --upstream's key")] | None = (
         None
     )
+    webhook: Annotated[list[str], _is("a URL that is told when a background response ends")] = []
+    webhook_secret: Annotated[str, _is("whsec_ and a base64 key, which signs each webhook")] | None = None
+    pause_days: Annotated[float, _is("how long an agent's question waits for its answer", gt=0)] = 30
+
     record_requests: Annotated[str, _is("append a row for each request to this JSONL file")] | None = None
 
     def __post_init__(self) -> None:
