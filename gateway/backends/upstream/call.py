@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -17,7 +16,6 @@ from gateway.backends.upstream.connections import HTTPConnections
 from gateway.backends.upstream.pool import TIMED_OUT, UNREACHABLE
 from gateway.backends.upstream.server import Server
 from gateway.backends.upstream.sse import Splitter
-from gateway.backends.upstream.watchdog import Watchdog
 from gateway.core.errors import GatewayError
 from gateway.core.events import Arguments
 from gateway.core.items import Reasoning, Refusal, Text
@@ -49,7 +47,7 @@ class Call:
         self._server = server
         self._reader = reader
         self._response: aiohttp.ClientResponse | None = None
-        self._watchdog: Watchdog | None = None
+        self._call_later = asyncio.get_running_loop().call_later
         self._deadline = monotonic() + server.target.first_token_timeout
         self._patience: float | None = None  # for the next read, if the last one has earned a new deadline
         self._held = 0
@@ -68,17 +66,16 @@ class Call:
                     self._reader.whole(opening if content.at_eof() else await _rest(content, opening))
                     return self._end()
             self._splitter = Splitter()
-            self._watchdog = Watchdog(partial(content.set_exception, TimeoutError()))
             self._feed(opening)
         except _FAILURES as error:
             self._fail(error)
 
     async def read(self) -> None:
-        watchdog = self._watchdog
-        assert watchdog
         if self._patience is not None:
             self._deadline, self._patience = monotonic() + self._patience, None
-        watchdog.watch(self._deadline)
+        # It runs only during a read, since a slow client is not a silent server. `asyncio.timeout` would
+        # add 4 µs to a paced chunk's 18, and this adds 0.7.
+        timer = self._call_later(self._deadline - monotonic(), self._time_out)
         try:
             try:
                 read = await _read(self._content)
@@ -86,14 +83,13 @@ class Call:
                 if not self._reader.finished:
                     raise
                 return self._end()
-            watchdog.deadline = math.inf  # a slow client is not a silent server
+            finally:
+                timer.cancel()
             self._feed(read)
         except _FAILURES as error:
             self._fail(error)
 
     def close(self) -> None:
-        if self._watchdog:
-            self._watchdog.close()
         if self._response is not None:
             is_whole = self._reader.closed and not self.failure
             self._connections.release(self._server, self._response, USAGE_SECONDS if is_whole else 0)
@@ -129,6 +125,9 @@ class Call:
         elif not self._awaits_usage:
             self._awaits_usage, self._patience = True, USAGE_SECONDS
 
+    def _time_out(self) -> None:
+        self._content.set_exception(TimeoutError())
+
     def _end(self) -> None:
         self._reader.end()
         self.over = True
@@ -141,9 +140,12 @@ async def _read(content: aiohttp.StreamReader) -> bytes:
     """Empty at the end, clean or not: the reader knows whether the answer was whole."""
     try:
         return await content.readany()
-    except aiohttp.ClientError:
-        # aiohttp has no public way to the bytes that came before a connection broke.
-        return content._read_nowait(-1)
+    except aiohttp.ClientError as error:
+        # While it holds an error, aiohttp gives out none of the bytes that came before the connection broke.
+        content.set_exception(None)  # type: ignore[arg-type]
+        unread = content.read_nowait()
+        content.set_exception(error)
+        return unread
 
 
 async def _opening(content: aiohttp.StreamReader) -> bytes:

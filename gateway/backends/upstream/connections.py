@@ -1,6 +1,7 @@
 """One event loop's connections to model servers."""
 
 import asyncio
+import socket
 from collections.abc import Mapping
 from functools import lru_cache
 from time import monotonic
@@ -13,10 +14,16 @@ from gateway.protocols.client import Request
 
 KEEP_ALIVE_SECONDS = 15
 
+# A plain answer can be silent for minutes, and a NAT or a load balancer drops a connection that looks idle.
+# The probes also find a host that has vanished, after 90 seconds. macOS calls the first TCP_KEEPALIVE.
+_TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+
 
 class HTTPConnections:
     def __init__(self) -> None:
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS)
+        connector = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, socket_factory=_socket
+        )
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         self._pooled_until: dict[Server, float] = {}  # how long it may have an idle connection
         self._closer = asyncio.create_task(self._close_with_loop())
@@ -66,6 +73,16 @@ class HTTPConnections:
             await asyncio.Future()
         except asyncio.CancelledError:
             await self._session.close()
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    opened = socket.socket(family, kind, protocol)
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _TCP_PROBES.items():
+        if hasattr(socket, name):
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return opened
 
 
 @lru_cache(maxsize=1024)

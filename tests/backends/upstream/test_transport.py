@@ -1,7 +1,8 @@
-"""A reader that lags behind the upstream."""
+"""Connections to an upstream, and a reader that lags behind it."""
 
 import asyncio
 from contextlib import aclosing
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import user_message
 from gateway.core.turn import Turn
 from tests.backends.upstream.scripted import DONE, DROP, HANG, chunk, stream
+from tests.support import eventually
 
 TIMEOUT = 0.15
 
@@ -44,5 +46,18 @@ async def test_a_silent_server_is_still_caught_after_a_slow_client(scripted):
 
 
 async def test_what_came_before_the_connection_broke_is_read(scripted):
-    """This needs a private method of aiohttp's."""
     assert await read_slowly(scripted(stream(*OPENING, chunk(content="c"), chunk("stop"), DROP))) == "abc"
+
+
+@pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="reads Linux's table of sockets")
+def test_a_quiet_connection_is_probed_within_a_minute(app, serve, scripted):
+    upstream = scripted()
+    app.upstream("m", upstream.url)
+    assert serve(app).post("/responses", model="m", input="hi").status_code == 200
+
+    def hundredths_until_probe():
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        timers = [row[5].split(":") for row in rows if row[2].endswith(f":{upstream.port:04X}")]
+        return [int(left, 16) for kind, left in timers if kind == "02"]
+
+    assert eventually(hundredths_until_probe)[0] < 6000
