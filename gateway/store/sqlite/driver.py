@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from gateway.store.database import Database, Operation, Priority, T, Transaction
+from gateway.store.sqlite.files import Reserve
 from gateway.store.sqlite.jobs import Job
 from gateway.store.sqlite.transaction import SQLiteTransaction
 from gateway.store.sqlite.writer import BUSY_SECONDS, Writer
@@ -22,6 +23,8 @@ PAGE_BYTES = 16_384  # a quarter of the writes for a long prompt
 CHECKPOINT_PAGES = 256  # on a full disk, the reserve must have room for the checkpoint of a whole WAL
 MEMORY_BYTES = 64 * 2**20
 NOTICE_POLL_SECONDS = 0.01
+
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 Jobs = SimpleQueue[Job | None]
 
@@ -81,8 +84,7 @@ class SQLite(Database):
             if self._threads:
                 return
             try:
-                writer = Writer(self._connect(), self._path, self._wake)
-                writer.migrate()
+                writer = self._start_writer()
                 workers = [(partial(self._write_forever, writer), self._writes)]
                 if self.shared:
                     workers.append((partial(self._read_forever, self._connect()), self._reads))
@@ -93,6 +95,18 @@ class SQLite(Database):
                 thread.start()
                 self._threads.append((thread, jobs))
             self.was_reached = True
+
+    def _start_writer(self, uses_reserve: bool = False) -> Writer:
+        """Opening needs room for the WAL and its index, and on a full disk only the reserve has any."""
+        try:
+            writer = Writer(self._connect(), self._path, self._wake)
+            writer.migrate()
+            return writer
+        except sqlite3.OperationalError as error:
+            if uses_reserve or not self._path or getattr(error, "sqlite_errorname", None) not in _NO_ROOM:
+                raise
+        Reserve(self._path).release()
+        return self._start_writer(uses_reserve=True)
 
     def _close(self) -> None:
         with self._opening:  # a job that comes now opens it anew, once these threads have left the queues

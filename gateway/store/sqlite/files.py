@@ -47,7 +47,8 @@ class Reserve:
     def fill(self) -> None:
         """As far as the disk allows."""
         with suppress(OSError), open(self._path, "ab", buffering=0, opener=_open_private) as file:
-            file.write(bytes(max(0, RESERVE_BYTES - file.tell())))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # or another worker is filling it
+            file.write(bytes(max(0, RESERVE_BYTES - file.seek(0, os.SEEK_END))))
 
     def release(self) -> None:
         with suppress(OSError):

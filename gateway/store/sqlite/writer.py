@@ -1,11 +1,11 @@
 """The writing connection: group commits, and deletions that leave no copy and free their room."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from gateway.store.schema import migrate
-from gateway.store.sqlite.files import Reserve, WriteLock
+from gateway.store.sqlite.files import RESERVE_BYTES, Reserve, WriteLock
 from gateway.store.sqlite.jobs import Job
 from gateway.store.sqlite.transaction import SQLiteTransaction
 
@@ -43,7 +43,9 @@ class Writer:
         """Gives each job its result or its error."""
         try:
             with self._lock:
-                self._commit(group)
+                if without_room := self._try(group):
+                    with suppress(sqlite3.Error):  # the others are committed
+                        self._write_on_full_disk(without_room)
                 if self._wal_holds_erased:
                     self._empty_wal(0)
         except sqlite3.Error as error:
@@ -54,7 +56,7 @@ class Writer:
         try:
             with self._lock:
                 changes = self._connection.total_changes
-                if not self._try(job):
+                if self._try([job]):  # it had no room
                     self._erase_on_full_disk(job)
                 elif self._connection.total_changes != changes:
                     self._empty_wal(ERASE_SECONDS)
@@ -96,26 +98,43 @@ class Writer:
         if number and number % 1000 == 0:
             execute("DELETE FROM gw_notices WHERE n < ?", [number - NOTICES_KEPT])
 
-    def _try(self, job: Job) -> bool:
-        """False if the disk had no room for it."""
-        job.error = None
+    def _try(self, group: Sequence[Job]) -> list[Job]:
+        """Returns the jobs for which the disk had no room."""
+        for job in group:
+            job.error = None
         try:
-            self._commit([job])
+            self._commit(group)
         except sqlite3.Error as error:
-            job.error = error
-        return getattr(job.error, "sqlite_errorcode", None) != sqlite3.SQLITE_FULL
+            for job in group:
+                job.error = error
+        return [job for job in group if getattr(job.error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL]
+
+    def _write_on_full_disk(self, group: Sequence[Job]) -> None:
+        """Only the WAL may lack room: a file that cannot shrink can fill the disk, and yet be empty."""
+        self._empty_wal(0)
+        without_room = self._try(group)
+        if without_room and self._pragma("freelist_count") * self._pragma("page_size") > RESERVE_BYTES:
+            with self._using_reserve():
+                self._try(without_room)
 
     def _erase_on_full_disk(self, job: Job) -> None:
         """Overwriting a row takes its size in the WAL. So free its pages first, then overwrite in steps."""
-        if self._reserve:
-            self._reserve.release()
         self._connection.execute("PRAGMA secure_delete = FAST")
         try:
-            if self._try(job):
-                self._shrink(0)
-                self._overwrite_free_pages()
+            with self._using_reserve():
+                if not self._try([job]):
+                    self._shrink(0)
+                    self._overwrite_free_pages()
         finally:
             self._connection.execute("PRAGMA secure_delete = ON")
+
+    @contextmanager
+    def _using_reserve(self) -> Iterator[None]:
+        if self._reserve:
+            self._reserve.release()
+        try:
+            yield
+        finally:
             self._empty_wal(ERASE_SECONDS)
             self.fill_reserve()
 
