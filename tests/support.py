@@ -115,14 +115,17 @@ class Postgres:
         found = debian[-1] if debian else shutil.which("initdb")
         return found and Path(found).parent
 
-    def __init__(self):
+    def __init__(self, standby_of=None):
         self.port = free_port()
         self._databases = 0
         self._folder = Path(tempfile.mkdtemp(prefix="gateway-postgres-"))
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if self._user:
             shutil.chown(self._folder, self._user)
-        self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+        if standby_of:
+            self._run("pg_basebackup", "-D", "data", *standby_of._address, "-R", "-c", "fast", "--no-sync")
+        else:
+            self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
         self.start()
 
     def start(self):
@@ -132,15 +135,33 @@ class Postgres:
     def stop(self, mode="immediate"):
         self._run("pg_ctl", "-D", "data", "-m", mode, "-w", "stop")
 
-    def new_database(self):
+    def promote(self):
+        self._run("pg_ctl", "-D", "data", "-w", "promote")
+
+    def start_as_standby_of(self, primary):
+        data = self._folder / "data"
+        (data / "standby.signal").touch()
+        with (data / "postgresql.auto.conf").open("a") as settings:
+            settings.write(f"primary_conninfo = 'host=127.0.0.1 port={primary.port} user=postgres'\n")
+        self.start()
+
+    def new_database(self, *options):
+        """Its URL. The options are those of `createdb`."""
         self._databases += 1
         name = f"test{self._databases}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", name)
+        self._run("createdb", *self._address, *options, name)
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
+
+    def execute(self, sql):
+        self._run("psql", *self._address, "-c", sql)
 
     def remove(self):
         self.stop()
         shutil.rmtree(self._folder)
+
+    @property
+    def _address(self):
+        return "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"
 
     def _run(self, program, *args):
         command = [self.binaries() / program, *args]
