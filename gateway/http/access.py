@@ -137,7 +137,8 @@ class Access:
 def _take_credentials(headers: dict[str, str]) -> list[bytes]:
     """Remove every credential from the headers. Returns the digests of the keys among them."""
     scheme, _, bearer = headers.pop("authorization", "").partition(" ")
-    keys = (bearer.strip() if scheme.lower() == "bearer" else "", headers.pop("x-api-key", ""))
+    keys = [bearer.strip() if scheme.lower() == "bearer" else ""]
+    keys += (headers.pop("x-api-key", ""), headers.pop("api-key", ""))
     headers.pop("cookie", None)
     headers.pop("proxy-authorization", None)
     return [_digest(key) for key in keys if key]

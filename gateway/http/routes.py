@@ -57,6 +57,11 @@ ROUTES = [
     Endpoint("GET", "/conversations/{id}/items/{item}", "http.conversations:get_item"),
     Endpoint("DELETE", "/conversations/{id}/items/{item}", "http.conversations:delete_item"),
     Endpoint("POST", "/images/generations", "http.images:create"),
+    # The AzureOpenAI client names the model in the path.
+    Endpoint("POST", "/deployments/{deployment:path}/chat/completions", "protocols.chat.front:CHAT"),
+    Endpoint("POST", "/deployments/{deployment:path}/completions", "protocols.completions.front:COMPLETIONS"),
+    Endpoint("POST", "/deployments/{deployment:path}/embeddings", "http.embeddings:create"),
+    Endpoint("POST", "/deployments/{deployment:path}/images/generations", "http.images:create"),
     Endpoint("GET", "/models", "http.listing:list_models", None),
     Endpoint("GET", "/models/{id:path}", "http.listing:get_model", None),
     Endpoint("GET", "/invocations/docs/{name}", "http.invocations:document", invocations_error),
