@@ -14,6 +14,8 @@ from msgspec import Meta
 
 from gateway.config.simulator import SimulatorOptions
 
+TENANT_NAME = r"[\w.@-]{1,128}"
+
 _KEY_SETTINGS = ("api_key", "tenant", "metrics_key")
 _PLACEHOLDER = re.compile(r"\$\{.*\}|\$[A-Z_][A-Z0-9_]*|os\.environ/.*")
 
@@ -72,12 +74,12 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     max_body_bytes: Annotated[int, _is("the largest request body or WebSocket frame", ge=1)] = 32 * 2**20
     body_timeout: Annotated[float, _is("seconds for a request body to arrive", gt=0)] = 60
     send_timeout: Annotated[float, _is("seconds that a client may leave its answer unread", gt=0)] = 60
-    max_body_values: Annotated[int, _is("the most strings, objects and arrays in a body", ge=1)] = 250_000
+    max_body_values: Annotated[int, _is("the most strings, objects and arrays in a body", ge=1)] = 300_000
     max_bytes_in_flight: Annotated[int, _is("the most bytes of large inputs in a process", ge=1)] = (
         256 * 2**20
     )
     max_history_bytes: Annotated[int, _is("the longest stored history of a turn", ge=1)] = 64 * 2**20
-    max_items: Annotated[int, _is("the most input items in a request", ge=1)] = 100_000
+    max_items: Annotated[int, _is("the most input items in a request", ge=1)] = 50_000
     max_output_chars: Annotated[int, _is("the most output of a run", ge=1)] = 32 * 2**20
     max_run_seconds: Annotated[float, _is("the longest run", gt=0)] = 6 * 3600
     max_runs: Annotated[int, _is("the most runs at once in a process", ge=1)] = 10_000
@@ -125,7 +127,7 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
             pair.partition("=") for pair in self.tenant
         ]
         for name, _, key in pairs:
-            if not (key.strip() and re.fullmatch(r"[\w.@-]{1,128}", name)):
+            if not (key.strip() and re.fullmatch(TENANT_NAME, name)):
                 raise ValueError(
                     "a key cannot be empty, and a tenant is NAME=KEY, named in letters, digits or _.@-"
                 )
