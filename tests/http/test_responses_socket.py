@@ -183,3 +183,27 @@ def test_a_drain_ends_the_turn_then_sends_the_client_elsewhere(spawn, kind):
         with pytest.raises(ConnectionClosed) as closed:
             socket.until()
     assert closed.value.rcvd.code == 1012 and "Traceback" not in server.log
+
+
+def test_an_unstored_turn_never_reaches_the_stores_files(serve, tmp_path):
+    server = serve(make_app(store=f"sqlite:///{tmp_path}/store.db"))
+    with open_socket(server) as connection:
+        socket = Socket(connection)
+        unstored = socket.turn(input="private-words", store=False)
+        stored = socket.turn(model="slow", input="2", previous_response_id=unstored["id"])
+        third = socket.turn(model="slow", input="3", previous_response_id=stored["id"])
+        last = socket.turn(input="kept-words", store=False, previous_response_id=third["id"])
+        assert said(last)[0][0] == "private-words"
+    assert texts(server.http.get(f"/responses/{stored['id']}").json()) == ["0 1 "]
+    written = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert stored["id"].encode() in written and b"private-words" not in written
+    # Without its first turn the chain is refused, and not answered from a part of it.
+    refused = server.post("/responses", model="echo", input="x", previous_response_id=third["id"])
+    assert refused.json()["error"]["code"] == "previous_response_not_found"
+
+
+@pytest.mark.parametrize("store", [False, True])
+def test_a_turn_cannot_take_the_id_of_the_turn_that_it_follows(server, socket, store):
+    id = socket.turn(input="1", store=store)["id"]
+    assert socket.turn(input="2", response_id=id, previous_response_id=id)["type"] == "error"
+    assert server.http.get(f"/responses/{id}").status_code == (200 if store else 404)
