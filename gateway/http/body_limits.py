@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 SMALL_BYTES = 240 * 1024  # whatever such a body holds, it is quick to parse
 SLICE_BYTES = 256 * 1024
-NUMBERS_PER_VALUE = 8  # a number costs far less than a string or an object, and token ids come in long lists
+NUMBERS_PER_VALUE = 4  # a number costs less than a string or an object, and token ids come in long lists
 MANY_VALUES = 20_000
 
 

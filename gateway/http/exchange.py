@@ -5,7 +5,6 @@ import math
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -98,7 +97,11 @@ class Exchange(BaseExchange):
         self._receive = receive
         self._send = send
         self._flushes = flushes  # the body's end waits for the observers
-        self._unread = "content-length" in self.headers or "transfer-encoding" in self.headers
+        self._unread = (
+            "content-length" in self.headers
+            or "transfer-encoding" in self.headers
+            or (self.info.method == "POST" and self.scope.get("http_version") == "2")  # it needs neither
+        )
         self._end_is_due = False
         self._ignored: list[str] = []
         self._reservation: Reservation | None = None
@@ -219,12 +222,22 @@ class Exchange(BaseExchange):
         await self.json(body, status)
 
     async def finish(self) -> None:
-        if self._unread:
-            # A client that is still sending reads no answer, and hypercorn waits for ever on an unread body.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(DISCARD_SECONDS):
-                    while (await self._receive()).get("more_body"):
-                        pass
+        if not self._unread:
+            return await self._end_body()
+        # A client that is still sending reads no answer. And hypercorn waits for ever on an unread body,
+        # so the discarding goes on until the answer has ended.
+        discarding = self.runtime.tasks.start(self._discard_body())
+        try:
+            await asyncio.wait([discarding], timeout=DISCARD_SECONDS)
+            await self._end_body()
+        finally:
+            discarding.cancel()
+
+    async def _discard_body(self) -> None:
+        while (await self._receive()).get("more_body"):
+            pass
+
+    async def _end_body(self) -> None:
         if self._end_is_due:
             self._flushes = self._unread = self._end_is_due = False
             await self.write(b"", last=True)
@@ -274,7 +287,7 @@ class Exchange(BaseExchange):
 def _naming(header: bytes, fields: list[str]) -> list[tuple[bytes, bytes]]:
     if not fields:
         return []
-    value = ", ".join([quote(name[:200], safe="[]:/") for name in fields])
+    value = ", ".join([quote(name[:200], safe="[]:/") for name in fields[:MAX_NAMES_HEADER]])
     if len(value) > MAX_NAMES_HEADER:
         value = value[:MAX_NAMES_HEADER].rpartition(", ")[0] + ", ..."
     return [(header, value.encode())]

@@ -12,11 +12,11 @@ class Capacity:
         self.used = 0
         self._limit = limit
         self._unit = unit
-        self._has_tenants = has_tenants
+        self.has_tenants = has_tenants
         self._held: dict[str, int] = {}
 
     def has_room(self, tenant: str) -> bool:
-        return (self._held.get(tenant, 0) if self._has_tenants else 0) < self._limit - self.used
+        return (self._held.get(tenant, 0) if self.has_tenants else 0) < self._limit - self.used
 
     def check_room(self, tenant: str) -> None:
         if not self.has_room(tenant):

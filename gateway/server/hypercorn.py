@@ -1,4 +1,4 @@
-"""Hypercorn's connections, with two of its faults mended. Nothing here changes hypercorn for others."""
+"""Hypercorn's connections, with its faults mended. Nothing here changes hypercorn for others."""
 
 import asyncio
 import logging
@@ -7,12 +7,16 @@ from contextlib import asynccontextmanager, suppress
 from time import monotonic
 from typing import Any
 
+from h2.errors import ErrorCodes
+from h2.exceptions import ProtocolError
 from hypercorn.asyncio.lifespan import Lifespan
 from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
 from hypercorn.events import Event
-from hypercorn.protocol.h2 import H2Protocol
+from hypercorn.protocol import events as stream_events
+from hypercorn.protocol.h2 import BUFFER_HIGH_WATER, H2Protocol
+from hypercorn.protocol.http_stream import HTTPStream
 from hypercorn.utils import wrap_app
 
 from gateway.config.settings import Settings
@@ -84,6 +88,29 @@ class _Streams(dict[int, Any]):
         return _EndedStream()
 
 
+class _Http2(H2Protocol):
+    """Hypercorn buffers without limit for a client that reads nothing, and never ends an unfinished answer."""
+
+    async def stream_send(self, event: stream_events.Event) -> None:
+        await super().stream_send(event)
+        buffer = self.stream_buffers.get(event.stream_id)
+        if isinstance(event, stream_events.Body) and buffer and len(buffer.buffer) >= BUFFER_HIGH_WATER:
+            await buffer.drain()
+
+    async def _close_stream(self, stream_id: int) -> None:
+        buffer = self.stream_buffers.get(stream_id)
+        if buffer and not buffer.complete and isinstance(self.streams.get(stream_id), HTTPStream):
+            with suppress(ProtocolError):  # the client has reset it
+                self.connection.reset_stream(stream_id, ErrorCodes.CANCEL)
+            await buffer.close()
+            self.priority.unblock(stream_id)  # so that hypercorn finds it closed, and forgets it
+        await super()._close_stream(stream_id)
+
+    async def _send_data(self, stream_id: int) -> None:
+        await super()._send_data(stream_id)
+        await self._flush()  # a reset, which hypercorn would send only with other frames
+
+
 class _Connection(TCPServer):
     idle_task: Any
 
@@ -98,8 +125,8 @@ class _Connection(TCPServer):
     async def protocol_send(self, event: Event) -> None:
         # An HTTP/2 connection sends its settings before it has any stream.
         protocol = self.protocol.protocol
-        if type(protocol) is H2Protocol and type(protocol.streams) is dict:
-            protocol.streams = _Streams(protocol.streams)
+        if type(protocol) is H2Protocol:
+            protocol.__class__, protocol.streams = _Http2, _Streams(protocol.streams)
         await super().protocol_send(event)
 
     async def _close_when_idle(self, clock: _IdleClock) -> None:

@@ -14,7 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from gateway.config.settings import Settings, SettingsError
 from gateway.server import LAST_WRITES_SECONDS, MAX_HEADER_BYTES, ProtocolFactory
 
-_H2C_OFFER = re.compile(rb"\r\n(?i:upgrade: *h2c) *(?=\r\n)")
+_H2C_OFFER = re.compile(rb"(?<=\r\n)(?i:upgrade: *h2c) *\r\n")
 
 
 @contextlib.asynccontextmanager
@@ -52,13 +52,18 @@ class _Connection(HttpToolsProtocol):
 
     _deadline: asyncio.TimerHandle | None = None
     _head_bytes = 0
+    _is_in_body = False
+    _last_parsed = b""  # two bytes, which tell whether a line of the head has just ended
+    _unfinished_line = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._await_head()
 
     def data_received(self, data: bytes | memoryview) -> None:
-        super().data_received(self._without_h2c_offer(bytes(data)))
+        parsed = data if self._is_in_body else self._without_h2c_offer(data)
+        self._last_parsed = (self._last_parsed + parsed[-2:])[-2:]
+        super().data_received(parsed)
         if (self.cycle and not self.cycle.response_complete) or self not in self.connections:  # or upgraded
             return self._stop_waiting()
         self._await_head()
@@ -70,13 +75,24 @@ class _Connection(HttpToolsProtocol):
         self._stop_waiting()
         super().connection_lost(exc)
 
-    def _without_h2c_offer(self, data: bytes) -> bytes:
+    def on_headers_complete(self) -> None:
+        self._is_in_body = True
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._is_in_body = False
+        super().on_message_complete()
+
+    def _without_h2c_offer(self, data: bytes | memoryview) -> bytes:
         """httptools parses no body after an offer to upgrade, so one that we would decline is taken out."""
-        if self.cycle and self.cycle.more_body and not self.cycle.response_complete:
-            return data
-        end = data.find(b"\r\n\r\n")
-        offer = _H2C_OFFER.search(data, 0, len(data) if end < 0 else end + 2)
-        return data[: offer.start()] + data[offer.end() :] if offer else data
+        text = self._last_parsed + self._unfinished_line + data
+        start, stop = len(self._last_parsed), len(text)
+        if not (head_end := text.find(b"\n\r\n") + 1):  # the last line may yet turn out to be the offer
+            head_end = stop = max(start, text.rfind(b"\n") + 1 or stop)
+        self._unfinished_line = text[stop:]
+        if offer := _H2C_OFFER.search(text, start, head_end):
+            return text[start : offer.start()] + text[offer.end() : stop]
+        return text[start:stop]
 
     def _await_head(self) -> None:
         self._deadline = self._deadline or self.loop.call_later(self.timeout_keep_alive, self.transport.close)
