@@ -16,6 +16,7 @@ from gateway.cli.target import Target
 from gateway.config.settings import SettingsError
 from gateway.http import foundry
 from gateway.observe import telemetry
+from gateway.server.outer_app import OuterApp
 from gateway.server.serve import serve
 from gateway.server.signals import on_signals
 
@@ -81,7 +82,11 @@ async def _serve(target: Target, listener: socket.socket, until: Callable[[], Aw
             raise SettingsError(str(error)) from None
         runtime = target.gateways[0].runtime
         runtime.tasks.start_service(pace_collections(runtime.runs))
-        await serve(target.app, target.settings, listener, until, target.gateways)
+        if target.app in target.gateways:
+            await serve(target.app, target.settings, listener, until, target.gateways)
+        else:
+            outer = OuterApp(target.app, target.settings.drain)
+            await serve(outer, target.settings, listener, until, [outer, *target.gateways])
 
 
 async def _cancel_other_tasks() -> None:

@@ -45,9 +45,9 @@ def supervise(
                 ) from None
         if settings.reload:
             flags = {"drain": 0, **flags}  # a draining worker would go on answering with the old code
-        supervisor = Supervisor(settings.workers, (target, flags, settings.log_format, listener))
+        supervisor = Supervisor(settings.workers, listener, (target, flags, settings.log_format))
         ticks = _changes(folder_of(target)) if settings.reload else _no_changes()
-        return supervisor.run(ticks, ready, listener)
+        return supervisor.run(ticks, ready)
 
 
 class Worker:
@@ -69,15 +69,16 @@ class Worker:
 
 
 class Supervisor:
-    def __init__(self, count: int, arguments: tuple[Any, ...]) -> None:
+    def __init__(self, count: int, listener: socket.socket, arguments: tuple[Any, ...]) -> None:
         self._count = count
+        self._listener = listener
         self._arguments = arguments
         self._workers: list[Worker] = []
         self._children: list[Worker] = []  # those too that are starting or stopping
         self._stopping = False
         self._status = 0
 
-    def run(self, ticks: Iterator[object], ready: Callable[[], object], listener: socket.socket) -> int:
+    def run(self, ticks: Iterator[object], ready: Callable[[], object]) -> int:
         on_signals(self._stop, self._kill)
         try:
             next(ticks)  # so that a change during the start is seen
@@ -92,9 +93,11 @@ class Supervisor:
                 elif changed:
                     log.warning("Not reloaded: the last version that started is still serving")
                 self._replace_dead()
+        except (OSError, ValueError):
+            if not self._stopping:  # else a signal has closed the listener under a worker's start
+                raise
         finally:
             self._stop()
-            listener.close()  # else the port would take connections after the workers have closed it
             for child in self._children:
                 child.process.join()
         return self._status
@@ -125,12 +128,14 @@ class Supervisor:
                 self._workers[index] = self._spawn()
 
     def _spawn(self) -> Worker:
-        worker = Worker(self._arguments)
+        worker = Worker((*self._arguments, self._listener))
         self._children = [*(child for child in self._children if child.process.is_alive()), worker]
         return worker
 
     def _stop(self) -> None:
         self._stopping = True
+        # First, or the port would take connections after the workers have left it, and then reset them.
+        self._listener.close()
         for child in self._children:
             child.process.terminate()
 
