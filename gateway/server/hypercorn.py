@@ -89,7 +89,7 @@ class _Streams(dict[int, Any]):
 
 
 class _Http2(H2Protocol):
-    """Hypercorn buffers without limit for a client that reads nothing, and never ends an unfinished answer."""
+    """Hypercorn buffers all for a client that reads nothing, and never ends an unfinished answer."""
 
     async def stream_send(self, event: stream_events.Event) -> None:
         await super().stream_send(event)
