@@ -35,6 +35,7 @@ class GatewayError(Exception):
         self.retry_after = None if retry_after is None else float(retry_after)
         # Anthropic's `error.details`; for CONTEXT_LENGTH, "tokens" and "limit" where known.
         self.details = details
+        self.headers: list[tuple[bytes, bytes]] = []  # for the HTTP answer, if this error is that answer
 
 
 def _encodable(value: object) -> str:

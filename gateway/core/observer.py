@@ -5,7 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from gateway.core.events import Usage
 from gateway.core.outcome import Outcome
+from gateway.core.prices import ListPrice, Price
 from gateway.core.run_request import User
 from gateway.core.turn import Work
 
@@ -17,6 +19,8 @@ class AnswerInfo(Struct):
     upstream: str | None = None  # the label of the server that answered
     model: str | None = None  # that server's name for the model
     headers: list[tuple[bytes, bytes]] = []  # for the client
+    price: Price | ListPrice | None = None  # of the server that answered
+    added_usage: Usage | None = None  # what an agent has passed to `add_usage`, until the ledger takes it
 
     def named(self, verdict: str) -> list[str]:
         return [name for name, given in self.verdicts.items() if given == verdict]
@@ -32,6 +36,7 @@ class RequestInfo(Struct):
     request_id: str | None = None  # an observer that traces sets it to the trace id
     trace_id: str | None = None
     status: int = 0
+    user: User | None = None  # once it has passed the access check
     path: str | None = None  # only if it matches no route
     model: str | None = None
     response_id: str | None = None
@@ -76,6 +81,9 @@ class Observer:
 
     def recovered(self, resumed: bool) -> None:
         """This replica took a dead one's run, to go on with it or to fail it."""
+
+    def store_checked(self, is_reachable: bool) -> None:
+        """Called a few times a second."""
 
     async def flush(self) -> None:
         """Awaited after `request_ended`, before the body ends. Must bound its own time."""

@@ -1,6 +1,7 @@
 """A request, as a protocol hands it to the runtime."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
@@ -16,7 +17,11 @@ class User(Struct, frozen=True):
     """Who asks. All that is stored belongs to a tenant."""
 
     tenant: str = DEFAULT_TENANT
-    key_id: bytes | None = None  # of the API key that was used
+    key_id: str | None = None  # of the API key that was used
+    models: tuple[str, ...] | None = None  # those it may ask for, where `*` stands for any text. None: all
+
+    def may_use(self, model: str) -> bool:
+        return self.models is None or any(fnmatchcase(model, allowed) for allowed in self.models)
 
 
 class Idempotency(Struct, frozen=True):

@@ -77,7 +77,7 @@ class Access:
                 tenant = f"{tenant}/{_checked(user)}"
             elif self._user_required:
                 raise _unauthorised(f"The header {self._user_header} is missing.")
-        caller = User(tenant, key_id)
+        caller = User(tenant, key_id.hex() if key_id else None)
         self.count_request(caller)
         return caller
 
