@@ -19,7 +19,7 @@ from gateway.core.backend import Backend
 from gateway.core.errors import unavailable
 from gateway.core.observer import Observer
 from gateway.http import foundry
-from gateway.http.access import Access, TenantOf
+from gateway.http.access import Access, TenantOf, has_tenants
 from gateway.http.api import Api
 from gateway.http.exchange import InvocationHandlers
 from gateway.observe.setup import make_observers
@@ -29,6 +29,7 @@ from gateway.runtime.recovery import Recovery
 from gateway.runtime.registry import ANY, ModelRegistry
 from gateway.runtime.runtime import Runtime
 from gateway.server.signals import before_servers_handler
+from gateway.store.accounts.admin import Accounts
 
 log = logging.getLogger("gateway")
 
@@ -87,11 +88,12 @@ class Gateway:
         itl_ms: float | None = None,
         script: Iterable[Step] | None = None,
         tools: Tools = (),
+        price: Mapping[str, float] | None = None,
         **options: Any,
     ) -> Simulator:
         """Serve a simulated model. Options that are not given here come from the settings."""
         options = {k: v for k, v in {"ttft": ttft_ms, "itl": itl_ms, **options}.items() if v is not None}
-        simulator = Simulator(self._sources.for_simulator(options), script)
+        simulator = Simulator(self._sources.for_simulator(options), script, price)
         self.add_backend(name, simulator)
         if tools:
             self.attach_tools(name, tools)
@@ -138,6 +140,11 @@ class Gateway:
         """Of a gateway that has started."""
         assert self._api
         return self._api.runtime
+
+    @property
+    def accounts(self) -> Accounts:
+        """The keys, limits and usage in the store of a gateway that has started."""
+        return Accounts(self.runtime.store.database)
 
     async def start(self) -> None:
         """Open the store and begin recovery, unless that has been done."""
@@ -191,9 +198,10 @@ class Gateway:
             options = {"protocol": settings.upstream_protocol, "api_key_env": settings.upstream_key_env}
             given: dict[str, Any] = {name: value for name, value in options.items() if value}
             self.upstream(ANY, settings.upstream, profile=settings.profile, **given)
-        access = Access(settings, self.tenant_of)
         observers = make_observers(settings, self.models, self.observers, foundry.service_name())
-        return Api(Runtime(settings, self.models, observers, access.has_tenants), access, self.invocations)
+        runtime = Runtime(settings, self.models, observers, has_tenants(settings, self.tenant_of))
+        self.access = Access(settings, self.tenant_of, runtime.accounting.directory)
+        return Api(runtime, self.access, self.invocations)
 
     async def _start(self, api: Api) -> None:
         runtime, days = api.runtime, self.settings.retention_days

@@ -44,7 +44,9 @@ def test_text_lines_cannot_be_forged(spawn, tmp_path):
     assert f" model={json.dumps(HOSTILE)} response_id=resp_" in post
     assert post.endswith(f" trace_id={TRACE} request_id={TRACE}")
     assert re.fullmatch(
-        r'[\d-]+T[\d:]+\.\d{3}Z INFO GET /responses/{id} 404 [\d.]+ms request_id="mine\\"=1"', lines[-1]
+        r"[\d-]+T[\d:]+\.\d{3}Z INFO GET /responses/{id} 404 [\d.]+ms"
+        r' tenant=default key_id=config_\w{12} request_id="mine\\"=1"',
+        lines[-1],
     )
 
 

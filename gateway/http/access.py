@@ -1,6 +1,5 @@
 """Who a request is from, and whether it may come in."""
 
-import hashlib
 import inspect
 import math
 import time
@@ -9,35 +8,38 @@ from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
 from gateway.config.settings import Settings
-from gateway.core.errors import RATE_LIMITED, GatewayError
+from gateway.core.errors import RATE_LIMITED, GatewayError, unavailable
 from gateway.core.run_request import DEFAULT_TENANT, User
 from gateway.http import foundry
+from gateway.store.accounts.directory import Directory
+from gateway.store.accounts.records import SECRET_PREFIX, digest_of
 from gateway.store.database import storable
 
 MAX_BUCKETS = 100_000
+CONFIGURED = "config_"  # how the id of a key from the settings starts
+
+_ANYONE = User()
 
 TenantOf = Callable[[HTTPConnection], str | Awaitable[str | None] | None]
 
 
-def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode()).digest()
+def has_tenants(settings: Settings, tenant_of: TenantOf | None) -> bool:
+    """Whether requests can come from more than one, even without keys in the store."""
+    return bool(tenant_of or _user_header(settings) or len(set(settings.keys().values())) > 1)
 
 
 class Access:
-    def __init__(self, settings: Settings, tenant_of: TenantOf | None) -> None:
-        # By digest, so that the time of a lookup says nothing about any key.
-        self._tenants = {_digest(key): tenant for key, tenant in settings.keys().items()}
-        self._api_keys = {_digest(key.strip()) for key in settings.api_key}
-        self._metrics_keys = {_digest(key.strip()) for key in settings.metrics_key}
+    def __init__(self, settings: Settings, tenant_of: TenantOf | None, stored: Directory) -> None:
+        self.set_keys(settings)
+        self._stored = stored
         self._tenant_of = tenant_of
-        self._user_header = (
-            settings.user_header or (foundry.USER_HEADER if settings.foundry else "")
-        ).lower()
+        self._user_header = _user_header(settings)
         self._user_required = bool(settings.user_header)
         self._no_auth = settings.no_auth
         self.origins = [origin.lower().rstrip("/") for origin in settings.cors_origin]
@@ -45,24 +47,25 @@ class Access:
         self._rate = settings.rate_limit
         self._buckets: dict[object, tuple[float, float]] = {}
 
-    @property
-    def has_tenants(self) -> bool:
-        """Whether requests can come from more than one."""
-        return bool(self._tenant_of or self._user_header or len(set(self._tenants.values())) > 1)
+    def set_keys(self, settings: Settings) -> None:
+        # By digest, so that the time of a lookup says nothing about any key.
+        tenants = {digest_of(key): tenant for key, tenant in settings.keys().items()}
+        self._configured = {
+            digest: User(tenant, f"{CONFIGURED}{digest[:12]}") for digest, tenant in tenants.items()
+        }
+        self._configured_ids = {user.key_id for user in self._configured.values()}
+        self._api_keys = {digest_of(key.strip()) for key in settings.api_key}
+        self._metrics_keys = {digest_of(key.strip()) for key in settings.metrics_key}
 
     async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> User:
         """Takes the credentials out of `headers`."""
         offered = _take_credentials(headers)
-        tenant, key_id = DEFAULT_TENANT, None
-        if self._tenants:
-            key_id = next((digest for digest in offered if digest in self._tenants), None)
-            if key_id is None:
-                raise _unauthorised(
-                    "The API key is missing or wrong. Send it as a Bearer token or as x-api-key."
-                )
-            tenant = self._tenants[key_id]
-        else:
-            self._guard_keyless(scope, headers, mounted)
+        caller = self._holder_of(offered)
+        if caller is None:
+            if any(secret.startswith(SECRET_PREFIX) for secret in offered):
+                await self._stored.refresh_for_unknown_key()
+            caller = self._holder_of(offered) or self._without_key(scope, headers, mounted)
+        tenant = caller.tenant
         if self._tenant_of:
             try:
                 named = self._tenant_of(HTTPConnection(scope))
@@ -77,12 +80,20 @@ class Access:
                 tenant = f"{tenant}/{_checked(user)}"
             elif self._user_required:
                 raise _unauthorised(f"The header {self._user_header} is missing.")
-        caller = User(tenant, key_id.hex() if key_id else None)
+        if tenant != caller.tenant:
+            caller = replace(caller, tenant=tenant)
         self.count_request(caller)
         return caller
 
     def count_request(self, user: User) -> None:
-        """Count one request against the caller's key: a token bucket that holds a second's worth."""
+        """Count one request against the caller's key: a token bucket that holds a second's worth.
+
+        The key is checked again, since a WebSocket may outlive it.
+        """
+        if user.key_id and user.key_id not in self._configured_ids:
+            stored = self._stored.by_id.get(user.key_id)
+            if (status := stored.status if stored else "revoked") != "active":
+                raise _unauthorised(f"This API key is {status}.")
         if (key := user.key_id or user.tenant) == DEFAULT_TENANT:
             return
         now, size = time.monotonic(), max(self._rate, 1)
@@ -99,16 +110,38 @@ class Access:
     def admit_to_metrics(self, scope: Scope, headers: dict[str, str], mounted: bool) -> None:
         """Metrics cover all tenants, so only the operator may read them."""
         offered = _take_credentials(headers)
-        if not self._metrics_keys.isdisjoint(offered):
+        if not self._metrics_keys.isdisjoint(map(digest_of, offered)):
             return
         # A proxy that names the user has added its own key, too.
         if not (self._user_header and self._user_header in headers):
-            if not self._api_keys.isdisjoint(offered):
+            if not self._api_keys.isdisjoint(map(digest_of, offered)):
                 return
-            if not (self._tenants or self._metrics_keys or self._tenant_of):
-                return self._guard_keyless(scope, headers, mounted)
-        refuse = _forbidden if any(digest in self._tenants for digest in offered) else _unauthorised
+            if not (self._has_keys or self._metrics_keys or self._tenant_of):
+                self._without_key(scope, headers, mounted)
+                return
+        refuse = _forbidden if self._holder_of(offered) else _unauthorised
         raise refuse("Metrics cover all tenants. Send a --metrics-key or an --api-key to read them.")
+
+    @property
+    def _has_keys(self) -> bool:
+        """Revoked ones count, so that revoking the last key does not open the server."""
+        return bool(self._configured or self._stored.by_id)
+
+    def _holder_of(self, offered: list[str]) -> User | None:
+        for digest in map(digest_of, offered):
+            if user := self._configured.get(digest):
+                return user
+            if key := self._stored.by_digest.get(digest):
+                return User(key.tenant, key.id, key.models)
+        return None
+
+    def _without_key(self, scope: Scope, headers: Mapping[str, str], mounted: bool) -> User:
+        if not self._stored.was_read:
+            raise unavailable("The store has not been reached yet, so its API keys are not known. Try again.")
+        if self._has_keys:
+            raise _unauthorised("The API key is missing or wrong. Send it as a Bearer token or as x-api-key.")
+        self._guard_keyless(scope, headers, mounted)
+        return _ANYONE
 
     def _guard_keyless(self, scope: Scope, headers: Mapping[str, str], mounted: bool) -> None:
         """With no key, only this machine's programs and our own pages get in."""
@@ -134,14 +167,18 @@ class Access:
             raise _forbidden("A page of another origin cannot use this server. Allow it with --cors-origin.")
 
 
-def _take_credentials(headers: dict[str, str]) -> list[bytes]:
-    """Remove every credential from the headers. Returns the digests of the keys among them."""
+def _user_header(settings: Settings) -> str:
+    return (settings.user_header or (foundry.USER_HEADER if settings.foundry else "")).lower()
+
+
+def _take_credentials(headers: dict[str, str]) -> list[str]:
+    """Remove every credential from the headers. Returns the keys among them."""
     scheme, _, bearer = headers.pop("authorization", "").partition(" ")
     keys = [bearer.strip() if scheme.lower() == "bearer" else ""]
     keys += (headers.pop("x-api-key", ""), headers.pop("api-key", ""))
     headers.pop("cookie", None)
     headers.pop("proxy-authorization", None)
-    return [_digest(key) for key in keys if key]
+    return [key for key in keys if key]
 
 
 def _is_remote(scope: Scope, headers: Mapping[str, str]) -> bool:

@@ -160,7 +160,7 @@ class Api:
     async def _admit(self, endpoint: Endpoint, exchange: BaseExchange) -> None:
         scope, headers = exchange.scope, exchange.info.headers
         if endpoint.access == "tenant":
-            exchange.user = await self._access.admit(scope, headers, scope[_MOUNTED])
+            exchange.user = exchange.info.user = await self._access.admit(scope, headers, scope[_MOUNTED])
         elif endpoint.access == "operator":
             self._access.admit_to_metrics(scope, headers, scope[_MOUNTED])
 

@@ -13,7 +13,7 @@ _EPOCH = "1970-01-01T00:00:00Z"
 
 async def list_models(exchange: Exchange) -> None:
     exchange.abort_on_disconnect()
-    names = await exchange.runtime.models.names()
+    names = list(filter(exchange.user.may_use, await exchange.runtime.models.names()))
     if _is_anthropic(exchange):
         return await exchange.json(_anthropic_page(exchange, names))
     query_of(exchange)
@@ -28,7 +28,7 @@ async def get_model(exchange: Exchange) -> None:
     entry = models.find(name)
     # A model server that gets every name still has only some models.
     asks_upstream = entry.name != name and entry.backend.abilities.kind == "upstream"
-    if asks_upstream and name not in await models.names():
+    if not exchange.user.may_use(name) or (asks_upstream and name not in await models.names()):
         message = f"The model '{name[:256]}' does not exist."
         raise GatewayError(message, status=404, code="model_not_found", param="model")
     await exchange.json(_anthropic_model(name) if _is_anthropic(exchange) else _openai_model(name))

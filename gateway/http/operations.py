@@ -18,7 +18,7 @@ async def readiness(exchange: Exchange) -> None:
         return await exchange.json({"status": "draining"}, 503)
     # A store that was reached and is away now does not count: all replicas share it, and most protocols
     # answer without it.
-    if not exchange.runtime.store.database.was_reached:
+    if not exchange.runtime.accounting.directory.was_read:
         cause = "The store has not been reached yet. The server's log has the error."
         return await exchange.json({"status": "starting", "cause": cause}, 503)
     await exchange.json({"status": "healthy"})

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gateway.core.observer import Observer, RequestInfo
+from gateway.core.run_request import User
 
 access_log = logging.getLogger("gateway.access")
 
@@ -73,6 +74,10 @@ def _text(info: RequestInfo, milliseconds: float) -> str:
     text = f"{_word(info.method)} {info.route} {info.status} {milliseconds:.1f}ms"
     if info.path:
         text += f" path={_word(info.path)}"
+    if info.user and info.user != User():
+        text += f" tenant={_word(info.user.tenant)}"
+    if info.user and info.user.key_id:
+        text += f" key_id={info.user.key_id}"
     if info.model:
         text += f" model={_word(info.model[:MAX_VALUE])}"
     if info.answer and info.answer.upstream:
@@ -95,6 +100,7 @@ def _fields(info: RequestInfo, milliseconds: float) -> dict[str, Any]:
         "trace_id": info.trace_id,
         "request_id": info.request_id,
         **({"upstream": info.answer.upstream} if info.answer and info.answer.upstream else {}),
+        **({"tenant": info.user.tenant, "key_id": info.user.key_id} if info.user else {}),
         **({"path": info.path} if info.path else {}),
     }
 

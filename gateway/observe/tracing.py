@@ -61,6 +61,8 @@ class Tracing(Observer):
         if "span" in info.notes:
             span, token = info.notes["span"]
             span.set_attribute("http.response.status_code", info.status)
+            if info.user:
+                span.set_attribute("gateway.tenant", info.user.tenant)
             if info.status >= 500:
                 span.set_status(StatusCode.ERROR)
             span.end()
@@ -76,6 +78,7 @@ class Tracing(Observer):
             "gen_ai.request.stream": turn.stream,
             "gen_ai.response.id": run.id,
             "gateway.protocol": turn.protocol,
+            "gateway.tenant": run.user.tenant,
         }
         for field, name in _REQUEST_ATTRIBUTES.items():
             if (value := getattr(turn, field, None)) not in (None, []) and (

@@ -100,7 +100,8 @@ class RunContext(Context):
         self, model: str, input: str | Sequence[Item] | None = None, **settings: Unpack[GenerateSettings]
     ) -> Events:
         turn, tools, max_calls = read_settings(model, input, settings)
-        events = as_parts(self._ask(turn, tools, max_calls, with_conversation=input is None), self.add_usage)
+        self._add_own_usage(Usage())  # so that the ledger does not take what it passes on for its own tokens
+        events = as_parts(self._ask(turn, tools, max_calls, with_conversation=input is None), self._add_usage)
         self.close_at_end(events)
         return events
 
@@ -115,6 +116,15 @@ class RunContext(Context):
         self._generators = [*(g for g in self._generators if getattr(g, "ag_frame", None)), events]
 
     def add_usage(self, usage: Usage) -> None:
+        self._add_own_usage(usage)
+        self._add_usage(usage)
+
+    def _add_own_usage(self, usage: Usage) -> None:
+        """For an agent's row in the ledger. A model's tokens are metered as it is called."""
+        if self._stream:
+            self.answer_info.added_usage = (self.answer_info.added_usage or Usage()) + usage
+
+    def _add_usage(self, usage: Usage) -> None:
         if self._choice.add_usage:
             self._choice.add_usage(usage)
 

@@ -123,7 +123,7 @@ class Recovery:
         sent.turn.input = record.input
         run_request = RunRequest(
             id=record.id,
-            user=User(record.tenant),
+            user=User(record.tenant, sent.key_id),
             headers=sent.headers,
             turns=[sent.turn],
             storage=StorageOptions(

@@ -12,6 +12,7 @@ from gateway.core.run_request import User
 from gateway.core.seal import Sealer
 from gateway.core.tasks import TaskOwner
 from gateway.pipeline.tools.connections import MCPConnections
+from gateway.runtime.accounting.accounting import Accounting
 from gateway.runtime.capacity import Capacity, Reservation
 from gateway.runtime.drain import Drain
 from gateway.runtime.leases import Leases
@@ -46,7 +47,12 @@ class Runtime:
         self.input_bytes = Capacity(
             settings.max_bytes_in_flight, "bytes of large inputs at once", has_tenants
         )
+        self.accounting = Accounting(self.store.database, observers, self.share_among_tenants)
         self._started_observers: list[Observer] = []
+
+    def share_among_tenants(self) -> None:
+        """Keys can be added while the server runs."""
+        self.run_slots.has_tenants = self.input_bytes.has_tenants = True
 
     def reserve_slot(self, user: User) -> Reservation:
         """Every kind of work takes a slot, and a drain waits until all are free."""
@@ -70,6 +76,7 @@ class Runtime:
         for observer in self.observers[len(self._started_observers) :]:
             await observer.start()
             self._started_observers.append(observer)
+        await self.accounting.start(self.tasks)
 
     def begin_drain(self) -> None:
         if not self.drain.has_begun:
@@ -95,4 +102,5 @@ class Runtime:
             await backend.close()
         for observer in self._started_observers:
             await observer.close()
+        await self.accounting.close()
         await self.store.database.close()

@@ -39,6 +39,8 @@ async def start_run(runtime: Runtime, request: RunRequest, encoder: Encoder | No
     reservation, storage = runtime.reserve_slot(request.user), request.storage
     try:
         choices = await _plan(runtime, request, reservation)
+        limiter = runtime.accounting.limiter
+        choices.answer_info.headers += await limiter.admit(request.user, choices.asked, reservation)
         for observer in runtime.observers:
             await observer.asked(request.id, choices.asked)
         if not (storage and (storage.store or storage.background)):
@@ -75,7 +77,7 @@ async def run_task(
     runtime: Runtime, id: str, user: User, headers: Mapping[str, str], task: Work
 ) -> AsyncIterator[tuple[Any, AnswerInfo, AsyncGenerator[Any, None]]]:
     """Work that is not a turn, such as embeddings: as its backend is given it, and its answer."""
-    with runtime.reserve_slot(user):
+    with runtime.reserve_slot(user) as reservation:
         scope = ChoiceScope(
             runtime=runtime,
             id=id,
@@ -86,6 +88,7 @@ async def run_task(
         )
         ctx = RunContext(scope, TurnScope(), Turn(protocol=task.protocol, model=task.model))
         planned = await plan_work(runtime, runtime.models.find(task.model), task, ctx)
+        ctx.answer_info.headers += await runtime.accounting.limiter.admit(user, [task], reservation)
         for observer in runtime.observers:
             await observer.asked(id, [task])
         async with aclosing(run_inline(runtime, planned, ctx)) as events:
@@ -169,4 +172,4 @@ def _resumable(choices: Choices) -> Resumable | None:
     # Other headers may hold secrets, which are never stored.
     headers = {name: value for name, value in request.headers.items() if name.startswith("x-client-")}
     turn = replace(request.turns[0], input=[], wire=None)
-    return Resumable(choices.entry.name, to_json(SavedRequest(turn, headers)))
+    return Resumable(choices.entry.name, to_json(SavedRequest(turn, headers, request.user.key_id)))

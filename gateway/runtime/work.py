@@ -36,7 +36,8 @@ def wrapped(runtime: Runtime, entry: ModelEntry, compact: bool) -> Planner:
     """The model's backend inside its wrappers, innermost first."""
     settings = runtime.settings
     backend = entry.backend.enforced(
-        lambda inner: Enforcer(inner, settings.ignore_fields), lambda name: runtime.models.find(name).backend
+        lambda inner: Enforcer(runtime.accounting.metered(inner, entry.name), settings.ignore_fields),
+        lambda name: runtime.models.find(name).backend,
     )
     if compact:
         backend = Compactor(backend, settings.max_output_chars)
@@ -49,6 +50,9 @@ async def plan_work(
     runtime: Runtime, entry: ModelEntry, work: Work, ctx: Context, compact: bool = False
 ) -> PlannedWork:
     """Raises whatever can be refused before the backend acts."""
+    if not (ctx.depth or ctx.user.may_use(work.model)):  # an agent's own choice of models is not the caller's
+        message = f"You may not use the model '{work.model[:256]}'. /v1/models lists those that you may."
+        raise GatewayError(message, status=403, code="model_not_allowed", param="model")
     if isinstance(work, Turn):
         items = await ctx.sealer.open_items(ctx.tenant, work.input)
         if not entry.backend.reads_history:

@@ -86,6 +86,7 @@ class SavedRequest(Struct):
 
     turn: Turn
     headers: dict[str, str]
+    key_id: str | None = None
 
 
 class SavedCheckpoint(Struct, omit_defaults=True):

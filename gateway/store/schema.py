@@ -2,6 +2,7 @@
 
 import os
 
+from gateway.store.accounts.tables import ACCOUNT_TABLES
 from gateway.store.database import Transaction
 
 # A planner with no statistics, or old ones, takes any index that fits a little, and may then read all of a
@@ -114,7 +115,8 @@ MIGRATIONS: list[str] = [
         PRIMARY KEY (response_id, tenant, first_index)
     )
     """,
-    "",  # the tables are the same, but gw_events holds core events, which an older release cannot replay
+    # From this format on, gw_events also holds core events, which an older release cannot replay.
+    ACCOUNT_TABLES,
 ]
 
 

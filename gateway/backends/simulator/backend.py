@@ -1,12 +1,12 @@
 """The simulator as a backend: it plans an answer, then lets it out on time."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from random import Random
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gateway.backends.simulator import media
 from gateway.backends.simulator.answers import Author, Passage, PlannedAnswer
@@ -14,11 +14,13 @@ from gateway.backends.simulator.pacing import Engine, sleep_until
 from gateway.backends.simulator.script import Delay, Script, Step
 from gateway.backends.simulator.words import logprob_of
 from gateway.config.simulator import SimulatorOptions
-from gateway.core.backend import Abilities, Backend, Drawing, Embeddings, TokenCount
+from gateway.config.tables import converted, within
+from gateway.core.backend import Abilities, Backend, Drawing, Embeddings, Plan, TokenCount
 from gateway.core.context import Context
 from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Event, Events, Finish, Usage
 from gateway.core.items import Reasoning, Text
+from gateway.core.prices import Price
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
 from gateway.tokens import BUILTIN, count_prompt, load_tokenizer
 from gateway.tokens.prompt import prompts_of
@@ -42,7 +44,14 @@ _SMALL = 32_768
 
 
 class Simulator(Backend):
-    def __init__(self, options: SimulatorOptions | None = None, script: Iterable[Step] | None = None) -> None:
+    def __init__(
+        self,
+        options: SimulatorOptions | None = None,
+        script: Iterable[Step] | None = None,
+        price: Mapping[str, float] | None = None,
+    ) -> None:
+        with within("price"):
+            self._price = None if price is None else converted(price, Price, "price")
         self.options = options = options or SimulatorOptions()
         self.abilities = _INVENTING
         self.script = Script()
@@ -63,6 +72,16 @@ class Simulator(Backend):
     async def start(self) -> None:
         if self.options.tokenizer != BUILTIN.name:
             await self._load()
+
+    async def plan(self, work: Work, ctx: Context) -> Plan:
+        plan = await super().plan(work, ctx)
+
+        def answer(work: Work, ctx: Context) -> AsyncGenerator[Any, None]:
+            info = ctx.answer_info  # an upstream may have failed before this one was asked
+            info.upstream, info.model, info.price = None, None, self._price
+            return plan.answer(work, ctx)
+
+        return Plan(plan.work, answer)
 
     async def generate(self, turn: Turn, ctx: Context) -> Events:
         arrived = monotonic()

@@ -1,0 +1,106 @@
+"""The innermost wrappers, which enter each call to a backend in the ledger, however it ends.
+
+They stand inside the enforcer and the tool loop, so a retry, a round of tools and each of several choices is
+a call of its own, as it is for the upstream. What a hook answers or a journal replays never reaches them.
+"""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+from gateway.core.backend import Plan, Planner, Wrapper
+from gateway.core.context import Context
+from gateway.core.events import Usage
+from gateway.core.items import Message
+from gateway.core.turn import Turn, Work
+from gateway.fields.estimates import estimated
+from gateway.fields.output import written
+from gateway.runtime.accounting.ledger import Ledger, Source
+from gateway.runtime.accounting.limiter import Limiter
+from gateway.tokens import estimate_prompt, estimate_text
+
+AnyEvents = AsyncGenerator[Any, None]
+Answerer = Callable[[Any, Context], AnyEvents]
+
+
+class Meter(Wrapper):
+    def __init__(self, inner: Planner, name: str, ledger: Ledger, limiter: Limiter) -> None:
+        super().__init__(inner)
+        self._name = name
+        self._ledger = ledger
+        self._limiter = limiter
+
+    async def plan(self, work: Work, ctx: Context) -> Plan:
+        plan = await self.inner.plan(work, ctx)
+        plan.answer = partial(self._metered, plan.answer)
+        return plan
+
+    def _metered(self, answer: Answerer, work: Work, ctx: Context) -> AnyEvents:
+        raise NotImplementedError
+
+
+class ModelMeter(Meter):
+    async def _metered(self, answer: Answerer, work: Work, ctx: Context) -> AnyEvents:
+        if self._limiter.has_limits:  # so that a budget also stops an agent or a tool loop that is running
+            await self._limiter.check_budgets(ctx.user)
+        source: Source | None = None
+        usage: Usage | None = None
+        uncounted: list[Any] = []  # the output since the last count of it
+        has_ended = has_failed = False
+        try:
+            async with aclosing(answer(work, ctx)) as events:
+                async for event in events:
+                    if source is None:  # now, since the choices of a request share one `answer_info`
+                        source = Source.of(ctx.answer_info)
+                    if type(event) is Usage:
+                        usage = event if usage is None else usage + event
+                        if event.output_tokens:
+                            uncounted.clear()
+                    else:
+                        uncounted.append(event)
+                    yield event
+            has_ended = True
+        except Exception:
+            has_failed = True
+            raise
+        finally:
+            if source or not has_failed:  # a model charges nothing for a call that it refuses
+                if not (has_ended and usage):
+                    usage = _with_estimate(usage or Usage(), work, uncounted)
+                # Choices that shared one upstream request leave all of its usage to the first.
+                if usage.total_tokens or not (isinstance(work, Turn) and work.choice):
+                    model = self._ledger.model_name(ctx.user, self._name, work.model)
+                    self._ledger.add_call(ctx.user, model, source or Source.of(ctx.answer_info), usage)
+
+
+class AgentMeter(Meter):
+    """The models that an agent asks have rows of their own, so its row has only the rest of its usage."""
+
+    async def _metered(self, answer: Answerer, work: Work, ctx: Context) -> AnyEvents:
+        info, model = ctx.answer_info, self._ledger.model_name(ctx.user, self._name, work.model)
+        if not ctx.resumed:
+            self._ledger.add_request(ctx.user, model)
+        said: list[Any] = []
+        try:
+            async with aclosing(answer(work, ctx)) as events:
+                async for event in events:
+                    if type(event) is Usage:
+                        info.added_usage = (info.added_usage or Usage()) + event
+                    elif info.added_usage is None:
+                        said.append(event)
+                    yield event
+        finally:
+            if info.added_usage is not None:
+                usage, info.added_usage = info.added_usage, Usage()
+                self._ledger.add_tokens(ctx.user, model, usage)
+            elif said and not ctx.resumed:
+                self._ledger.add_tokens(ctx.user, model, _with_estimate(Usage(), work, said))
+
+
+def _with_estimate(usage: Usage, work: Work, uncounted: list[Any]) -> Usage:
+    """Adds what the backend had no chance to report."""
+    output = "".join([event.text if isinstance(event, Message) else written(event) for event in uncounted])
+    if usage.input_tokens and usage.output_tokens and not output:
+        return usage
+    return usage + estimated(0 if usage.input_tokens else estimate_prompt(work), estimate_text(output))

@@ -1,0 +1,1 @@
+"""API keys, limits and the usage ledger, as the store keeps them."""
