@@ -52,8 +52,10 @@ class Api:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         root = scope.get("root_path", "")
         scope = {**scope, _MOUNTED: "app" in scope or "router" in scope}
-        if scope["path"].startswith(root + "/v1/"):
-            scope["root_path"] = root + "/v1"
+        for prefix in ("/v1", "/openai/v1", "/openai"):  # the last two are the AzureOpenAI client's
+            if scope["path"].startswith(f"{root}{prefix}/"):
+                scope["root_path"] = root + prefix
+                break
         await self._router(scope, receive, send)
 
     async def handle(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:

@@ -17,7 +17,7 @@ async def started(
 ) -> AsyncIterator[tuple[Any, AsyncGenerator[Any, None]]]:
     """The task as its backend is given it, and the backend's events."""
     models = exchange.runtime.models
-    task.model = exchange.info.model = task.model or models.only()
+    task.model = exchange.info.model = exchange.path.get("deployment") or task.model or models.only()
     exchange.abort_on_disconnect()
     async with run_task(exchange.runtime, id, exchange.user, exchange.headers, task) as (
         given,

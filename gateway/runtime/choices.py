@@ -128,7 +128,8 @@ class Choices:
             if self.entry.backend.reads_history and self.history and self.history.loaded:
                 turn = replace(turn, input=self.history.loaded + turn.input)
             answer.usage = estimate_answer(turn, answer.items)
-        if turn.choice:  # each prompt is counted once
+        # Each prompt is counted once, but an upstream reports what it has really read.
+        if turn.choice and self.entry.backend.abilities.kind != "upstream":
             return replace(answer.usage, input_tokens=0, cached_tokens=0, cache_write_tokens=0)
         return answer.usage
 

@@ -73,6 +73,9 @@ class Runtime:
             await self.store.database.open()
         for backend in self.models.backends():
             await backend.start()
+            backend.enforced(
+                lambda inner: inner, lambda name: self.models.find(name).backend
+            )  # checks fallbacks
         for observer in self.observers[len(self._started_observers) :]:
             await observer.start()
             self._started_observers.append(observer)
