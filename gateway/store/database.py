@@ -19,7 +19,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import SERVER_ERROR, GatewayError
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -147,6 +147,20 @@ _encode = msgspec.json.Encoder().encode
 
 def to_json(value: Any) -> str:
     return _encode(value).decode()
+
+
+def stored_decoder(type: type[T]) -> Callable[[str], T]:
+    """For stored JSON. If that is damaged, the client is told so."""
+    decoder = msgspec.json.Decoder(type)
+
+    def decode(text: str) -> T:
+        try:
+            return decoder.decode(text)
+        except msgspec.DecodeError as error:
+            message = f"A stored item that this request needs is damaged: {error}"
+            raise GatewayError(message, status=500, code=SERVER_ERROR) from None
+
+    return decode
 
 
 def storable(id: str) -> bool:

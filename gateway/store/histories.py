@@ -17,7 +17,7 @@ from gateway.core.items import Compaction, Item
 from gateway.core.outcome import Status
 from gateway.store import conversations
 from gateway.store.checkpoints import OUTPUT
-from gateway.store.database import Database, storable
+from gateway.store.database import Database, storable, stored_decoder
 
 SLICE_BYTES = 2**20
 
@@ -80,8 +80,8 @@ _CONVERSATION_SLICE = f"""
     FROM slice
 """
 
-_decode_turns = msgspec.json.Decoder(list[tuple[int, list[Item], list[Item]]]).decode
-_decode_placed = msgspec.json.Decoder(list[tuple[int, Item]]).decode
+_decode_turns = stored_decoder(list[tuple[int, list[Item], list[Item]]])
+_decode_placed = stored_decoder(list[tuple[int, Item]])
 
 
 class StoredHistory(NamedTuple):
@@ -103,12 +103,12 @@ class _Collector(AsyncExitStack):
         self._has_summary = False
 
     async def add(self, items: list[Item], size: int) -> None:
-        if self._has_summary:
-            return self._slices.append(kept_by_compaction(items))
+        if self._has_summary or Compaction in map(type, items):  # only what the summary leaves counts
+            items = kept_by_compaction(items) if self._has_summary else since_compaction(items)
+            size, self._has_summary = len(msgspec.json.encode(items)), True
         self._slices.append(items)
-        self._has_summary = Compaction in map(type, items)
         self.size += size
-        if self.size > self._max_bytes and not self._has_summary:
+        if self.size > self._max_bytes:
             message = (
                 f"The history is over this server's limit of {self._max_bytes} bytes."
                 " Compact it from an earlier turn, or start anew."

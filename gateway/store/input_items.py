@@ -3,9 +3,11 @@
 Only the responses that the page touches are read, one at a time.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
+from itertools import count, islice
 
 from gateway.core.errors import GatewayError, previous_not_found
 from gateway.core.history import lasting
@@ -13,13 +15,14 @@ from gateway.core.ids import response_of
 from gateway.core.items import Item
 from gateway.store import conversations
 from gateway.store.checkpoints import OUTPUT
-from gateway.store.database import Database, storable, to_json
+from gateway.store.database import Database, storable, stored_decoder, to_json
 from gateway.store.histories import ANCESTORS
-from gateway.store.records import decode_items
 
 # Which response of the chain holds an item, counting from the oldest, and where among its items.
 Place = tuple[int, int]
 IN_CONVERSATION = -1  # the source of those that precede the oldest response
+
+_decode_items = stored_decoder(list[Item])
 
 
 class InputItems:
@@ -44,9 +47,10 @@ class InputItems:
                 if len(placed) == limit:
                     break
         places = await self._places({item.id for _, item in placed if item.id})
+        names = {id: await self._names(id, len(of_id)) for id, of_id in places.items()}
         for place, item in placed:
-            if earlier := sum(other < place for other in places[item.id or ""]):
-                item.id = f"{item.id}~{earlier + 1}"
+            if item.id and (earlier := bisect_left(places[item.id], place)):
+                item.id = names[item.id][earlier]
         return [item for _, item in placed]
 
     async def _find_sources(self) -> None:
@@ -102,7 +106,7 @@ class InputItems:
         sql = f"SELECT input, {output} FROM gw_responses r WHERE tenant = $1 AND id = $2"
         if not (rows := await self._database.rows(sql, self._tenant, self._responses[source])):
             raise previous_not_found(self._responses[source])
-        items = decode_items(rows[0][0]) + lasting(decode_items(rows[0][1]))
+        items = _decode_items(rows[0][0]) + lasting(_decode_items(rows[0][1]))
         offsets: dict[str | None, list[int]] = defaultdict(list)
         self._offsets[source] = offsets
         for offset, item in enumerate(items):
@@ -110,14 +114,23 @@ class InputItems:
         return items
 
     async def _place_of(self, cursor: str) -> Place:
-        id, _, number = cursor.rpartition("~")
+        id = cursor.rpartition("~")[0]
         places = await self._places({cursor, id})
         if places[cursor]:
             return places[cursor][0]
-        for count, place in enumerate(places[id], 1):
-            if str(count) == number:
-                return place
+        names = await self._names(id, len(places[id]))
+        if cursor in names[1:]:
+            return places[id][names.index(cursor)]
         raise GatewayError("'after' is not one of this response's input items.", param="after")
+
+    async def _names(self, id: str, copies: int) -> list[str]:
+        """A client may send back what it has listed, so a name that is another item's id is passed over."""
+        names, numbers = [id], count(2)
+        while len(names) < copies:
+            candidates = [f"{id}~{number}" for number in islice(numbers, copies - len(names))]
+            taken = await self._places(candidates)
+            names += [name for name in candidates if not taken[name]]
+        return names
 
     async def _places(self, ids: Collection[str]) -> dict[str, list[Place]]:
         """Every place of these ids, in order."""

@@ -9,10 +9,11 @@ from gateway.core.errors import GatewayError
 from gateway.core.ids import response_of
 from gateway.core.items import Item
 from gateway.store.checkpoints import OUTPUT
-from gateway.store.database import Database, storable, to_json
-from gateway.store.records import decode_items
+from gateway.store.database import Database, storable, stored_decoder, to_json
 
 ROWS_PER_READ = 16  # only the items that were asked for are kept from each
+
+_decode_items = stored_decoder(list[Item])
 
 
 class References:
@@ -49,7 +50,7 @@ class _Search:
         for start in range(0, len(ids), ROWS_PER_READ):
             batch = to_json(ids[start : start + ROWS_PER_READ])
             for id, items in await self._database.rows(sql, self._tenant, batch):
-                self._keep(item for item in decode_items(items) if response_of(item.id or "") == id)
+                self._keep(item for item in _decode_items(items) if response_of(item.id or "") == id)
 
     async def in_holders(self) -> None:
         """In each item's oldest indexed response, or its oldest copy in a conversation."""
@@ -69,12 +70,12 @@ class _Search:
     async def _of_response(self, id: str) -> Collection[Item]:
         sql = f"SELECT input, {OUTPUT} FROM gw_responses r WHERE tenant = $1 AND id = $2"
         rows = await self._database.rows(sql, self._tenant, id)
-        return [item for row in rows for items in row for item in decode_items(items)]
+        return [item for row in rows for items in row for item in _decode_items(items)]
 
     async def _copy(self, conversation: str, id: str) -> Collection[Item]:
         sql = "SELECT item FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND id = $3"
         rows = await self._database.rows(sql, self._tenant, conversation, id)
-        return [item for (text,) in rows for item in decode_items(f"[{text}]")]
+        return [item for (text,) in rows for item in _decode_items(f"[{text}]")]
 
     def _keep(self, items: Iterable[Item]) -> None:
         for item in items:
