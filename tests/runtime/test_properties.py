@@ -8,15 +8,34 @@ import httpx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway import Citation, Gateway, Reasoning, Refusal, ToolCall, ToolRun, Usage
+from gateway import (
+    Citation,
+    Finish,
+    Gateway,
+    Logprob,
+    Message,
+    Opaque,
+    Picture,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolRun,
+    Usage,
+)
 from gateway.core.assembler import Assembler
-from gateway.core.events import BREAK, Arguments
+from gateway.core.events import BREAK, Arguments, Progress
+from gateway.core.ids import item_ids
 from gateway.core.outcome import Outcome
 from gateway.models import responses as wire
 from gateway.protocols.responses.encoder import ResponsesEncoder
 from gateway.protocols.responses.items import item_from_wire
 from gateway.protocols.responses.request import response_template
 from gateway.protocols.wire import parse
+from gateway.runtime.states import TRANSITIONS, Signal, State
+from gateway.runtime.stored import _Replay
+from gateway.store.log_entries import LogEncoder
+from gateway.store.records import Record
 
 text = st.text(st.characters(codec="utf-8"), min_size=1, max_size=6) | st.just(
     "\n\nevent: response.output_item.added\n"
@@ -32,6 +51,26 @@ groups = st.one_of(
     st.tuples(st.builds(ToolRun, st.just("f"), text, output=text)),
 )
 sequences = st.lists(groups, max_size=6).map(lambda groups: [event for group in groups for event in group])
+native = st.sampled_from([None, {"responses": {"phase": "commentary"}}, {"messages": {"x": 1}}])
+maybe_text = text | st.just("")
+logprobs = st.none() | st.lists(st.builds(Logprob, text, st.just(-0.5)), max_size=2)
+citations = st.builds(Citation, st.sampled_from(["https://example.com", None]), native=native)
+parts = st.builds(Text, maybe_text, logprobs, st.none() | st.lists(citations, max_size=2), native=native)
+rare_events = st.one_of(
+    parts,
+    st.builds(Refusal, maybe_text, native=native),
+    st.builds(Message, st.just("assistant"), st.lists(parts, max_size=2), native=native),
+    st.builds(Reasoning, maybe_text, st.none() | text, native=native),
+    st.builds(ToolCall, st.just("f"), maybe_text, st.just("c"), st.sampled_from(["function", "custom"])),
+    st.builds(Picture, st.just(b"png")),
+    st.builds(Opaque, native=st.just({"messages": {"type": "server_tool_use"}})),
+    st.builds(Progress, text),
+    st.builds(Finish, st.sampled_from(["stop", "length"])),
+    citations,
+)
+any_sequences = st.lists(groups | st.tuples(rare_events), max_size=8).map(
+    lambda groups: [event for group in groups for event in group]
+)
 SHELL = response_template(wire.CreateResponse(background=True), "resp_1", "m", 0)
 
 
@@ -86,6 +125,77 @@ def test_another_replica_closes_the_stream_as_its_owner_would_have(before, after
     assert [event["sequence_number"] for event in whole] == list(range(len(whole)))
     indexes = [event["output_index"] for event in whole if event["type"] == "response.output_item.added"]
     assert indexes == list(range(len(indexes)))
+
+
+class Tee:
+    """Tells one assembler's news to several listeners."""
+
+    def __init__(self, *listeners):
+        self._listeners = listeners
+
+    def __getattr__(self, name):
+        return lambda *args: [getattr(listener, name)(*args) for listener in self._listeners]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    st.lists(any_sequences, min_size=1, max_size=3),
+    st.sampled_from(["completed", "cancelled"]),
+    st.integers(0, 40),
+    st.integers(1, 5),
+)
+def test_replay_of_a_log_is_the_live_stream_for_any_start_and_page_size(owners, status, skip, page):
+    """Each owner but the last dies where its events end. The live client is one that never lost it."""
+    live, frames, entries, make_id = ResponsesEncoder(SHELL), [], [], item_ids("resp_1")
+    live.begin(frames.append, Usage())
+    assembler = None
+    for events in owners:
+        log = LogEncoder(takes_over=assembler is not None)
+        if assembler:
+            assembler.listener = live
+            assembler.close("incomplete")
+        log.begin(entries.append, Usage())
+        assembler = Assembler(make_id, Tee(live, log))
+        for event in events:
+            assembler.feed(event)
+    assembler.close("completed" if status == "completed" else "incomplete")
+    record = Record(tenant="t", id="resp_1", status=status, created_at=0, response_template=SHELL)
+    record = record.ended(Outcome(status, [assembler.answer], ended_at=1.0))
+    frames.append(live.end(record.outcome))
+
+    follower = _Replay(ResponsesEncoder(SHELL), skip)
+    pages = [b"".join(entries[start : start + page]) for start in range(0, len(entries), page)]
+    heard = b"".join(map(follower.feed, [b"", *pages, b""])) + follower.end(record)
+    assert heard.decode() == b"".join(frames[skip:]).decode()
+
+
+def paths(state=State.PENDING):
+    """Every way through the table, as (signal, state) steps. A cycle would make this endless."""
+    yield []
+    for signal, next_state in TRANSITIONS[state].items():
+        yield from ([(signal, next_state), *rest] for rest in paths(next_state))
+
+
+def test_every_state_and_signal_is_used_and_every_run_can_end():
+    steps = {step for path in paths() for step in path}
+    assert {state for _, state in steps} | {State.PENDING} == set(TRANSITIONS) == set(State)
+    assert {signal for signal, _ in steps} == set(Signal)
+    for path in paths():
+        if Signal.BACKEND_DONE not in dict(path):
+            assert Signal.BACKEND_DONE in TRANSITIONS[path[-1][1] if path else State.PENDING]
+
+
+def test_no_order_of_signals_commits_before_cleanup_or_without_the_lease():
+    for path in paths():
+        signals, states = [signal for signal, _ in path], [state for _, state in path]
+        assert signals.count(Signal.BACKEND_DONE) <= 1
+        if State.COMMITTING in states:
+            assert signals.index(Signal.BACKEND_DONE) == states.index(State.COMMITTING)
+            assert not {Signal.LOSE_LEASE, Signal.HAND_OVER} & set(signals)
+        if State.ENDED in states:  # an outcome is told only once it is stored, by this replica or another
+            assert states[-2] in (State.COMMITTING, State.LOST)
+        if Signal.STOP in signals:  # the first reason to stop holds
+            assert not {Signal.FAIL, Signal.HAND_OVER, Signal.LOSE_LEASE} & set(signals)
 
 
 async def test_one_terminal_state_wins_every_race():

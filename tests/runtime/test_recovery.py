@@ -1,16 +1,20 @@
 """Replicas as real processes, which get killed, paused and stopped."""
 
 import asyncio
+import fcntl
+import os
 import re
 import resource
 import signal
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import httpx
 import pytest
 
-from gateway import Gateway
+from gateway import Gateway, Reasoning
 from gateway.testing import running
 from tests.agents import make_app, said, texts
 from tests.runtime.test_background import ended, follow, start_stream
@@ -88,14 +92,91 @@ def test_kill_9_resumes_what_can_resume_and_fails_the_rest(doomed, survivor):
         validate_event("openai", "ResponseStreamEvent", event)
 
 
-def test_paused_replica_cannot_write_after_losing_its_lease(doomed, survivor, store_url):
+def test_paused_replica_cannot_write_after_losing_its_lease(doomed, survivor, tmp_path):
     a, b = doomed(), survivor()
     id, seen = in_third_step(a)
-    a.process.send_signal(signal.SIGSTOP)  # in the step's sleep, so it holds no lock on a SQLite file
-    whole = check_whole_stream(b, id, seen)
-    a.process.send_signal(signal.SIGCONT)
+    with paused(a, tmp_path):
+        whole = check_whole_stream(b, id, seen)
     eventually(lambda: "no longer owns" in a.log)
     assert follow(a, id) == whole and texts(a.http.get(f"/responses/{id}").json()) == STEPS
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_foreground_client_of_a_replica_that_lost_its_lease_hears_the_stored_end(
+    doomed, survivor, tmp_path, stream
+):
+    a, b = doomed(), survivor()
+    body = {"model": "slow", "input": "500", "response_id": "mine"}
+    cleanup = {"x-client-cleanup": str(tmp_path / "cleanup")}
+
+    def last_heard():
+        if stream:
+            return a.events("/responses", cleanup, **body)[-1]["response"]
+        return a.post("/responses", cleanup, **body).json()
+
+    with ThreadPoolExecutor() as pool:
+        heard = pool.submit(last_heard)
+        eventually(
+            lambda: (
+                "still running"
+                in b.post("/responses", model="echo", input="x", previous_response_id="mine").text
+            )
+        )
+        with paused(a, tmp_path):
+            stored = ended(b, "mine")
+        assert heard.result() == stored and stored["status"] == "failed"
+    assert (tmp_path / "cleanup").exists()
+
+
+@contextmanager
+def paused(replica, folder):
+    """Not while it writes to an SQLite file in this folder, which would lock everybody out."""
+    with open(folder / "store.db-lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        replica.process.send_signal(signal.SIGSTOP)
+        os.waitpid(replica.process.pid, os.WUNTRACED)
+    yield
+    replica.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize(
+    "obstacle", ["deleted parent", "damaged request", "damaged checkpoint", "narrower agent"]
+)
+def test_run_that_cannot_be_resumed_fails_with_the_cause_and_frees_its_stream(serve, tmp_path, obstacle):
+    def replica(honours):
+        app = make_app(store=f"sqlite:///{tmp_path}/store.db")
+
+        @app.agent("waiting", resumable=True, honours=honours)
+        async def waiting(ctx):
+            await ctx.history()
+            yield "kept"
+            await ctx.checkpoint()
+            yield Reasoning("open")
+            await asyncio.sleep(30)
+
+        return app
+
+    with running(replica(["moderation"])) as url, (a := Server(url)).http:
+        parent = a.post("/responses", model="echo", input="1").json()["id"]
+        body = {
+            "model": "waiting",
+            "input": "x",
+            "previous_response_id": parent,
+            "moderation": {"model": "m"},
+        }
+        id, seen = start_stream(a, "response.reasoning_summary_text.delta", **body)
+    sql, cause = {
+        "deleted parent": (f"DELETE FROM gw_responses WHERE id = '{parent}'", "not found"),
+        "damaged request": ("UPDATE gw_resume_points SET request = '[]'", "could not be resumed"),
+        "damaged checkpoint": ("UPDATE gw_resume_points SET checkpoint = '{'", "could not be resumed"),
+        "narrower agent": ("", "moderation"),
+    }[obstacle]
+    with closing(sqlite3.connect(tmp_path / "store.db")) as database:
+        database.executescript(sql)
+    b = serve(replica([] if obstacle == "narrower agent" else ["moderation"]))
+    response = check_whole_stream(b, id, seen)[-1]["response"]
+    assert (response["status"], texts(response)) == ("failed", ["kept"])
+    assert cause in response["error"]["message"]
 
 
 def test_agent_that_blocks_the_loop_keeps_its_lease(doomed, survivor):
