@@ -5,14 +5,16 @@ import asyncio
 import tempfile
 
 from tests.chaos.run import run
+from tests.chaos.sabotage import SABOTAGES
 from tests.support import Postgres
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--responses", type=int, default=10_000)
 parser.add_argument("--kills", type=int, default=100)
+parser.add_argument("--deploys", type=int, default=3, help="rolling restarts behind each balancer")
 parser.add_argument(
-    "--sabotage", action="store_true", help="acknowledge before the commit: the check must fail"
+    "--sabotage", dest="sabotages", nargs="*", choices=SABOTAGES, default=(), help="the check must then fail"
 )
 folder, postgres = tempfile.mkdtemp(prefix="gateway-chaos-"), Postgres()
 try:

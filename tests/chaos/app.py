@@ -1,10 +1,10 @@
-"""The replicas' app. With CHAOS_SABOTAGE set it acknowledges before it commits, to prove the checker."""
+"""The replicas' app. CHAOS_SABOTAGE names the faults to put into it, to prove the checker."""
 
 import asyncio
 import os
 
 from gateway import Gateway, Message
-from gateway.store.runs import Runs
+from tests.chaos.sabotage import SABOTAGES
 
 app = Gateway()
 
@@ -31,17 +31,5 @@ async def steps(ctx):
 app.agent("resumable", resumable=True)(steps)
 app.agent("fragile")(steps)
 
-if os.environ.get("CHAOS_SABOTAGE"):
-    commits = set()
-
-    def late(commit):
-        async def later(*args, **keywords):
-            await asyncio.sleep(0.3)
-            await commit(*args, **keywords)
-
-        async def at_once(*args, **keywords):
-            commits.add(asyncio.create_task(later(*args, **keywords)))
-
-        return at_once
-
-    Runs.save, Runs.finish = late(Runs.save), late(Runs.finish)
+for name in os.environ.get("CHAOS_SABOTAGE", "").split():
+    SABOTAGES[name]()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -23,6 +24,8 @@ class Entry:
     expected: list  # the text of each message, if it completes
     events: list = field(default_factory=list)
     told: list = field(default_factory=list)  # each final Response that was acknowledged
+    told_of_failure: bool = False  # in the foreground, where recovery may store the failure in other words
+    cancel_asked: bool = False
 
 
 @dataclass
@@ -32,33 +35,47 @@ class Ledger:
     snoops: int = 0
 
 
-async def call(session, tenant, method, path, body=None, headers=None):
-    """Tries until some replica gives an answer that is not a 5xx."""
-    for _ in range(PATIENCE):
-        try:
-            async with session.request(
-                method, path, json=body, headers=key(tenant) | (headers or {})
-            ) as response:
-                if response.status < 500:
-                    return response.status, await response.json()
-                assert response.status != 500, await response.text()
-        except BROKEN:
-            pass
-        await asyncio.sleep(0.1)
-    raise AssertionError(f"no answer to {method} {path}")
+class Front:
+    """The cluster as clients reach it, through a balancer. It notes each attempt that fails."""
 
+    def __init__(self, port):
+        self.failures = []
+        self._session = aiohttp.ClientSession(f"http://127.0.0.1:{port}", timeout=aiohttp.ClientTimeout(30))
 
-async def stream(session, tenant, method, path, body=None, headers=None):
-    """Whole events, until the stream ends or breaks."""
-    try:
-        async with session.request(
-            method, path, json=body, headers=key(tenant) | (headers or {})
-        ) as response:
-            async for line in response.content:
+    async def aclose(self):
+        await self._session.close()
+
+    async def call(self, tenant, method, path, body=None, headers=None):
+        """Tries until some replica gives an answer that is not a 5xx."""
+        for _ in range(PATIENCE):
+            async with self._attempt(tenant, method, path, body, headers) as send:
+                response = await send()
+                return response.status, await response.json()
+            await asyncio.sleep(0.1)
+        raise AssertionError(f"no answer to {method} {path}")
+
+    async def stream(self, tenant, method, path, body=None, headers=None):
+        """Whole events, until the stream ends or breaks."""
+        async with self._attempt(tenant, method, path, body, headers) as send:
+            async for line in (await send()).content:
                 if line.startswith(b"data: ") and line.endswith(b"\n"):
                     yield json.loads(line[6:])
-    except BROKEN:
-        pass
+
+    @asynccontextmanager
+    async def _attempt(self, tenant, method, path, body, headers):
+        async def send():
+            request = self._session.request(method, path, json=body, headers=key(tenant) | (headers or {}))
+            response = await stack.enter_async_context(request)
+            assert response.status != 500, await response.text()
+            if response.status > 500:
+                response.raise_for_status()
+            return response
+
+        try:
+            async with AsyncExitStack() as stack:
+                yield send
+        except BROKEN as error:
+            self.failures.append(f"{method} {path}: {type(error).__name__} {error}")
 
 
 def key(tenant):
@@ -66,8 +83,8 @@ def key(tenant):
 
 
 class Client:
-    def __init__(self, name, session, chance, ledger):
-        self.name, self.session, self.chance, self.ledger = name, session, chance, ledger
+    def __init__(self, name, front, chance, ledger):
+        self.name, self.front, self.chance, self.ledger = name, front, chance, ledger
         self.tenant = chance.choice(TENANTS)
         self.words = 0
         self.chain = None
@@ -98,12 +115,12 @@ class Client:
 
     async def create(self, request, word):
         """Sends it twice now and then: the key must give the same response."""
-        args = (self.session, self.tenant, "POST", "/responses", request, {"idempotency-key": word})
-        status, response = await call(*args)
+        args = (self.tenant, "POST", "/responses", request, {"idempotency-key": word})
+        status, response = await self.front.call(*args)
         if (
             status == 200
             and self.chance.random() < 0.2
-            and (again := (await call(*args))[1]).get("id") != response["id"]
+            and (again := (await self.front.call(*args))[1]).get("id") != response["id"]
         ):
             self.ledger.faults.append(f"a retry of {response['id']} gave {again}")
         return status, response
@@ -124,7 +141,7 @@ class Client:
     async def conversing(self, word):
         if not self.conversation or self.chance.random() < 0.2:
             self.conversation = (
-                (await call(self.session, self.tenant, "POST", "/conversations", {}))[1]["id"],
+                (await self.front.call(self.tenant, "POST", "/conversations", {}))[1]["id"],
                 "",
             )
         id, said = self.conversation
@@ -138,12 +155,15 @@ class Client:
 
     async def streamed(self, word):
         request, entry = {"model": "fragile", "input": word, "stream": True}, None
-        async for event in stream(self.session, self.tenant, "POST", "/responses", request):
+        async for event in self.front.stream(self.tenant, "POST", "/responses", request):
             entry = entry or self.note(event["response"], request, steps(word))
             entry.events.append(event)
-            if event["type"] == "response.completed":  # a foreground failure promises nothing
+            if event["type"] in TERMINAL and event["response"]["status"] == "failed":
+                entry.told_of_failure = True
+            elif event["type"] in TERMINAL:
                 entry.told.append(event["response"])
             elif self.chance.random() < 0.01:
+                entry.cancel_asked = True
                 break
 
     async def followed(self, word):
@@ -160,7 +180,7 @@ class Client:
                 source = ("GET", f"/responses/{entry.id}?stream=true&starting_after={after}")
             else:
                 source = ("POST", "/responses", request, {"idempotency-key": word})
-            async for event in stream(self.session, self.tenant, *source):
+            async for event in self.front.stream(self.tenant, *source):
                 entry = entry or self.note(event["response"], request, steps(word))
                 entry.events.append(event)
                 if event["type"] in TERMINAL:
@@ -179,13 +199,14 @@ class Client:
         if self.chance.random() < 0.3:
             await self.cancel(entry)
         for _ in range(PATIENCE):
-            _, response = await call(self.session, self.tenant, "GET", f"/responses/{entry.id}")
+            _, response = await self.front.call(self.tenant, "GET", f"/responses/{entry.id}")
             if response.get("status") not in ("queued", "in_progress"):
                 return entry.told.append(response)
             await asyncio.sleep(0.1)
 
     async def cancel(self, entry):
-        status, response = await call(self.session, self.tenant, "POST", f"/responses/{entry.id}/cancel")
+        entry.cancel_asked = True
+        status, response = await self.front.call(self.tenant, "POST", f"/responses/{entry.id}/cancel")
         if status == 200:
             entry.told.append(response)
 
@@ -202,7 +223,7 @@ class Client:
                 ]
             )
             self.ledger.snoops += 1
-            if (await call(self.session, self.tenant, method, f"/responses/{id}{rest}"))[0] != 404:
+            if (await self.front.call(self.tenant, method, f"/responses/{id}{rest}"))[0] != 404:
                 self.ledger.faults.append(f"{self.tenant} reached another tenant's {id}")
 
 

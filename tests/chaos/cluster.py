@@ -3,22 +3,35 @@
 import asyncio
 import signal
 import subprocess
+import time
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import ROOT, Process, free_port
 
 LEASE = 1.5
+DRAIN = 3
 TENANTS = ["ann", "bo", "cy"]
 
 
+@dataclass
+class Harm:
+    kind: str
+    began: float
+    ended: float
+
+    def overlaps(self, began, ended):
+        return self.began <= ended and began <= self.ended
+
+
 class Cluster:
-    def __init__(self, folder, postgres, sabotage):
+    def __init__(self, folder, postgres, sabotages):
         self.folder, self.postgres, self.store = Path(folder), postgres, postgres.new_database()
-        self.env = {"CHAOS_SABOTAGE": "1" if sabotage else ""}
+        self.env = {"PYTHONPATH": str(ROOT), "CHAOS_SABOTAGE": " ".join(sabotages)}
         self.ports = [free_port() for _ in range(3)]
         self.port = free_port()
-        self.harm = Counter()
+        self.harms = []
         self.replicas = [None] * 3
         self.nginx = None
 
@@ -53,7 +66,7 @@ class Cluster:
             "--lease",
             LEASE,
             "--drain",
-            1,
+            DRAIN,
             "--no-access-log",
         ]
         app = Path(__file__).with_name("app.py")
@@ -62,14 +75,25 @@ class Cluster:
         )
 
     async def suffer(self, chance, kills):
-        """Each round of five kills also has a pause, a SIGTERM and a crash of the database."""
-        while self.harm["SIGKILL"] < kills:
-            round = ["SIGKILL"] * min(5, kills - self.harm["SIGKILL"]) + ["SIGSTOP", "SIGTERM", "database"]
+        """Each full round of five kills also has a pause, a SIGTERM and a crash of the database."""
+        while left := kills - self.harm_counts["SIGKILL"]:
+            round = ["SIGKILL"] * min(5, left) + (["SIGSTOP", "SIGTERM", "database"] if left >= 5 else [])
             chance.shuffle(round)
-            for harm in round:
+            for kind in round:
                 await asyncio.sleep(chance.uniform(0.2, 0.8))
-                await self._inflict(harm, chance.randrange(3))
-                self.harm[harm] += 1
+                began = time.time()
+                await self._inflict(kind, chance.randrange(3))
+                self.harms.append(Harm(kind, began, time.time()))
+
+    @property
+    def harm_counts(self):
+        return Counter(harm.kind for harm in self.harms)
+
+    async def restart_in_turn(self):
+        """As a deploy does. It is not noted as harm, so it explains no failure."""
+        for index in range(3):
+            await asyncio.sleep(0.3)
+            await self._inflict("SIGTERM", index)
 
     async def _inflict(self, harm, index):
         replica = self.replicas[index]

@@ -1,42 +1,50 @@
 import asyncio
+from contextlib import aclosing, nullcontext
 from random import Random
 
-import aiohttp
-
+from tests.chaos.balancer import polling_balancer
 from tests.chaos.checker import check
-from tests.chaos.clients import Client, Ledger
+from tests.chaos.clients import Client, Front, Ledger
 from tests.chaos.cluster import Cluster
 
 CLIENTS = 30
 
 
-async def run(folder, postgres, seed, responses, kills, sabotage=False):
-    """Goes on until both counts are reached. The seed fixes each actor's choices, though not their timing."""
-    ledger = Ledger()
-    async with (
-        Cluster(folder, postgres, sabotage) as cluster,
-        aiohttp.ClientSession(
-            f"http://127.0.0.1:{cluster.port}", timeout=aiohttp.ClientTimeout(30)
-        ) as session,
-    ):
+async def run(folder, postgres, seed, responses, kills, deploys=0, sabotages=()):
+    """First the deploys, in which no request may fail. Then harm, until both counts are reached.
 
-        async def work(number):
-            client = Client(number, session, Random(f"{seed} {number}"), ledger)
-            while len(ledger.entries) < responses or not harm.done():
+    The seed fixes each actor's choices, though not their timing.
+    """
+    ledger, tally = Ledger(), {}
+
+    async def work(phase, front, meanwhile, responses=0):
+        async def act(name):
+            client = Client(name, front, Random(f"{seed} {name}"), ledger)
+            while len(ledger.entries) < responses or not task.done():
                 await client.act()
 
         async with asyncio.TaskGroup() as group:
-            harm = group.create_task(cluster.suffer(Random(seed), kills))
+            task = group.create_task(meanwhile)
             for number in range(CLIENTS):
-                group.create_task(work(number))
-        faults, statuses = await check(session, cluster.store, ledger)
+                group.create_task(act(f"{phase}{number}"))
+
+    async def deploy():
+        for _ in range(deploys):
+            await cluster.restart_in_turn()
+
+    async with Cluster(folder, postgres, sabotages) as cluster:
+        balancers = {"nginx": nullcontext(cluster.port), "poller": polling_balancer(cluster.ports)}
+        for name, balancer in balancers.items() if deploys else ():
+            before = len(ledger.entries)
+            async with balancer as port, aclosing(Front(port)) as front:
+                await work(name, front, deploy())
+            ledger.faults += [f"a deploy behind {name} failed {failure}" for failure in front.failures]
+            tally[f"in deploys behind {name}"] = len(ledger.entries) - before
+        async with aclosing(Front(cluster.port)) as front:
+            await work("harmed", front, cluster.suffer(Random(seed), kills), responses)
+            faults, statuses = await check(front, cluster, ledger)
     logs = "".join(file.read_text() for file in cluster.folder.glob("*.log"))
-    if not sabotage and "Traceback" in logs:
+    if not sabotages and "Traceback" in logs:
         faults.append("a replica logged a traceback")
-    tally = {
-        "responses": len(ledger.entries),
-        **statuses,
-        "resumed": logs.count("was resumed"),
-        "snoops": ledger.snoops,
-    }
-    return faults, tally | cluster.harm
+    tally |= {"responses": len(ledger.entries), **statuses, "resumed": logs.count("was resumed")}
+    return faults, tally | {"snoops": ledger.snoops} | cluster.harm_counts

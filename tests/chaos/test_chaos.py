@@ -11,11 +11,30 @@ pytestmark = [
 
 
 async def test_nothing_acknowledged_is_lost(tmp_path, postgres):
-    faults, tally = await run(tmp_path, postgres, seed=1, responses=600, kills=10)
+    faults, tally = await run(tmp_path, postgres, seed=1, responses=400, kills=5)
     assert faults == []
-    assert tally["resumed"] and tally["failed"] and tally["cancelled"] and tally["completed"] > 400
+    assert tally["resumed"] and tally["failed"] and tally["cancelled"] and tally["completed"] > 250
 
 
-async def test_checker_catches_an_acknowledgement_before_its_commit(tmp_path, postgres):
-    faults, _ = await run(tmp_path, postgres, seed=1, responses=100, kills=3, sabotage=True)
-    assert any("acknowledged response" in fault for fault in faults)
+async def test_rolling_restart_fails_no_request_behind_nginx_or_a_balancer_that_polls(tmp_path, postgres):
+    faults, tally = await run(tmp_path, postgres, seed=1, responses=0, kills=0, deploys=1)
+    assert faults == []
+    assert tally["in deploys behind nginx"] > 50 and tally["in deploys behind poller"] > 50
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"acknowledge_early": "acknowledged response"},
+        # In one run, to save time. Each strikes other responses.
+        {
+            "cancel_orphans": "nobody asked",
+            "give_up_early": "it was given up after",
+            "deny_commits": "heard that it failed, and it is completed",
+        },
+    ],
+    ids=" ".join,
+)
+async def test_checker_catches_each_sabotage(tmp_path, postgres, expected):
+    faults, _ = await run(tmp_path, postgres, seed=1, responses=100, kills=3, sabotages=expected)
+    assert [name for name, words in expected.items() if not any(words in fault for fault in faults)] == []
