@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from anyio import to_thread
+from anyio import CapacityLimiter, to_thread
+from anyio.lowlevel import RunVar
 
 from gateway.core.errors import GatewayError
 
@@ -14,6 +15,9 @@ SMALL_BYTES = 240 * 1024  # whatever such a body holds, it is quick to parse
 SLICE_BYTES = 256 * 1024
 NUMBERS_PER_VALUE = 4  # a number costs less than a string or an object, and token ids come in long lists
 MANY_VALUES = 20_000
+MANY_BYTES = 4 * 2**20
+
+_one_thread = RunVar[CapacityLimiter]("the thread for large bodies")
 
 
 async def count_values(body: bytes, limit: int) -> int:
@@ -31,9 +35,14 @@ async def count_values(body: bytes, limit: int) -> int:
     raise GatewayError(message, status=413, code="request_too_large")
 
 
-async def translate(work: Callable[[], T], values: int) -> T:
-    """Work that grows with a body's values is done in a thread if they are many."""
-    return await to_thread.run_sync(work) if values > MANY_VALUES else work()
+async def translate(work: Callable[[], T], values: int, size: int = 0) -> T:
+    """Work that grows with a body is done in a thread if the body is large."""
+    if values <= MANY_VALUES and size <= MANY_BYTES:
+        return work()
+    # One at a time. Bodies that became ready together would do their next steps in one pass of the loop.
+    if (limiter := _one_thread.get(None)) is None:
+        _one_thread.set(limiter := CapacityLimiter(1))
+    return await to_thread.run_sync(work, limiter=limiter)
 
 
 async def _count(body: bytes, limit: int, outside_strings_only: bool) -> int:

@@ -163,7 +163,7 @@ class Exchange(BaseExchange):
 
     def translate(self, work: Callable[..., T], *args: Any) -> Awaitable[T]:
         """Do work whose cost grows with the body."""
-        return body_limits.translate(partial(work, *args), self.values)
+        return body_limits.translate(partial(work, *args), self.values, self.size)
 
     def abort_on_disconnect(self) -> None:
         """From now until the last write. A body that matters must be read first."""
@@ -217,6 +217,7 @@ class Exchange(BaseExchange):
         status, body = self.envelope(error)
         source = self.error_source or ("user" if status < 500 else "platform")
         self.answer_headers.append((foundry.ERROR_SOURCE_HEADER, source.encode()))
+        self.answer_headers += error.headers
         if error.retry_after is not None:
             self.answer_headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after)))
         await self.json(body, status)

@@ -209,3 +209,13 @@ def test_a_rolling_restart_fails_no_request_of_clients_that_do_not_retry(spawn, 
         finally:
             done.set()
     assert [client.result() for client in clients] and set(answers) == {200}, Counter(answers)
+
+
+@pytest.mark.slow
+def test_workers_leave_no_port_open_that_nobody_serves(spawn, tmp_path):
+    slow_supervisor = "from gateway.cli import workers\nworkers.TICK_SECONDS = 3\n"
+    (tmp_path / "agent.py").write_text(slow_supervisor + STUBBORN)
+    server = spawn("agent.py", "--workers=2")
+    server.process.terminate()
+    # A connection that was taken and then reset would raise here.
+    eventually(lambda: status(f"{server.url}/health") is None)
