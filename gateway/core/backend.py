@@ -12,6 +12,22 @@ from gateway.core.events import Events, Usage
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
 
 
+class Limits(Struct, frozen=True, kw_only=True):
+    """The values that a server refuses in fields that it otherwise honours."""
+
+    max_stops: int = 256
+    blank_stops: bool = True  # it takes a stop sequence of white space only
+    least_cap: int = 0
+    max_temperature: float = 2
+    one_sampler: bool = False  # it takes `temperature` or `top_p`, not both
+    # What it demands of the schema of a strict tool or format.
+    strict_schemas: Literal["any", "anthropic", "openai"] = "any"
+    # Its nearest to each mode of thinking that it lacks, or "" for none: {"enabled": "adaptive"}.
+    thinking_modes: dict[str, str] = {}
+    # If it refuses unknown fields in a message: those that it takes beside the protocol's own.
+    message_fields: tuple[str, ...] | None = None
+
+
 class Abilities(Struct, frozen=True):
     """What a backend does by itself. The verdict table enforces, ignores or refuses the rest.
 
@@ -27,6 +43,11 @@ class Abilities(Struct, frozen=True):
     honours: frozenset[str] = frozenset()
     protocol: str | None = None  # it takes this protocol's native items, markers and server tools
     named_resources: bool = False  # clients may name its files, stores, containers, prompts and MCP URLs
+    extra_fields: frozenset[str] = frozenset()  # sent to it from any protocol that lacks them
+    forwards: bool = False  # unknown fields of a client that speaks its protocol go to it as sent
+    guarded: frozenset[str] = frozenset()  # but not these, which reach past a tenant
+    enforces: bool = True  # its answers are checked against the request
+    limits: Limits = Limits()
 
 
 class TokenCount(Struct):

@@ -8,6 +8,10 @@ from msgspec import Struct, json
 # that protocol puts the fields back, so nothing is lost between a client and an upstream that share it.
 Native = dict[str, dict[str, Any]]
 
+# Under this key of `native`, the request's unknown fields that were found in an item, part or tool:
+# {path in the request: [path within the carrier, value]}. Only a verdict moves one to a protocol's key.
+UNKNOWN = "unknown"
+
 Role = Literal["system", "developer", "user", "assistant"]
 ItemStatus = Literal["in_progress", "completed", "incomplete"]
 

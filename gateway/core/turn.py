@@ -33,6 +33,8 @@ class Work(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     # ("service_tier", "text.verbosity"). Each needs a verdict, like the fields that have a word.
     other: dict[str, Any] = {}
     extra: dict[str, Any] = {}  # fields that the protocol does not have ("min_tokens"), by path
+    # Parts, items and tools of a type that the protocol lacks: the words that refuse each, by its path.
+    unknown_types: dict[str, str] = {}
     spelled: dict[str, Any] = {}  # of the fields that have several wire names, the values by those used
     wire: Any = None  # the decoded request. Only `protocols/` reads it, and it is never stored
 
@@ -52,7 +54,7 @@ class Turn(Work, kw_only=True):
     parallel_tool_calls: bool | None = None
     format: Format | None = None
 
-    n: int = 1  # the runtime asks once for each choice, so a backend always sees 1
+    n: int = 1  # a backend is asked once for each choice, unless it is an upstream that honours `n`
     choice: int = 0  # which of them this is
     max_output_tokens: int | None = None
     stop: list[str] = []

@@ -73,11 +73,11 @@ class JsonCheck(Check):
         fenced = None if self._flowing else _FENCED.fullmatch(text.strip())
         body = fenced[1].strip() if fenced else text
         fault = self._rules.validate(body)
-        if fault and not optional:
+        if fault and not optional and self._rules.promised:
             raise self._violation(fault)
         held = self._take()
         self._pieces, self._flowing = [], None
-        if not fault and not fenced:
+        if not self._rules.promised if fault else not fenced:
             return held
         rest: list[Event] = [event for event in held if not isinstance(event, (str, Text, Citation, Message))]
         if fault:

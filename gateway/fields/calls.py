@@ -62,7 +62,7 @@ class CallCheck(Check):
                 raise ConstraintViolation(
                     "made no call to a required tool", "tool_call_required", self._rules.param
                 )
-            if self._dropped and (self._dropped.param == "tools" or not self._spoke):
+            if self._dropped and not self._spoke:
                 raise self._dropped
         return [*(self._waiting or ()), *out]
 
@@ -85,9 +85,8 @@ class CallCheck(Check):
         key = _key(call)
         if rules.allowed is not None and key not in rules.allowed:
             if rules.allowed:
-                self._dropped = _unwanted(call, "that is not allowed", rules.param)
-        elif rules.offered is not None and key not in rules.offered:
-            self._dropped = _unwanted(call, "that was not offered", "tools")
+                message = f"called a tool that is not allowed, '{call.name[:256]}'"
+                self._dropped = ConstraintViolation(message, "tool_not_allowed", rules.param)
         elif not (rules.single and self._calls):
             if key in rules.strict:
                 self._call, self._arguments = call, [call.arguments]
@@ -119,7 +118,3 @@ class CallCheck(Check):
 
 def _key(call: ToolCall) -> ToolKey:
     return call.namespace, call.name
-
-
-def _unwanted(call: ToolCall, why: str, param: str) -> ConstraintViolation:
-    return ConstraintViolation(f"called a tool {why}, '{call.name[:256]}'", "tool_not_allowed", param)

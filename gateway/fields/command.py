@@ -7,7 +7,7 @@ import textwrap
 from importlib.resources import files
 from string import Template
 
-from gateway.fields import enforcement, judgement, schemas
+from gateway.fields import enforcement, judgement, schemas, unknown
 from gateway.fields.table import PROTOCOLS, SECTIONS, FieldRow
 
 
@@ -71,7 +71,7 @@ def as_page() -> str:
             lines.append(f"| {name} | {_places(row)} | {_verdict(row)} | {note} |")
     limits = {
         name: f"{value:,}"
-        for module in (enforcement, judgement, schemas)
+        for module in (enforcement, judgement, schemas, unknown)
         for name, value in vars(module).items()
         if name.isupper() and isinstance(value, int)
     }

@@ -23,18 +23,13 @@ from gateway.core.items import (
     ToolResult,
 )
 from gateway.core.turn import Turn
+from gateway.fields.guards import RESOURCES
 from gateway.fields.resolver import FieldResolver, invalid
 from gateway.fields.schemas import objects_in
 from gateway.fields.table import ECHOES, OPENAI
 from gateway.fields.table import TURN_ROWS as ROWS
 
 _MEDIA = {Image: "images", File: "files", Audio: "audio"}
-
-# Keys under which a vendor's own tools and blocks name something in the upstream's account.
-_RESOURCES = frozenset(
-    "file_id file_ids vector_store_ids container container_id skill_id "  # noqa: SIM905
-    "server_url connector_id tunnel_id mcp_server_name".split()
-)
 
 
 def judge_content(resolver: FieldResolver[Turn]) -> list[Tool]:
@@ -97,18 +92,14 @@ def named_resource(resolver: FieldResolver[Turn], carrier: Carrier) -> str | Non
             and fields.get("type") != "file"
         ):
             continue
-        for key in sorted(_RESOURCES.intersection(fields)):
+        for key in sorted(RESOURCES.intersection(fields)):
             if fields[key] and not isinstance(fields[key], dict):
                 return key
     return None
 
 
-def _field(resolver: FieldResolver[Turn]) -> str:
-    return "messages" if resolver.work.protocol in ("chat", "messages") else "input"
-
-
 def _ignore(resolver: FieldResolver[Turn], kind: str) -> None:
-    resolver.verdicts[f"{_field(resolver)}.{kind}"] = "ignored"
+    resolver.verdicts[f"{resolver.input_field}.{kind}"] = "ignored"
 
 
 def _takes(resolver: FieldResolver[Turn], item: Opaque | Compaction | Picture) -> bool:
@@ -122,7 +113,7 @@ def _takes(resolver: FieldResolver[Turn], item: Opaque | Compaction | Picture) -
             return True
         if resolver.abilities.kind != "simulator":
             way_out = "Its compaction item was made by another server. Send the turns that it stands for."
-            raise resolver.unsupported(_field(resolver), way_out)
+            raise resolver.unsupported(resolver.input_field, way_out)
         _ignore(resolver, "compaction")
     else:
         if is_native(resolver, item) and not named_resource(resolver, item):
@@ -155,7 +146,7 @@ def _part(resolver: FieldResolver[Turn], part: Part, item: Item) -> Part | None:
 
 def _lacking(resolver: FieldResolver[Turn], kind: str) -> Part | None:
     if kind not in resolver.ignore and resolver.abilities.kind != "simulator":
-        raise resolver.unsupported(_field(resolver), ROWS[kind].note)
+        raise resolver.unsupported(resolver.input_field, ROWS[kind].note)
     _ignore(resolver, kind)
     return None
 
@@ -166,7 +157,7 @@ def _inlined(resolver: FieldResolver[Turn], url: str, name: str | None) -> Text:
         raw = b64decode(data) if header.endswith(";base64") else unquote_to_bytes(data)
         text = raw.decode("utf-8-sig")
     except ValueError:
-        raise invalid(_field(resolver), "a text file must be UTF-8, in valid base64.") from None
+        raise invalid(resolver.input_field, "a text file must be UTF-8, in valid base64.") from None
     return Text(f"{name}:\n{text}" if name else text)
 
 
@@ -175,9 +166,9 @@ def _vendor_part(resolver: FieldResolver[Turn], part: OpaquePart, item: Item) ->
     replayed = isinstance(item, Message) and item.role == "assistant"
     if is_native(resolver, part):
         if key := named_resource(resolver, part):
-            raise resolver.unsupported(_field(resolver), f"Send the content inline instead of '{key}'.")
+            raise resolver.unsupported(resolver.input_field, f"Send the content inline instead of '{key}'.")
         return part
     if part.text is None and not replayed and resolver.abilities.kind != "simulator":
-        raise resolver.unsupported(_field(resolver), f"Send the '{kind}' block's content as text.")
+        raise resolver.unsupported(resolver.input_field, f"Send the '{kind}' block's content as text.")
     _ignore(resolver, kind)
     return None if part.text is None else Text(part.text)

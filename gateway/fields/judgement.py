@@ -11,11 +11,13 @@ from gateway.core.turn import MAX_CHOICES, EmbeddingTask, Format, ImageTask, Tur
 from gateway.fields import table
 from gateway.fields.content import judge_content
 from gateway.fields.resolver import FieldResolver, FormatRules, ResolvedRequest, W, invalid
-from gateway.fields.schemas import ANY_OBJECT, validator
+from gateway.fields.schemas import ANY_OBJECT, refuse_outside_references, validator
+from gateway.fields.strict_schemas import is_taken_as_strict
 from gateway.fields.table import TURN_ROWS as ROWS
 from gateway.fields.table import FieldRow
 from gateway.fields.tools import judge_tools
-from gateway.fields.unmapped import judge_extra, judge_other
+from gateway.fields.unknown import judge_extra, judge_unknown_types, with_fields_in_place
+from gateway.fields.unmapped import judge_other
 
 MAX_STOPS = 256
 MAX_STOP_LENGTH = 4096
@@ -30,6 +32,8 @@ def judge(work: W, abilities: Abilities, ignore: Collection[str] = ()) -> Resolv
     `ignore` names the fields that the operator would rather have ignored than refused.
     """
     resolver: FieldResolver[Any] = FieldResolver(work, abilities, ignore)
+    if work.unknown_types:
+        judge_unknown_types(resolver)
     if work.other:
         judge_other(resolver)
     if work.extra:
@@ -39,14 +43,20 @@ def judge(work: W, abilities: Abilities, ignore: Collection[str] = ()) -> Resolv
     elif isinstance(work, EmbeddingTask):
         _plain(resolver, table.EMBEDDING)
     elif isinstance(work, ImageTask):
+        if "n" in resolver.honours:
+            resolver.honours |= {"images.n"}
         _plain(resolver, table.IMAGE)
-    return resolver.resolved()
+    resolved = resolver.resolved()
+    if work.extra and abilities.protocol and resolver.upstream and isinstance(work, Turn):
+        return with_fields_in_place(resolved, work, abilities.protocol)  # type: ignore[return-value]
+    return resolved
 
 
 def _plain(resolver: FieldResolver[Any], rows: Iterable[FieldRow]) -> None:
     work = resolver.work
     for row in rows:
-        value = getattr(work, row.name)
+        attribute = row.name.removeprefix("images.")
+        value = getattr(work, attribute)
         if value is None:
             continue
         if value in row.defaults:
@@ -55,11 +65,13 @@ def _plain(resolver: FieldResolver[Any], rows: Iterable[FieldRow]) -> None:
                 continue
         elif resolver.rule(row):
             continue
-        resolver.withhold(row.name, row.defaults[0] if row.name in ("n", "partial_images") else None)
+        resolver.withhold(attribute, row.defaults[0] if attribute in ("n", "partial_images") else None)
 
 
 def _turn(resolver: FieldResolver[Turn], turn: Turn) -> None:
     _plain(resolver, _PLAIN)
+    if turn.temperature is not None and "temperature" in resolver.honours:
+        _temperature(resolver, turn.temperature, turn.top_p)
     if turn.n != 1:
         _choices(resolver, turn.n)
     if turn.max_output_tokens is not None:
@@ -67,10 +79,10 @@ def _turn(resolver: FieldResolver[Turn], turn: Turn) -> None:
     if turn.stop:
         _stop(resolver, turn.stop)
     if turn.logprobs is not None:
-        if resolver.rule(ROWS["logprobs"]):
-            resolver.constraints.logprobs = resolver.spell(ROWS["logprobs"])
-        else:
+        if not resolver.rule(ROWS["logprobs"]):
             resolver.withhold("logprobs")
+        elif resolver.abilities.enforces:
+            resolver.constraints.logprobs = resolver.spell(ROWS["logprobs"])
     if turn.prefill and not resolver.rule(ROWS["prefill"]):
         resolver.withhold("prefill", False)
     if turn.prompt is not None:
@@ -88,21 +100,38 @@ def _turn(resolver: FieldResolver[Turn], turn: Turn) -> None:
         _format(resolver, turn, turn.format)
 
 
+def _temperature(resolver: FieldResolver[Turn], temperature: float, top_p: float | None) -> None:
+    limits = resolver.abilities.limits
+    if limits.one_sampler and top_p is not None and "top_p" in resolver.honours:
+        if temperature == 1 and top_p != 1:  # of the two, the one that asks for nothing gives way
+            return resolver.withhold("temperature")
+        resolver.withhold("top_p")
+        if top_p != 1:
+            resolver.verdicts["top_p"] = "ignored"
+    if temperature > limits.max_temperature:
+        resolver.withhold("temperature", limits.max_temperature)
+        resolver.verdicts["temperature"] = "ignored"
+
+
 def _choices(resolver: FieldResolver[Turn], n: int) -> None:
     if not 1 <= n <= MAX_CHOICES:
         raise invalid("n", f"it must be from 1 to {MAX_CHOICES}, not {n}.")
     if resolver.agent and "n" not in resolver.honours:
         raise resolver.unsupported("n", "It would run once for each choice. Ask for one choice.")
-    resolver.rule(ROWS["n"], honoured=False)
+    resolver.rule(ROWS["n"], honoured=resolver.upstream and "n" in resolver.honours)
 
 
 def _cap(resolver: FieldResolver[Turn], cap: int) -> None:
     row = ROWS["max_output_tokens"]
     if cap < 0:
         raise invalid(resolver.spell(row), "it cannot be negative.")
-    if resolver.rule(row):
+    if cap < (least := resolver.abilities.limits.least_cap) and row.name in resolver.honours:
+        resolver.rule(row, honoured=False)
+        resolver.withhold("max_output_tokens", least)
+        resolver.constraints.cap = cap
+    elif resolver.rule(row):
         return
-    if resolver.abilities.kind == "upstream":
+    elif resolver.upstream:
         resolver.verdicts[resolver.spell(row)] = "ignored"
     else:
         resolver.constraints.cap = cap
@@ -115,11 +144,16 @@ def _stop(resolver: FieldResolver[Turn], stop: list[str]) -> None:
         raise invalid(resolver.spell(row), why)
     if "" in stop:
         stop = resolver.changes["stop"] = [sequence for sequence in stop if sequence]
-    honoured = resolver.rule(row)
+    limits = resolver.abilities.limits
+    is_taken = len(stop) <= limits.max_stops and (limits.blank_stops or not any(map(str.isspace, stop)))
+    honoured = resolver.rule(row, is_taken and "stop" in resolver.honours)
     if not honoured:
         resolver.withhold("stop", [])
         resolver.withhold("prefers_stream", True)  # so that the model can be stopped at a sequence
-    if not honoured or resolver.abilities.kind == "upstream":
+    # vLLM's and SGLang's flags for an answer that ends with its sequence.
+    sent = resolver.changes.get("extra", resolver.work.extra)
+    keeps_sequence = sent.get("include_stop_str_in_output") or sent.get("no_stop_trim")
+    if not honoured or (resolver.upstream and not (keeps_sequence and resolver.understands)):
         resolver.constraints.stop = stop
 
 
@@ -154,8 +188,11 @@ def _thinking(resolver: FieldResolver[Turn], mode: str) -> None:
     general = "thinking" in resolver.honours
     if mode == "between_tools" and resolver.abilities.kind == "upstream":
         general = general and resolver.native
-    if not resolver.rule(row, general or row.name in resolver.honours):
+    nearest = resolver.abilities.limits.thinking_modes.get(mode, mode)
+    if not resolver.rule(row, bool(nearest) and (general or row.name in resolver.honours)):
         resolver.withhold("thinking")
+    elif nearest != mode:
+        resolver.withhold("thinking", nearest)
     if mode == "disabled":
         resolver.constraints.drop_reasoning = True
 
@@ -166,17 +203,27 @@ def _format(resolver: FieldResolver[Turn], turn: Turn, wanted: Format) -> None:
     param = resolver.spell(row)
     last = turn.input[-1] if turn.prefill and turn.input else None
     prefill = last.text if isinstance(last, Message) else ""
-    validate = validator(ANY_OBJECT if schema is None else schema, param)
+    demands = resolver.abilities.limits.strict_schemas
+    # Anthropic holds every format to its rules, and OpenAI a strict one. Their own clients know that.
+    is_strict = demands == "anthropic" or bool(wanted.strict)
+    is_taken = resolver.native or not is_strict or is_taken_as_strict(schema or ANY_OBJECT, demands)
     if schema is None:
         request = "Answer with one JSON object and nothing else."
-        nearest = Format(ANY_OBJECT, "answer") if "json_schema" in resolver.honours else None
+        nearest = Format(ANY_OBJECT, "answer") if is_taken and "json_schema" in resolver.honours else None
     else:
         purpose = f" ({wanted.description})" if wanted.description else ""
         text = json.encode(schema).decode()
         request = f"Answer with JSON and nothing else. It must fit this JSON Schema{purpose}:\n{text}"
         nearest = Format() if "json_object" in resolver.honours and schema.get("type") == "object" else None
-    resolver.constraints.format = FormatRules(param, validate, request, prefill)
-    if not resolver.rule(row):
+    promised = wanted.strict is not False or not resolver.upstream
+    if promised and resolver.abilities.enforces:
+        validate = validator(ANY_OBJECT if schema is None else schema, param)
+        resolver.constraints.format = FormatRules(param, validate, request, prefill)
+    else:
+        refuse_outside_references(schema, param)
+        if resolver.abilities.enforces:
+            resolver.constraints.format = FormatRules(param, validator({}, param), request, prefill, False)
+    if not resolver.rule_checked(row, row.name in resolver.honours and (is_taken or schema is None)):
         resolver.instruct(request)
         # A server that constrains its output to JSON leaves the model no way to call a tool.
         resolver.withhold("format", None if turn.tools else nearest)

@@ -22,12 +22,12 @@ ToolKey = tuple[str | None, str]
 
 class CallRules(Struct):
     param: str
-    offered: set[ToolKey] | None = None  # None: any name will do
-    allowed: set[ToolKey] | None = None  # what `tool_choice` leaves of them
+    allowed: set[ToolKey] | None = None  # what `tool_choice` leaves of the tools. None: any name will do
     required: bool = False
     single: bool = False
     strict: dict[ToolKey, Validate] = {}
     served: set[str] = set()  # the server tools whose use meets `required`
+    mends: bool = False  # arguments that are not JSON are mended, or else rejected
 
 
 class FormatRules(Struct):
@@ -35,6 +35,7 @@ class FormatRules(Struct):
     validate: Validate
     request: str  # the format in words, for a model
     prefill: str = ""
+    promised: bool = True  # if not, an answer that does not fit is delivered
 
 
 class OutputConstraints(Struct):
@@ -89,6 +90,23 @@ class FieldResolver(Generic[W]):
         return self.abilities.protocol == self.work.protocol
 
     @property
+    def upstream(self) -> bool:
+        return self.abilities.kind == "upstream"
+
+    @property
+    def understands(self) -> bool:
+        """Whether the backend reads this protocol's own fields."""
+        if not self.upstream or self.native:
+            return True
+        if self.work.protocol == "completions":
+            return "prompt" in self.honours
+        return self.work.protocol in ("embeddings", "images")
+
+    @property
+    def input_field(self) -> str:
+        return "messages" if self.work.protocol in ("chat", "messages") else "input"
+
+    @property
     def may_name_resources(self) -> bool:
         """Only an upstream has an account that tenants share."""
         return self.abilities.named_resources or self.abilities.kind != "upstream"
@@ -113,6 +131,13 @@ class FieldResolver(Generic[W]):
             self.verdicts[name] = "ignored"
         else:
             raise self.unsupported(name, row.note, row.details)
+        return honoured
+
+    def rule_checked(self, row: FieldRow, honoured: bool | None = None) -> bool:
+        """As `rule`, for a field that only a check on the answer can make true."""
+        honoured = self.rule(row, honoured)
+        if not (honoured or self.abilities.enforces):
+            self.verdicts[self.spell(row)] = "ignored"
         return honoured
 
     def withhold(self, attribute: str, blank: Any = None) -> None:

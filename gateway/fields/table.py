@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Verdict = Literal["honoured", "enforced", "ignored", "refused"]
+Verdict = Literal["honoured", "enforced", "forwarded", "ignored", "refused"]
 
 PROTOCOLS = {
     "responses": "Responses",
@@ -75,17 +75,17 @@ GATEWAY = (
 
 OUTPUT = (
     _row("n", "enforced", "chat completions",
-         "A model is asked once for each choice. Refused for an agent that does not declare it, since an "
-         "agent has side effects, and outside 1 to 128.", defaults=(1,)),
+         "A model is asked once for each choice, and each time reads the prompt. Refused for an agent that "
+         "does not declare it, since an agent has side effects, and outside 1 to 128.", defaults=(1,)),
     _row("max_output_tokens", "enforced",
          "responses chat=max_completion_tokens|max_tokens completions=max_tokens messages=max_tokens",
-         "An agent's output is cut, by an estimate in its favour. An upstream always gets the cap "
-         "and is never cut on an estimate: if its profile lacks the field, it is named as ignored."),
+         "An agent's output is cut, by an estimate in its favour. An upstream always gets the cap: if its "
+         "profile lacks the field, it is named as ignored. Only below its `least_cap` is it cut here."),
     _row("stop", "enforced", "chat completions messages=stop_sequences",
          "The text ends before the first sequence, also across deltas, and the backend is stopped."),
     _row("json_schema", "enforced",
          "responses=text.format chat=response_format messages=output_config.format|output_format",
-         "A model is asked for it in the instructions. The answer is always validated."),
+         "A model is asked for it in the instructions. Unless `strict` is false, the answer is validated."),
     _row("json_object", "enforced", "responses=text.format chat=response_format",
          "As `json_schema`, for any JSON object."),
     _row("logprobs", "refused",
@@ -125,7 +125,7 @@ REASONING = (
 
 TOOLS = (
     _row("tools", "honoured", "responses chat=tools|functions messages",
-         "Given to the backend. A model's call to a tool that was not offered is not returned.", fixed=True),
+         "Given to the backend. A model's call has JSON arguments, mended if need be.", fixed=True),
     _row("tool_choice.none", "enforced", _CHOICE, "No tool is offered, and no call is returned."),
     _row("tool_choice.required", "enforced", _CHOICE,
          "A model is told to call a tool. An answer without a call is an error."),
@@ -135,7 +135,8 @@ TOOLS = (
     _row("parallel_tool_calls", "enforced", "responses chat messages=tool_choice.disable_parallel_tool_use",
          "Only the first call is returned.", defaults=(True,)),
     _row("strict", "enforced", "responses=tools.strict chat=tools.function.strict messages=tools.strict",
-         "A call is held until its arguments fit the schema. The backend gets the flag too."),
+         "A call is held until its arguments fit the schema. The backend gets the flag too, unless it would "
+         "refuse the schema."),
     _row("grammar", "ignored", "responses=tools.format chat=tools.custom.format",
          "The grammar is added to the tool's description. The call's input is not checked against it."),
     _row("defer_loading", "ignored", "responses=tools.defer_loading messages=tools.defer_loading",
@@ -204,7 +205,7 @@ OTHER = (
     _row("inference_geo", "refused", "messages", _REMOVE, defaults=("global",)),
     _row("web_search_options", "refused", "chat", _REMOVE),
     _row("best_of", "refused", "completions", "Use 'n' and pick a choice yourself.", defaults=(1,)),
-    _row("modalities", "refused", "chat", "Ask for text only.", defaults=(["text"], []), fixed=True),
+    _row("modalities", "refused", "chat", "Ask for text only.", defaults=(["text"], [])),
     _row("audio", "refused", "chat", "Ask for text only.", fixed=True),
     _row("thread", "refused", "messages", "Send the whole conversation in 'messages'.", fixed=True,
          details={"error_code": "thread_unsupported_request"}),
@@ -225,7 +226,7 @@ OTHER = (
 EMBEDDING = (_row("dimensions", "refused", "embeddings", _REMOVE),)
 
 IMAGE = (
-    _row("n", "refused", "images", "Ask for one image at a time.", defaults=(1,)),
+    _row("images.n", "refused", "images=n", "Ask for one image at a time.", defaults=(1,)),
     _row("size", "refused", "images", _REMOVE, defaults=("auto",)),
     _row("output_format", "refused", "images", _REMOVE, defaults=("png",)),
     _row("partial_images", "ignored", "images", "Only the finished image is sent.", defaults=(0,)),
@@ -252,6 +253,13 @@ ECHOES = frozenset(
     "toolset_name execution summary content error refusal async async_ "
     "internal_chat_message_metadata_passthrough".split()
 )
+
+
+@cache
+def wire_names(protocol: str) -> frozenset[str]:
+    """The fields that the protocol has, as it spells them."""
+    rows = (row for rows in SECTIONS.values() for row in rows)
+    return frozenset(spelling for row in rows for spelling in row.wire.get(protocol, ()))
 
 
 @cache

@@ -9,6 +9,7 @@ from gateway.core.turn import ToolChoice, Turn
 from gateway.fields.content import is_native, judge_markers, named_resource, vendor_type
 from gateway.fields.resolver import CallRules, FieldResolver, ToolKey, invalid
 from gateway.fields.schemas import ANY_OBJECT, refusal, refuse_outside_references, validator
+from gateway.fields.strict_schemas import is_taken_as_strict
 from gateway.fields.table import TURN_ROWS as ROWS
 
 # Each schema's cost is bounded. This bounds their sum.
@@ -25,6 +26,7 @@ def judge_tools(resolver: FieldResolver[Turn], offers: list[Tool]) -> None:
         resolver.withhold("parallel_tool_calls")
         return
     rules = resolver.constraints.calls = CallRules(resolver.spell(ROWS["tool_choice.required"]))
+    rules.mends = resolver.upstream
     if sent:
         resolver.rule(ROWS["tools"], honoured=True)
         refuse_outside_references([tool.parameters for tool in sent], resolver.spell(ROWS["tools"]))
@@ -35,15 +37,12 @@ def judge_tools(resolver: FieldResolver[Turn], offers: list[Tool]) -> None:
             given[id(tool)] = new
         if tool.strict and thread_time() > deadline:
             raise refusal(resolver.spell(ROWS["tools"]), "the strict tools' schemas take too long to compile")
-    # A vendor's toolset has members whose names only the vendor knows.
-    if not resolver.agent and not any(tool.kind == "server" for tool in given.values()):
-        rules.offered = {_key(tool) for tool in given.values()}
     if choice is not None and (choice.mode != "auto" or choice.names is not None):
         given = _choose(resolver, choice, sent, given, rules)
 
     if turn.parallel_tool_calls is False:
         rules.single = True
-        resolver.rule(ROWS["parallel_tool_calls"])
+        resolver.rule_checked(ROWS["parallel_tool_calls"])
     if not given or "parallel_tool_calls" not in resolver.honours:
         resolver.withhold("parallel_tool_calls")
     if not given:
@@ -52,11 +51,8 @@ def judge_tools(resolver: FieldResolver[Turn], offers: list[Tool]) -> None:
     if offers:
         items = resolver.changes.get("input", turn.input)
         resolver.changes["input"] = [_with_given(item, given) for item in items]
-    if (
-        rules.offered is None
-        and rules.allowed is None
-        and not (rules.required or rules.single or rules.strict)
-    ):
+    has_rules = rules.allowed is not None or rules.required or rules.single or rules.strict or rules.mends
+    if not (has_rules and resolver.abilities.enforces):
         resolver.constraints.calls = None
 
 
@@ -81,9 +77,13 @@ def _tool(resolver: FieldResolver[Turn], tool: Tool, rules: CallRules, loaded: b
     if tool.native:
         judge_markers(resolver, tool)
     if tool.strict and tool.kind != "custom":
-        resolver.rule(ROWS["strict"])
-        param = resolver.spell(ROWS["tools"])
-        rules.strict[_key(tool)] = validator(tool.parameters or ANY_OBJECT, param, tool.name)
+        schema = tool.parameters or ANY_OBJECT
+        if resolver.abilities.enforces:
+            rules.strict[_key(tool)] = validator(schema, resolver.spell(ROWS["tools"]), tool.name)
+        is_taken = resolver.native or is_taken_as_strict(schema, resolver.abilities.limits.strict_schemas)
+        resolver.rule_checked(ROWS["strict"], is_taken and "strict" in resolver.honours)
+        if not is_taken:
+            tool = replace(tool, strict=False)
     if tool.deferred and not loaded and not resolver.rule(ROWS["defer_loading"], resolver.native or None):
         tool = replace(tool, deferred=False)
     if tool.grammar and not resolver.rule(ROWS["grammar"]) and not resolver.agent:
@@ -105,7 +105,7 @@ def _runs(resolver: FieldResolver[Turn], tool: Tool) -> bool:
         runs = not resolver.honours.isdisjoint((kind, tool.name, "server_tools"))
     if runs and resolver.verdicts.get("max_tool_calls") == "ignored":
         raise resolver.unsupported("max_tool_calls", f"Remove it, or the '{kind}' tool.")
-    resolver.verdicts[f"tools.{kind}"] = "honoured" if runs else "ignored"
+    resolver.verdicts.setdefault(f"tools.{kind}", "honoured" if runs else "ignored")
     return runs
 
 
@@ -145,12 +145,15 @@ def _choose(
             raise resolver.unsupported(rules.param, way_out)
         rules.required = True
         rules.served = {name for tool in allowed.values() if tool.kind == "server" for name in _names(tool)}
+        # A vendor's toolset has members whose names only the vendor knows.
+        if rules.allowed is None and not (resolver.agent or rules.served):
+            rules.allowed = {_key(tool) for tool in allowed.values()}
 
     kind = "required" if choice.names is None else "named" if choice.named else "allowed"
     # An upstream would refuse a choice that lists a tool which was withheld from it.
     whole = choice.names is None or not set(choice.names).difference(*map(_names, allowed.values()))
     row = ROWS[f"tool_choice.{kind}"]
-    if resolver.rule(row, whole and row.name in resolver.honours):
+    if resolver.rule_checked(row, whole and row.name in resolver.honours):
         return given
     if rules.required and "tool_choice.required" in resolver.honours:
         resolver.withhold("tool_choice", ToolChoice("required"))

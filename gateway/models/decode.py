@@ -10,9 +10,9 @@ from typing import Any, TypeVar, overload
 import msgspec
 
 from gateway.models.errors import InvalidRequest, explain
-from gateway.models.repair import repaired, steps_for
+from gateway.models.repair import UnknownType, repaired, steps_for
 
-__all__ = ["MAX_DEPTH", "InvalidRequest", "convert", "decode", "warm"]
+__all__ = ["MAX_DEPTH", "InvalidRequest", "UnknownType", "convert", "decode", "warm"]
 
 T = TypeVar("T")
 
@@ -24,16 +24,20 @@ _LEAVES = frozenset({str, int, float, bool, NoneType, type(msgspec.Struct)})
 
 
 @overload
-def decode(body: bytes, type: type[T]) -> tuple[T, dict[str, Any]]: ...
+def decode(body: bytes, type: type[T], open_types: bool = False) -> tuple[T, dict[str, Any]]: ...
 @overload
-def decode(body: bytes, type: Any) -> tuple[Any, dict[str, Any]]: ...
-def decode(body: bytes, type: Any) -> tuple[Any, dict[str, Any]]:
-    """The value, and its unknown fields by path, such as `input[2].bar`. Raises InvalidRequest."""
+def decode(body: bytes, type: Any, open_types: bool = False) -> tuple[Any, dict[str, Any]]: ...
+def decode(body: bytes, type: Any, open_types: bool = False) -> tuple[Any, dict[str, Any]]:
+    """The value, and its unknown fields by path, such as `input[2].bar`. Raises InvalidRequest.
+
+    With `open_types`, a part, item or tool of an unknown type stays in its list as a dict, and is also
+    among the unknown fields, as an `UnknownType`.
+    """
     try:
         try:
             value = _decoder(type).decode(body)
         except msgspec.DecodeError:
-            return convert(msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8)), type)
+            return convert(msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8)), type, open_types)
     except msgspec.ValidationError:  # all that parsing without a type can refuse
         raise InvalidRequest("The request body has a number that is out of range.") from None
     except msgspec.DecodeError as error:
@@ -49,18 +53,28 @@ def decode(body: bytes, type: Any) -> tuple[Any, dict[str, Any]]:
 
 
 @overload
-def convert(value: Any, type: type[T]) -> tuple[T, dict[str, Any]]: ...
+def convert(value: Any, type: type[T], open_types: bool = False) -> tuple[T, dict[str, Any]]: ...
 @overload
-def convert(value: Any, type: Any) -> tuple[Any, dict[str, Any]]: ...
-def convert(value: Any, type: Any) -> tuple[Any, dict[str, Any]]:
+def convert(value: Any, type: Any, open_types: bool = False) -> tuple[Any, dict[str, Any]]: ...
+def convert(value: Any, type: Any, open_types: bool = False) -> tuple[Any, dict[str, Any]]:
     """As `decode`, for JSON that is already parsed. `value` is not changed."""
     _check_depth(value)
     unknown: dict[str, Any] = {}
     value = repaired(value, type, unknown)
+    left_out = [each for each in unknown.values() if isinstance(each, UnknownType)]
+    if left_out and not open_types:
+        raise left_out[0].error
     try:
-        return msgspec.convert({"root": value}, _box(type)).root, unknown
+        root = msgspec.convert({"root": value}, _box(type)).root
     except msgspec.ValidationError as error:
-        raise explain(error, under="root") from None
+        # With a member left out, msgspec's indexes are not the request's.
+        raise (left_out[0].error if left_out else explain(error, under="root")) from None
+    for each in left_out:
+        members = root
+        for step in each.steps[:-1]:
+            members = members[step] if isinstance(step, int) else getattr(members, step)
+        members.insert(each.steps[-1], each.fields)
+    return root, unknown
 
 
 def warm(*types: Any) -> None:

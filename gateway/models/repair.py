@@ -5,18 +5,31 @@ fields aside. A type is compiled once into a tree of steps. A step copies what i
 value once, and never enters a free-form value. What it cannot fix is left for msgspec to refuse.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from msgspec import inspect
+from msgspec import Struct, inspect
 
-from gateway.models.errors import missing, unsupported
+from gateway.models.errors import InvalidRequest, missing, unsupported
 
 # Linked to its parent, and spelled out only when it is reported.
 Path = tuple["Path", str | int] | None
 Step = Callable[[Any, Path, dict[str, Any]], Any]
 Steps = dict[type, Step]  # by a value's JSON type. A value of another type needs none
+
+# The lists whose members vendors add types to.
+_OPEN_LISTS = ("content", "output", "input", "tools")
+_PLAIN_KEY = re.compile(r"[^.\[\]]+")
+
+
+class UnknownType(Struct):
+    """A member of a list, left out because the schema lacks its type. It is reported under its tag's path."""
+
+    steps: list[str | int]
+    fields: dict[str, Any]
+    error: InvalidRequest
 
 
 def repaired(value: Any, wanted: Any, unknown: dict[str, Any]) -> Any:
@@ -29,12 +42,22 @@ def steps_for(wanted: Any) -> Steps:
     return _compile(inspect.type_info(wanted), {})
 
 
-def _spell(path: Path) -> str:
-    text = ""
+def _steps(path: Path) -> list[str | int]:
+    steps = []
     while path:
         path, key = path
-        text = (f"[{key}]" if isinstance(key, int) else f".{key}") + text
-    return text.removeprefix(".")
+        steps.append(key)
+    return steps[::-1]
+
+
+def _spell(path: Path) -> str:
+    """A key that could pass for a path of its own is quoted."""
+    return "".join(
+        [
+            f".{key}" if type(key) is str and _PLAIN_KEY.fullmatch(key) else f"[{key!r}]"
+            for key in _steps(path)
+        ]
+    ).removeprefix(".")
 
 
 class _Shape:
@@ -91,10 +114,14 @@ def _compile(info: inspect.Type, shapes: dict[type, _Shape]) -> Steps:
 
 
 def _each_item(steps: Steps) -> Step:
-    return lambda values, path, unknown: [
-        step(each, (path, index), unknown) if (step := steps.get(type(each))) else each
-        for index, each in enumerate(values)
-    ]
+    def repair(values: list[Any], path: Path, unknown: dict[str, Any]) -> list[Any]:
+        repairs = (
+            step(each, (path, index), unknown) if (step := steps.get(type(each))) else each
+            for index, each in enumerate(values)
+        )
+        return [each for each in repairs if type(each) is not UnknownType]
+
+    return repair
 
 
 def _each_value(steps: Steps) -> Step:
@@ -120,7 +147,7 @@ def _by_tag(structs: list[_Shape]) -> Step:
     by_tag = {str(shape.tag): shape for shape in structs}
     implied = [shape for shape in structs if shape.tag_optional or len(structs) == 1]
 
-    def choose(value: dict[str, Any], path: Path, unknown: dict[str, Any]) -> dict[str, Any]:
+    def choose(value: dict[str, Any], path: Path, unknown: dict[str, Any]) -> Any:
         tag = value.get(field)
         if tag is None:
             for shape in implied:
@@ -128,7 +155,12 @@ def _by_tag(structs: list[_Shape]) -> Step:
                     return shape.repair(value, path, unknown)
             raise missing(_spell((path, field)))
         if type(tag) is not str or tag not in by_tag:
-            raise unsupported(_spell((path, field)), tag, by_tag)
+            error = unsupported(_spell((path, field)), tag, by_tag)
+            match path:
+                case ((_, key), int()) if key in _OPEN_LISTS and type(tag) is str:
+                    unknown[_spell((path, field))] = left_out = UnknownType(_steps(path), value, error)
+                    return left_out
+            raise error
         return by_tag[tag].repair(value, path, unknown)
 
     return choose

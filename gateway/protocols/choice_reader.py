@@ -74,6 +74,8 @@ def settings(turn: Turn, dialect: Dialect) -> dict[str, Any]:
     for name in _SAMPLING:
         if (value := getattr(turn, name)) is not None:
             body[name] = value
+    if turn.n > 1:
+        body["n"] = turn.n
     if turn.stop:
         body["stop"] = turn.stop
     if turn.stream:

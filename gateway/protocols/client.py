@@ -16,10 +16,11 @@ cannot express. Its reader may let msgspec's errors pass: the backend reports an
 from abc import ABC, abstractmethod
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
-from gateway.core.backend import Drawing, Embeddings
+from gateway.core.backend import Drawing, Embeddings, Limits
 from gateway.core.events import Event, Usage
+from gateway.core.paths import overlaid
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
 from gateway.protocols.upstream_errors import upstream_error, upstream_fault
 from gateway.protocols.wire import encode, without_nulls
@@ -31,7 +32,7 @@ E = TypeVar("E")
 END = b"[DONE]"
 
 
-class Dialect(Struct, frozen=True, kw_only=True):
+class Dialect(Limits, frozen=True, kw_only=True):
     """A server's quirks. A profile sets them, and so may its user."""
 
     # Chat's name for the output cap.
@@ -53,6 +54,26 @@ class Dialect(Struct, frozen=True, kw_only=True):
     stream_usage: bool = True
     # Its words for the efforts that it lacks: {"minimal": "low"}.
     efforts: dict[str, str] = {}
+    # Its names for fields that it spells otherwise: {"seed": "random_seed"}.
+    renames: dict[str, str] = {}
+    # Whose signatures it makes and reads. With none, they are taken for those of its protocol's own vendor.
+    vendor: str | None = None
+    # Those of the signed fields of a Chat client's history that it is sent.
+    signed_fields: tuple[str, ...] = ("extra_content", "reasoning_details")
+    # It checks that what stands before a thinking block has not changed since the block was made.
+    binds_thinking: bool = False
+    # What a call's id must match. With a pattern, ids are also made unique.
+    call_id_pattern: str | None = None
+    # It refuses a call that has no result.
+    needs_results: bool = False
+    # Its Chat takes a user message straight after a tool's, and a message of white space only.
+    user_after_tool: bool = True
+    blank_text: bool = True
+    # What its Chat demands of an assistant message with calls, and of the first of them, if they lack it.
+    caller_defaults: dict[str, Any] = {}
+    first_call_defaults: dict[str, Any] = {}
+    # A tool's schema must be a plain `object` at the top; or `complete`, with `properties` and `items` too.
+    tool_schemas: Literal["any", "object", "complete"] = "any"
     # Fields that `make_request` adds: always; to a prefill; when thinking is asked for, or disabled.
     body: dict[str, Any] = {}
     prefill_body: dict[str, Any] = {}
@@ -71,33 +92,31 @@ def make_request(
 ) -> Request:
     """Add `work.other`, `work.extra` and the dialect's fields to `body`, and encode it.
 
-    What `body` already has wins, and its nulls are left out. Its values may be structs, except objects that
-    a dotted name reaches into.
+    What `body` already has wins, and its nulls are left out. Its values may be structs.
     """
     body = without_nulls(body)
+    for name, spelling in dialect.renames.items():
+        if name in body:
+            body[spelling] = body.pop(name)
     if work.other or work.extra:
         for name, value in (work.other | work.extra).items():
             if name != "anthropic-beta":
-                for key in reversed(name.split(".")):
+                first, *rest = name.split(".")
+                for key in reversed(rest):
                     value = {key: value}
-                body = _merged(value, body)
+                if first not in body:
+                    body[first] = value
+                elif isinstance(value, dict) and isinstance(given := to_builtins(body[first]), dict):
+                    body[first] = overlaid(value, given)
     if isinstance(work, Turn):
         if work.prefill:
-            body = _merged(dialect.prefill_body, body)
+            body = overlaid(dialect.prefill_body, body)
         if work.thinking:
             thinks = work.thinking != "disabled"
-            body = _merged(dialect.thinking_body if thinks else dialect.no_thinking_body, body)
+            body = overlaid(dialect.thinking_body if thinks else dialect.no_thinking_body, body)
         if dialect.body:
-            body = _merged(dialect.body, body)
+            body = overlaid(dialect.body, body)
     return Request(path, encode(body), headers)
-
-
-def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged = under | over
-    for key, value in under.items():
-        if isinstance(value, dict) and isinstance(over.get(key), dict):
-            merged[key] = _merged(value, over[key])
-    return merged
 
 
 class Reader(ABC, Generic[E]):
@@ -135,7 +154,7 @@ class Reader(ABC, Generic[E]):
 
 class Translation(Protocol):
     def request(self, turn: Turn, dialect: Dialect) -> Request:
-        """For one choice. `turn.stream` says whether to ask for a stream; the backend has decided it."""
+        """For `turn.n` choices. `turn.stream` says whether to ask for a stream."""
 
     def reader(self, turn: Turn, dialect: Dialect) -> Reader[Event]: ...
 

@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import Carrier, Native
+from gateway.core.paths import overlaid
 from gateway.models.decode import InvalidRequest, decode
 
 T = TypeVar("T")
@@ -20,7 +21,8 @@ encode = msgspec.json.Encoder().encode
 def parse(body: bytes, type: type[T]) -> tuple[T, dict[str, Any]]:
     """A request's struct, and its unknown fields by path."""
     try:
-        return decode(body, type)
+        # Only a request for a model can reach a server that knows more types than the gateway does.
+        return decode(body, type, open_types=hasattr(type, "model"))
     except InvalidRequest as error:
         raise GatewayError(error.message, param=error.param) from None
 
@@ -54,7 +56,7 @@ def carried(protocol: str, struct: msgspec.Struct, translated: Collection[str]) 
 def with_native(protocol: str, struct: msgspec.Struct, carrier: Carrier) -> Any:
     """The struct, or plain JSON if the carrier has fields of this protocol to put back."""
     if carrier.native and (fields := carrier.native.get(protocol)):
-        return msgspec.to_builtins(struct) | fields
+        return overlaid(msgspec.to_builtins(struct), fields)
     return struct
 
 

@@ -119,7 +119,7 @@ choices = st.sampled_from(
 def test_no_call_that_breaks_a_field_is_ever_ready_to_run(steps, choice, single, stream, kind):
     backend = Deaf([event for step in steps for event in step], kind=kind)
     result = run(backend, tools=STRICT, tool_choice=choice, parallel_tool_calls=not single, stream=stream)
-    allowed = "abc" if kind == "agent" else "ab"
+    allowed = "ab" if kind != "agent" and choice and choice.mode == "required" else "abc"
     if choice:
         allowed = "" if choice.mode == "none" else choice.names or allowed
     assert all(name in allowed and (name != "a" or arguments == GOOD) for name, arguments in result.calls)
@@ -149,7 +149,12 @@ def test_a_call_that_is_not_strict_streams_and_a_whole_strict_one_is_not_delayed
             ToolCall("a", GOOD),
             "invalid_tool_arguments",
         ),
-        ({"tools": TOOLS}, [ToolCall("made_up")], ToolCall("a", GOOD), "tool_not_allowed"),
+        (
+            {"tools": TOOLS, "tool_choice": ToolChoice("auto", ["a"])},
+            [ToolCall("made_up")],
+            ToolCall("a", GOOD),
+            "tool_not_allowed",
+        ),
         (
             {"tools": TOOLS, "tool_choice": ToolChoice("required")},
             ["No."],

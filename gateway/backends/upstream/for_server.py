@@ -11,20 +11,51 @@ from gateway.backends.upstream.profiles import Profile
 from gateway.core.backend import Abilities
 from gateway.core.events import Event
 from gateway.core.turn import Turn
-from gateway.protocols.client import Reader, Request, Translation
+from gateway.fields.table import known_names
+from gateway.protocols.client import Counting, Reader, Request, Translation
 
 
-def abilities_of(profile: Profile, target: Target) -> Abilities:
+def abilities_of(profile: Profile, target: Target, model: str | None = None) -> Abilities:
+    """`model` is the server's name for the model, where the target does not give it."""
+    profile = profile.for_model(target.model or model or "")
     return Abilities(
-        "upstream", profile.honours | profile.extra_fields, profile.protocol, target.named_resources
+        "upstream",
+        profile.honours | (profile.extra_fields - known_names()),
+        profile.protocol,
+        target.named_resources,
+        profile.extra_fields,
+        target.unknown_fields == "forward",
+        profile.guarded,
+        target.enforce,
+        profile.limits,
     )
 
 
 def translated(turn: Turn, profile: Profile) -> tuple[Request, Reader[Event]]:
-    """The request for a turn that has had its verdicts, and the reader of its answer."""
-    sent = _adapted(turn, profile)
-    translation: Translation = translation_of(profile.protocol if turn.prompt is None else "completions")
+    """The request for one choice of a turn that has had its verdicts, and the reader of its answer."""
+    sent, profile, translation = _prepared(turn, profile)
     return translation.request(sent, profile), translation.reader(sent, profile)
+
+
+def translated_choices(turn: Turn, profile: Profile) -> tuple[Request, Reader[tuple[int, Event]]]:
+    """The same for all `turn.n` choices at once, on a server that honours `n`."""
+    from gateway.protocols.several_choices import SeveralChoicesReader
+
+    sent, profile, translation = _prepared(turn, profile)
+    readers = [translation.reader(sent, profile) for _ in range(turn.n)]
+    return translation.request(sent, profile), SeveralChoicesReader(readers)
+
+
+def count_request(turn: Turn, profile: Profile) -> Request:
+    """For a profile that has a counting endpoint."""
+    translation: Counting = translation_of(profile.counts_with)
+    return translation.count_request(turn, profile.for_model(turn.model))
+
+
+def _prepared(turn: Turn, profile: Profile) -> tuple[Turn, Profile, Translation]:
+    profile = profile.for_model(turn.model)
+    protocol = profile.protocol if turn.prompt is None else "completions"
+    return _adapted(turn, profile), profile, translation_of(protocol)
 
 
 @cache

@@ -40,7 +40,10 @@ class Reply(Answer):
 
 
 # A probe has no client, and an upstream reads only these of a context.
-_NO_CLIENT = cast(Context, SimpleNamespace(tenant="probe", headers={}, answer_info=AnswerInfo()))
+_NO_CLIENT = cast(
+    Context,
+    SimpleNamespace(tenant="probe", headers={}, answer_info=AnswerInfo(), add_usage=lambda usage: None),
+)
 
 
 class ProbeClient:

@@ -1,30 +1,59 @@
-"""What each kind of model server honours, and how it spells things. Data, which users can override."""
+"""What a kind of model server honours, and how it spells things. Users can change the built-in profiles."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import asdict, replace
 
+from gateway.backends.upstream.vendors import HOMES, TABLES
 from gateway.config.settings import SettingsError, refuse_unknown
 from gateway.config.tables import converted, read_toml, within
-from gateway.fields.table import known_names
+from gateway.core.backend import Limits
+from gateway.fields.guards import GUARDED
+from gateway.fields.table import known_names, wire_names
 from gateway.protocols.client import Dialect
+
+__all__ = ["HOMES", "PROFILES", "Profile", "ProfileSource", "UpstreamProtocol", "is_file", "load_profile"]
 
 UpstreamProtocol = Literal["chat", "responses", "messages"]
 
 
-class Profile(Dialect, frozen=True, kw_only=True):
+class Profile(Dialect, frozen=True, kw_only=True, dict=True):
     protocol: UpstreamProtocol = "chat"
     honours: frozenset[str] = frozenset()  # names from the verdict table
-    extra_fields: frozenset[str] = frozenset()  # fields that no protocol has, which are forwarded
+    extra_fields: frozenset[str] = frozenset()  # sent from any client whose protocol lacks them
+    guarded: frozenset[str] = GUARDED  # unknown fields that need `named_resources`
     # The protocol whose counting endpoint a Chat server also has.
     counts_with: Literal["messages", "responses", "estimate"] = "estimate"
     names_stop: bool = False  # it says which stop sequence ended the answer
     streams_tool_logprobs: bool = True
     trims: bool = False  # it may shorten a prompt that is too long, and answer 200
     key_header: str | None = None  # by default `authorization`, or `x-api-key` for Messages
+    base_path: str = "/v1"  # for a URL that has no path
+    # Changes for the models whose name has a match of the pattern. All that match apply, in order.
+    models: dict[str, dict[str, Any]] = {}
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Limits.__struct_fields__})
+
+    @cached_property
+    def for_model(self) -> Callable[[str], "Profile"]:
+        """This profile as it applies to the server's model of that name."""
+        remembered = lru_cache(maxsize=256)(self._for_model)
+        return lambda name: remembered(name[:256]) if self.models else self
+
+    def _for_model(self, name: str) -> "Profile":
+        profile = self
+        for pattern, table in self.models.items():
+            if re.search(pattern, name):
+                profile = _with_model_changes(profile, table)
+        return profile
 
 
 class Changes(msgspec.Struct):
@@ -34,96 +63,16 @@ class Changes(msgspec.Struct):
     honours: frozenset[str] = frozenset()
     lacks: frozenset[str] = frozenset()
     extra_fields: frozenset[str] = frozenset()
+    guarded: frozenset[str] = frozenset()
+    models: dict[str, dict[str, Any]] = {}
+
+
+PROFILES = {name: replace(Profile(vendor=name), **table) for name, table in TABLES.items()}
 
 
 def _names(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
-
-# What every known server does, refuses aloud, or is caught leaving undone by the gateway's own checks.
-_COMMON = _names("""max_output_tokens temperature top_p presence_penalty frequency_penalty seed stop logprobs
-    json_schema tool_choice.required images prompt dimensions n size""")
-_ENGINE = _COMMON | _names("top_k logit_bias prefill prompt_tokens reasoning_effort thinking")
-_ENGINE_FIELDS = _names("min_p ignore_eos chat_template_kwargs")
-_SWITCHES: dict[str, Any] = {
-    "thinking_body": {"chat_template_kwargs": {"enable_thinking": True}},
-    "no_thinking_body": {"chat_template_kwargs": {"enable_thinking": False}},
-}
-
-PROFILES = {
-    "generic": Profile(honours=_COMMON, trims=True),
-    "vllm": Profile(
-        honours=_ENGINE | _names("json_object tool_choice.none tool_choice.named echo audio"),
-        extra_fields=_ENGINE_FIELDS
-        | _names("""min_tokens repetition_penalty stop_token_ids skip_special_tokens bad_words
-            structured_outputs priority cache_salt mm_processor_kwargs"""),
-        reasoning_fields=("reasoning", "reasoning_content"),
-        continues_last=False,
-        prefill_body={"continue_final_message": True, "add_generation_prompt": False},
-        counts_with="messages",
-        names_stop=True,
-        **_SWITCHES,
-    ),
-    "sglang": Profile(
-        honours=_ENGINE - {"seed"} | _names("json_object tool_choice.none tool_choice.named echo audio"),
-        extra_fields=_ENGINE_FIELDS
-        | _names("min_tokens repetition_penalty stop_token_ids skip_special_tokens regex ebnf priority"),
-        reasoning_fields=("reasoning_content",),
-        continues_last=False,
-        prefill_body={"continue_final_message": True},
-        counts_with="messages",
-        names_stop=True,
-        **_SWITCHES,
-    ),
-    "llama.cpp": Profile(
-        honours=_ENGINE - _names("reasoning_effort dimensions n size") | {"audio"},
-        extra_fields=_ENGINE_FIELDS
-        | _names("""repeat_penalty repeat_last_n typical_p cache_prompt mirostat mirostat_tau mirostat_eta
-            dry_multiplier dry_base xtc_probability xtc_threshold samplers"""),
-        reasoning_fields=("reasoning_content",),
-        counts_with="messages",
-        streams_tool_logprobs=False,
-        **_SWITCHES,
-    ),
-    "ollama": Profile(
-        # Not `reasoning_effort`: it refuses that for a model which cannot think, and coding agents send it.
-        honours=_COMMON - {"tool_choice.required"} | _names("json_object suffix"),
-        reasoning_fields=("reasoning",),
-        efforts={"minimal": "low", "xhigh": "max"},
-        trims=True,
-    ),
-    "openai": Profile(
-        # Not `stop`: it takes at most four sequences, and none on its reasoning models.
-        honours=_COMMON - {"stop"}
-        | _names("""json_object tool_choice.none tool_choice.named tool_choice.allowed parallel_tool_calls
-            strict grammar logit_bias reasoning_effort files audio file_ids prompt_tokens echo suffix best_of
-            service_tier prediction prompt_cache_key prompt_cache_retention prompt_cache_options user
-            safety_identifier verbosity text.verbosity reasoning.summary reasoning.generate_summary
-            reasoning.context reasoning.mode truncation context_management max_tool_calls moderation
-            web_search_options quality style background output_format output_compression partial_images"""),
-        cap_field="max_completion_tokens",
-        reasoning_fields=(),
-        developer_role=True,
-        late_system=True,
-        continues_last=False,
-        custom_tools=True,
-    ),
-    "anthropic": Profile(
-        protocol="messages",
-        honours=_COMMON
-        | _names("""tool_choice.none tool_choice.named parallel_tool_calls strict files file_ids service_tier
-            speed inference_geo context_management output_config.task_budget container mcp_servers
-            user_profile_id"""),
-        reasoning_fields=(),
-        efforts={"none": "low", "minimal": "low"},
-    ),
-}
-
-# Each vendor's own server, and the variable whose key is sent there by default, and nowhere else.
-HOMES = {
-    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "anthropic": ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
-}
 
 # What comes with speaking a protocol, and what that protocol has no field for.
 _IMPLIED = {
@@ -134,9 +83,9 @@ _IMPLIED = {
 }
 _UNSPOKEN = {
     "chat": _names("thinking_budget hide_reasoning"),
-    "responses": _names("""stop seed top_k logit_bias presence_penalty frequency_penalty prefill audio
+    "responses": _names("""n stop seed top_k logit_bias presence_penalty frequency_penalty prefill audio
         thinking thinking_budget hide_reasoning"""),
-    "messages": _names("""seed logit_bias presence_penalty frequency_penalty logprobs audio json_object
+    "messages": _names("""n seed logit_bias presence_penalty frequency_penalty logprobs audio json_object
         grammar tool_choice.allowed prompt prompt_tokens echo suffix"""),
 }
 
@@ -163,30 +112,78 @@ def load_profile(source: ProfileSource, protocol: UpstreamProtocol | None = None
 
 
 def _changed(table: Mapping[str, Any], protocol: UpstreamProtocol | None) -> Profile:
-    own = Changes.__struct_fields__
-    refuse_unknown(table, {*own, *Profile.__struct_fields__}, "profile key")
-    changes = converted({key: table[key] for key in own if key in table}, Changes, "profile key")
+    changes, replaced = _read(table)
     refuse_unknown([changes.base.lower()], PROFILES, "profile")
     base = PROFILES[changes.base.lower()]
-    replaced = {key: value for key, value in table.items() if key not in own}
-    profile = converted(msgspec.structs.asdict(base) | replaced, Profile, "profile key")
-    with within("honours (a field that no protocol has goes in extra_fields)"):
-        refuse_unknown(changes.honours, known_names(), "field")
-    with within("lacks"):
-        refuse_unknown(changes.lacks, known_names() | base.extra_fields, "field")
-    if misplaced := changes.extra_fields & known_names():
-        raise SettingsError(f"extra_fields: '{min(misplaced)}' is a protocol's own field; list it in honours")
-
+    profile = converted(asdict(base) | replaced, Profile, "profile key")
     protocol = protocol or profile.protocol
-    honours = (base.honours | _IMPLIED[protocol] | changes.honours) - _UNSPOKEN[protocol] - changes.lacks
-    profile = msgspec.structs.replace(
-        profile,
-        protocol=protocol,
-        honours=honours,
-        extra_fields=(base.extra_fields | changes.extra_fields) - changes.lacks,
-    )
+    # What the user says of the server also holds for the models that the base has rules for.
+    models = {pattern: _overruled(rule, changes, replaced) for pattern, rule in base.models.items()}
+    profile = replace(profile, protocol=protocol, honours=base.honours | _IMPLIED[protocol], models=models)
+    profile = _with_names(replace(profile, models=models | changes.models), changes)
+    with within("call_id_pattern"):
+        _check_pattern(profile.call_id_pattern or "")
+    for pattern, rule in changes.models.items():
+        with within(f"models: '{pattern}'"):
+            _check_pattern(pattern)
+            _with_model_changes(profile, rule)
     if protocol == "chat":
         return profile
     # The built-in switches are spelled for Chat.
-    switches: dict[str, Any] = {key: {} for key in ("prefill_body", *_SWITCHES) if key not in table}
-    return msgspec.structs.replace(profile, counts_with=protocol, names_stop=True, **switches)
+    defaults: dict[str, Any] = {
+        "prefill_body": {},
+        "thinking_body": {},
+        "no_thinking_body": {},
+        "renames": {},
+    }
+    if protocol == "responses":
+        defaults["least_cap"] = 16
+    unset = {key: value for key, value in defaults.items() if key not in table}
+    return replace(profile, counts_with=protocol, names_stop=True, **unset)
+
+
+def _read(table: Mapping[str, Any]) -> tuple[Changes, dict[str, Any]]:
+    own = Changes.__struct_fields__
+    refuse_unknown(table, {*own, *Profile.__struct_fields__}, "profile key")
+    changes = converted({key: table[key] for key in own if key in table}, Changes, "profile key")
+    return changes, {key: value for key, value in table.items() if key not in own}
+
+
+def _with_names(profile: Profile, changes: Changes) -> Profile:
+    with within("honours (a field that `gateway fields` does not list goes in extra_fields)"):
+        refuse_unknown(changes.honours, known_names(), "field")
+    with within("lacks"):
+        refuse_unknown(changes.lacks, known_names() | profile.extra_fields, "field")
+    # A server that takes a field of its own protocol from other clients also honours it from its own.
+    own_fields = changes.extra_fields & known_names() & wire_names(profile.protocol)
+    lacks = changes.lacks | {"images.n"} if "n" in changes.lacks else changes.lacks
+    return replace(
+        profile,
+        honours=(profile.honours | changes.honours | own_fields) - _UNSPOKEN[profile.protocol] - lacks,
+        extra_fields=(profile.extra_fields | changes.extra_fields) - lacks,
+        guarded=profile.guarded | {name.casefold() for name in changes.guarded},
+    )
+
+
+def _with_model_changes(profile: Profile, table: Mapping[str, Any]) -> Profile:
+    if misplaced := table.keys() & {"base", "protocol", "models", "key_header", "base_path"}:
+        raise SettingsError(f"'{min(misplaced)}' holds for the whole server, not for one model")
+    changes, replaced = _read(table)
+    fields = asdict(profile)
+    for key, value in replaced.items():
+        adds = isinstance(value, dict) and isinstance(fields[key], dict)
+        fields[key] = fields[key] | value if adds else value
+    return _with_names(converted(fields, Profile, "profile key"), changes)
+
+
+def _overruled(rule: dict[str, Any], changes: Changes, replaced: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in rule.items() if key not in replaced}
+    honours, lacks = (frozenset(rule.get(key, ())) for key in ("honours", "lacks"))
+    return kept | {"honours": honours - changes.lacks, "lacks": lacks - changes.honours}
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise SettingsError(f"it is not a regular expression: {error}") from None

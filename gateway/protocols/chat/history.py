@@ -12,6 +12,7 @@ from gateway.core.items import (
     Image,
     Item,
     Message,
+    OpaquePart,
     Part,
     Picture,
     Reasoning,
@@ -56,7 +57,9 @@ def messages_for(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> list[
     messages = writer.messages
     if not messages:
         raise GatewayError("The input holds nothing that this model can read.", param="input")
-    if dialect.continues_last and not turn.prefill and messages[-1]["role"] == "assistant":
+    last = messages[-1]
+    is_prefill = turn.prefill or last.get("prefix") or last.get("partial")  # Mistral's flag, and Moonshot's
+    if dialect.continues_last and not is_prefill and last["role"] == "assistant":
         messages.append({"role": "user", "content": GO_ON})
     return messages
 
@@ -77,8 +80,12 @@ def _plain_items(turn: Turn) -> list[Item]:
 
 def _is_system(message: Message) -> bool:
     return message.role in ("system", "developer") and not any(
-        isinstance(part, _MEDIA) for part in message.content
+        isinstance(part, _MEDIA) or _is_vendors(part) for part in message.content
     )
+
+
+def _is_vendors(part: Part) -> bool:
+    return type(part) is OpaquePart and bool(part.native_to(PROTOCOL))
 
 
 def _is_plain(parts: Sequence[Part]) -> TypeGuard[Sequence[Text]]:
@@ -117,7 +124,8 @@ class _Writer:
     def open_with(self, leading: list[Message]) -> None:
         if len(leading) > 1 and not self._dialect.late_system:
             role = leading[0].role if all(m.role == leading[0].role for m in leading) else "system"
-            leading = [Message(role, _joined(leading))]
+            fields = {k: v for m in leading for k, v in m.native_to(PROTOCOL).items() if k != "name"}
+            leading = [Message(role, _joined(leading), native={PROTOCOL: fields} if fields else None)]
         self.messages += [self._message(message, self._system_role(message)) for message in leading]
 
     def add_message(self, message: Message) -> None:
@@ -171,12 +179,12 @@ class _Writer:
             self.close_turn()
 
     def _replayed(self, call: ToolCall) -> Any:
-        name = self._tool_names.name(call)
+        name, id, native = self._tool_names.name(call), call.call_id, call.native
         if call.kind != "custom":
-            return call_to_wire(ToolCall(name, call.arguments or "{}", call.call_id))
+            return call_to_wire(ToolCall(name, call.arguments or "{}", id, native=native))
         if self._dialect.custom_tools:
-            return call_to_wire(ToolCall(name, call.arguments, call.call_id, "custom"))
-        return call_to_wire(ToolCall(name, {"input": call.arguments}, call.call_id))
+            return call_to_wire(ToolCall(name, call.arguments, id, "custom", native=native))
+        return call_to_wire(ToolCall(name, {"input": call.arguments}, id, native=native))
 
     def _assistant(self) -> Wire:
         message: Wire = {"role": "assistant", "content": ""}

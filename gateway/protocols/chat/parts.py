@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.items import Audio, File, Image, Logprob, Part, Refusal, Text, text_of
+from gateway.core.items import Audio, File, Image, Logprob, OpaquePart, Part, Refusal, Text, text_of
 from gateway.models import chat as wire
 from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.wire import file_url, with_native
@@ -16,7 +16,7 @@ def parts_from_wire(content: str | Sequence[wire.Part | wire.RefusalPart] | None
     return [_part_from_wire(part) for part in content or ()]
 
 
-def _part_from_wire(part: wire.Part | wire.RefusalPart) -> Part:
+def _part_from_wire(part: wire.Part | wire.RefusalPart | dict[str, Any]) -> Part:
     core: Part
     match part:
         case wire.TextPart():
@@ -32,6 +32,8 @@ def _part_from_wire(part: wire.Part | wire.RefusalPart) -> Part:
                 raise GatewayError("A file part needs 'file_data' or 'file_id'.", param="messages")
             url = file_url(file.file_data, file.filename) if file.file_data else None
             core = File(url, file.file_id, file.filename)
+        case dict():
+            return OpaquePart(native={PROTOCOL: part})
     if part.prompt_cache_breakpoint is not None:
         core.native = {PROTOCOL: {"prompt_cache_breakpoint": part.prompt_cache_breakpoint}}
     return core
@@ -52,6 +54,8 @@ def part_to_wire(part: Part) -> Any:
         case Image() | File():
             what = "an image by its file id" if isinstance(part, Image) else "a file by its URL"
             raise GatewayError(f"This model cannot be given {what}. Send the content inline.", param="input")
+        case OpaquePart() if whole := part.native_to(PROTOCOL):
+            return whole
         case _:
             struct = wire.TextPart(text=text_of([part]))
     return with_native(PROTOCOL, struct, part)

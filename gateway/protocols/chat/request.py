@@ -1,5 +1,6 @@
 """A Chat request as a turn."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from gateway.core.errors import GatewayError
@@ -9,6 +10,7 @@ from gateway.models import chat as wire
 from gateway.protocols.chat.parts import parts_from_wire
 from gateway.protocols.chat.tools import call_from_wire, choice_from_wire, tool_from_wire
 from gateway.protocols.choices import PROTOCOL, TRANSLATED, base_turn
+from gateway.protocols.unknown_fields import Place, has_fields_in_lists, numbered, tie_unknown_fields
 
 _TRANSLATED = TRANSLATED | {
     *("messages", "max_completion_tokens", "logprobs", "top_logprobs", "response_format", "reasoning_effort"),
@@ -23,7 +25,7 @@ _ROLES: dict[type, Role] = {
 
 def to_turn(request: wire.CreateChatCompletion, extra: dict[str, Any]) -> Turn:
     turn = base_turn(PROTOCOL, request, extra, _TRANSLATED)
-    turn.input = _items(request.messages)
+    turn.input, starts = _items(request.messages, extra)
     turn.reasoning_effort = request.reasoning_effort
     if request.max_completion_tokens:
         turn.max_output_tokens = min(request.max_completion_tokens, request.max_tokens or 1 << 63)
@@ -39,7 +41,20 @@ def to_turn(request: wire.CreateChatCompletion, extra: dict[str, Any]) -> Turn:
     _read_tools(request, turn)
     if extra:
         _read_prefill(request, turn)
+        if has_fields_in_lists(turn):
+            tie_unknown_fields(turn, _places(turn, starts))
     return turn
+
+
+def _places(turn: Turn, starts: list[int]) -> Iterator[Place]:
+    yield from numbered("functions" if "functions" in turn.spelled else "tools", turn.tools)
+    for number, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
+        path, items = f"messages[{number}]", turn.input[start:end]
+        yield from numbered(f"{path}.tool_calls", [item for item in items if type(item) is ToolCall])
+        for item in items:
+            if isinstance(item, (Message, ToolResult)):
+                yield path, item
+                yield from numbered(f"{path}.content", item.content)
 
 
 def _read_tools(request: wire.CreateChatCompletion, turn: Turn) -> None:
@@ -76,13 +91,17 @@ def _read_prefill(request: wire.CreateChatCompletion, turn: Turn) -> None:
     raise GatewayError(f"'continue_final_message' {why}.", param="continue_final_message")
 
 
-def _items(messages: list[wire.Message]) -> list[Item]:
+def _items(messages: list[wire.Message], extra: dict[str, Any]) -> tuple[list[Item], list[int]]:
+    """With the position of each message's first item."""
     items: list[Item] = []
+    starts = []
+    with_own_fields = {path.rpartition(".")[0] for path in extra}
     kinds: dict[str, CallKind] = {}
     legacy_id = ""  # legacy calls have no id, and a result answers the last one
     for number, message in enumerate(messages):
+        starts.append(len(items))
         if type(message) is wire.AssistantMessage:  # by type: a failed isinstance would cost most here
-            _add_said(message, items)
+            _add_said(message, items, bool(extra) and f"messages[{number}]" in with_own_fields)
             for sent in message.tool_calls or ():
                 items.append(call := call_from_wire(sent))
                 kinds[call.call_id] = call.kind
@@ -101,14 +120,14 @@ def _items(messages: list[wire.Message]) -> list[Item]:
         else:
             parts = parts_from_wire(message.content)
             items.append(Message(_ROLES[type(message)], parts, native=_named(message.name)))
-    return items
+    return items, starts
 
 
 def _named(name: str | None) -> Native | None:
     return {PROTOCOL: {"name": name}} if name else None
 
 
-def _add_said(message: wire.AssistantMessage, items: list[Item]) -> None:
+def _add_said(message: wire.AssistantMessage, items: list[Item], has_own_fields: bool) -> None:
     if message.audio:  # it names a recording in the upstream's account
         raise GatewayError("An assistant message cannot have 'audio'. Send its transcript.", param="messages")
     if thought := message.reasoning_content or message.reasoning:
@@ -116,5 +135,5 @@ def _add_said(message: wire.AssistantMessage, items: list[Item]) -> None:
     parts = parts_from_wire(message.content or None)
     if message.refusal:
         parts.append(Refusal(message.refusal))
-    if parts or message.name or not (message.tool_calls or message.function_call):
+    if parts or message.name or has_own_fields or not (message.tool_calls or message.function_call):
         items.append(Message("assistant", parts, native=_named(message.name)))

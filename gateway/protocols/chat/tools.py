@@ -6,10 +6,14 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import Tool, ToolCall
 from gateway.core.turn import ToolChoice
 from gateway.models import chat as wire
+from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.tool_names import flat_name
+from gateway.protocols.wire import with_native
 
 
-def tool_from_wire(tool: wire.Tool | wire.Function) -> Tool:
+def tool_from_wire(tool: wire.Tool | wire.Function | dict[str, Any]) -> Tool:
+    if isinstance(tool, dict):
+        return Tool(tool["type"], kind="server", native={PROTOCOL: tool})
     if isinstance(tool, wire.CustomTool):
         core = Tool(tool.custom.name, tool.custom.description, kind="custom")
         if isinstance(format := tool.custom.format, wire.GrammarFormat):
@@ -45,7 +49,13 @@ def call_from_wire(call: wire.ToolCall) -> ToolCall:
     return ToolCall(call.function.name, call.function.arguments or "{}", call.id)
 
 
-def tool_to_wire(flat: Tool, has_custom: bool) -> wire.Tool:
+def tool_to_wire(flat: Tool, has_custom: bool) -> Any:
+    if flat.kind == "server":
+        return flat.native_to(PROTOCOL)
+    return with_native(PROTOCOL, _definition(flat, has_custom), flat)
+
+
+def _definition(flat: Tool, has_custom: bool) -> wire.Tool:
     if flat.kind == "custom" and has_custom:
         format = wire.GrammarFormat(grammar=wire.Grammar(**flat.grammar)) if flat.grammar else None
         return wire.CustomTool(
@@ -69,10 +79,11 @@ def choice_to_wire(choice: ToolChoice, chosen: list[Tool] | None, has_custom: bo
     return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": listed}}
 
 
-def call_to_wire(call: ToolCall) -> wire.ToolCall:
-    name = flat_name(call)
+def call_to_wire(call: ToolCall) -> Any:
+    name, id = flat_name(call), call.call_id
+    struct: wire.ToolCall
     if call.kind == "custom":
-        return wire.CustomToolCall(id=call.call_id, custom=wire.CustomCall(name=name, input=call.arguments))
-    return wire.FunctionToolCall(
-        id=call.call_id, function=wire.FunctionCall(name=name, arguments=call.arguments)
-    )
+        struct = wire.CustomToolCall(id=id, custom=wire.CustomCall(name=name, input=call.arguments))
+    else:
+        struct = wire.FunctionToolCall(id=id, function=wire.FunctionCall(name=name, arguments=call.arguments))
+    return with_native(PROTOCOL, struct, call)

@@ -1,5 +1,6 @@
 """A Messages request as a turn."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from gateway.protocols.messages.blocks import (
     run_from_blocks,
     whole,
 )
+from gateway.protocols.unknown_fields import Place, has_fields_in_lists, numbered, tie_unknown_fields
 from gateway.protocols.wire import carried, unmapped_fields
 
 Request = wire.CreateMessage | wire.CountTokens
@@ -44,14 +46,17 @@ def to_turn(request: Request, extra: dict[str, Any], beta_header: str = "") -> T
     turn.other = unmapped_fields(request, _TRANSLATED)
     if beta_header:
         turn.other[BETA_HEADER] = [name for each in beta_header.split(",") if (name := each.strip())]
-    _read_system(turn, request.system)
+    places: list[Place] | None = [] if has_fields_in_lists(turn) else None
+    _read_system(turn, request.system, places)
     for index, message in enumerate(request.messages):
-        last = _items(message, index)
+        last = _items(message, index, places)
         turn.input += last
     if request.messages[-1].role == "assistant":
         _read_ending(turn, last)
     if request.tools:
         turn.tools = [_tool(tool, index) for index, tool in enumerate(request.tools)]
+    if places is not None:
+        tie_unknown_fields(turn, [*places, *numbered("tools", turn.tools)])
     if request.tool_choice:
         _read_choice(turn, request.tool_choice)
     if request.thinking:
@@ -81,18 +86,37 @@ def _invalid(param: str, cause: str) -> GatewayError:
     return GatewayError(f"{param}: {cause}.", param=param)
 
 
-def _read_system(turn: Turn, system: str | list[wire.TextBlock] | None) -> None:
+def _read_system(turn: Turn, system: str | list[wire.TextBlock] | None, places: list[Place] | None) -> None:
     if not isinstance(system, list):
         turn.instructions = system or None
         return
-    blocks = [block for block in system if not is_billing_line(block)]
-    if any(block.cache_control for block in blocks):
-        turn.input.append(Message("system", [part_from_block(block) for block in blocks]))
+    blocks = {f"system[{index}]": block for index, block in enumerate(system) if not is_billing_line(block)}
+    has_own_fields = any(path.startswith("system[") for path in turn.extra)
+    if has_own_fields or any(block.cache_control for block in blocks.values()):
+        parts = {path: part_from_block(block) for path, block in blocks.items()}
+        turn.input.append(Message("system", list(parts.values())))
+        if places is not None:
+            places += parts.items()
     else:
-        turn.instructions = "\n".join([block.text for block in blocks]) or None
+        turn.instructions = "\n".join([block.text for block in blocks.values()]) or None
 
 
-def _items(message: wire.InputMessage, index: int) -> list[Item]:
+def _items(message: wire.InputMessage, index: int, places: list[Place] | None) -> list[Item]:
+    """Adds to `places`, if they are wanted."""
+    items = _split(message, index, places)
+    if places is not None:
+        places += [(f"messages[{index}]", item) for item in items if isinstance(item, Message)]
+    return items
+
+
+def _block_places(path: str, item: Item) -> Iterator[Place]:
+    """`item` is the one that the block has just become, or been added to."""
+    yield path, item.content[-1] if isinstance(item, Message) else item
+    if isinstance(item, ToolResult):
+        yield from numbered(f"{path}.content", item.content)
+
+
+def _split(message: wire.InputMessage, index: int, places: list[Place] | None) -> list[Item]:
     role = message.role
     native = carried(PROTOCOL, message, ("role", "content")) if message.output_config else None
     if isinstance(message.content, str):
@@ -113,6 +137,8 @@ def _items(message: wire.InputMessage, index: int) -> list[Item]:
             items[-1] = run
         else:
             items.append(item)
+        if places is not None:
+            places += _block_places(f"messages[{index}].content[{number}]", items[-1])
         previous = block
     if native and items and not any(isinstance(item, Message) for item in items):
         raise _invalid(f"messages.{index}.output_config", "put it on a message that has text")

@@ -168,7 +168,8 @@ class ResponsesEncoder(Encoder, Listener):
     def part_closed(self, part: Text | Refusal) -> None:
         whole = part_to_wire(part)
         if isinstance(part, Text):
-            self._send(wire.OutputTextDone, **self._place, text=part.text, logprobs=whole.logprobs)
+            logprobs = logprobs_to_wire(part.logprobs)
+            self._send(wire.OutputTextDone, **self._place, text=part.text, logprobs=logprobs)
         else:
             self._send(wire.RefusalDone, **self._place, refusal=part.text)
         self._send(wire.ContentPartDone, **self._place, part=whole)

@@ -46,7 +46,7 @@ def items_from_wire(items: str | Sequence[str | wire.Item] | None) -> list[Item]
     return [user_message(item) if isinstance(item, str) else item_from_wire(item) for item in listed]
 
 
-def item_from_wire(item: wire.Item) -> Item:
+def item_from_wire(item: wire.Item | dict[str, Any]) -> Item:
     core: Item
     translated = _CALL
     match item:
@@ -85,6 +85,8 @@ def item_from_wire(item: wire.Item) -> Item:
             )
         case wire.ItemReference():
             return ItemReference(id=item.id)
+        case dict():
+            return Opaque(id=item["id"] if isinstance(item.get("id"), str) else None, native={PROTOCOL: item})
         case _:
             return Opaque(id=item.id, native={PROTOCOL: msgspec.to_builtins(item)})
     core.id, core.native = item.id, carried(PROTOCOL, item, translated)
@@ -101,7 +103,7 @@ def _parts_from_wire(content: str | Sequence[wire.Content]) -> list[Part]:
     return [Text(content)] if isinstance(content, str) else [part_from_wire(part) for part in content]
 
 
-def part_from_wire(part: wire.Content) -> Part:
+def part_from_wire(part: wire.Content | dict[str, Any]) -> Part:
     match part:
         case wire.OutputText():
             citations = [citation_from_wire(annotation) for annotation in part.annotations]
@@ -119,7 +121,7 @@ def part_from_wire(part: wire.Content) -> Part:
                 raise GatewayError("An input_file needs 'file_data', 'file_url' or 'file_id'.", param="input")
             native = carried(PROTOCOL, part, ("file_data", "file_url", "file_id", "filename"))
             return File(url, part.file_id, part.filename, native=native)
-        case wire.InputVideo():
+        case wire.InputVideo() | dict():
             return OpaquePart(native={PROTOCOL: msgspec.to_builtins(part)})
         case _:
             return Text(part.text, native=carried(PROTOCOL, part, ("text",)))
@@ -209,11 +211,11 @@ def part_to_wire(part: Part, said_by_assistant: bool = True) -> Any:
     match part:
         case Text() if said_by_assistant:
             annotations = [a for citation in part.citations or () if (a := citation_to_wire(citation))]
-            return wire.OutputText(
+            struct = wire.OutputText(
                 text=part.text, annotations=annotations, logprobs=logprobs_to_wire(part.logprobs)
             )
         case Refusal():
-            return wire.Refusal(refusal=part.text)
+            struct = wire.Refusal(refusal=part.text)
         case Image():
             detail: Any = part.detail or "auto"
             struct = wire.InputImage(image_url=part.url, file_id=part.file_id, detail=detail)

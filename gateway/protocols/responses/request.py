@@ -1,14 +1,17 @@
 """A Responses request as a turn, and the part of the Response that echoes it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from gateway.core.errors import GatewayError
+from gateway.core.items import Message, Tool, ToolOffer, ToolResult
 from gateway.core.turn import Format, Turn
 from gateway.models import responses as wire
 from gateway.protocols.responses.items import items_from_wire
 from gateway.protocols.responses.tools import PROTOCOL, choice_from_wire, tools_from_wire
+from gateway.protocols.unknown_fields import Place, has_fields_in_lists, numbered, tie_unknown_fields
 from gateway.protocols.wire import spelled, unmapped_fields
 
 Create = wire.CreateResponse | wire.CreateFrame
@@ -54,11 +57,13 @@ def to_turn(request: Request, extra: dict[str, Any]) -> Turn:
     if isinstance(items, list) and wants_compaction(request):
         items = items[:-1]
     turn.input = items_from_wire(items)
+    if tools := getattr(request, "tools", None):
+        turn.tools = tools_from_wire(tools)
+    if extra and has_fields_in_lists(turn):
+        tie_unknown_fields(turn, _places(request, turn))
     if isinstance(request, wire.Compact):
         return turn
 
-    if request.tools:
-        turn.tools = tools_from_wire(request.tools)
     turn.tool_choice = choice_from_wire(request.tool_choice)
     turn.may_truncate = request.truncation == "auto"
     if text := request.text:
@@ -86,6 +91,27 @@ def to_turn(request: Request, extra: dict[str, Any]) -> Turn:
     if others := [name for name in include if name != LOGPROBS]:
         turn.other["include"] = others
     return turn
+
+
+def _places(request: Request, turn: Turn) -> Iterator[Place]:
+    yield from _tool_places("tools", getattr(request, "tools", None) or [], turn.tools)
+    for index, (sent, item) in enumerate(zip(request.input or (), turn.input, strict=False)):
+        path = f"input[{index}]"
+        yield path, item
+        if isinstance(item, (Message, ToolResult)):
+            yield from numbered(f"{path}.{'content' if type(item) is Message else 'output'}", item.content)
+        if isinstance(item, (ToolOffer, ToolResult)):
+            yield from _tool_places(f"{path}.tools", getattr(sent, "tools", []), item.tools)
+
+
+def _tool_places(path: str, sent: list[wire.Tool], flat: list[Tool]) -> Iterator[Place]:
+    paths = []
+    for index, tool in enumerate(sent):
+        if isinstance(tool, wire.NamespaceTool):
+            paths += [f"{path}[{index}].tools[{member}]" for member in range(len(tool.tools))]
+        else:
+            paths.append(f"{path}[{index}]")
+    return zip(paths, flat, strict=True)
 
 
 def wants_compaction(request: Request) -> bool:

@@ -42,7 +42,11 @@ def test_it_prints_and_writes_what_the_server_honours(scripted, tmp_path, monkey
     assert {name: printed[name][0] for name in expected} == expected
 
     profile = load_profile("profile.toml")
-    assert profile.honours - {"dimensions", "n", "size"} == {"max_output_tokens", "temperature", "top_k"}
+    assert profile.honours - {"dimensions", "images.n", "size"} == {
+        "max_output_tokens",
+        "temperature",
+        "top_k",
+    }
     assert (profile.extra_fields, profile.cap_field) == ({"ignore_eos"}, "max_completion_tokens")
     assert (profile.trims, profile.developer_role, profile.late_system) == (True, False, True)
 
