@@ -10,6 +10,9 @@ from gateway.version import __version__
 # Each is a function of its own arguments, loaded only when it is run.
 COMMANDS = {
     "serve": ("gateway.cli.serve:main", "serve agents, model servers or the simulator"),
+    "keys": ("gateway.cli.accounts.keys:main", "create, list and revoke API keys"),
+    "tenants": ("gateway.cli.accounts.tenants:main", "set the limits of tenants"),
+    "usage": ("gateway.cli.accounts.usage:main", "show requests, tokens and costs"),
     "chat": ("gateway.cli.chat:main", "talk to a running server"),
     "probe": ("gateway.cli.probe:main", "find out which fields a model server honours"),
     "fields": ("gateway.fields.command:main", "print what happens to each request field"),

@@ -77,8 +77,7 @@ class Simulator(Backend):
         plan = await super().plan(work, ctx)
 
         def answer(work: Work, ctx: Context) -> AsyncGenerator[Any, None]:
-            info = ctx.answer_info  # an upstream may have failed before this one was asked
-            info.upstream, info.model, info.price = None, None, self._price
+            ctx.answer_info.price = self._price  # only now, since it may have been planned as a fallback
             return plan.answer(work, ctx)
 
         return Plan(plan.work, answer)

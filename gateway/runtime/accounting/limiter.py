@@ -13,6 +13,8 @@ from gateway.store.accounts.records import key_scope, tenant_scope
 from gateway.store.database import Database, StoreUnavailable
 from gateway.tokens import estimate_prompt
 
+LATE_SECONDS = 0.5  # tokens reach the store's bucket with the next batch, so it empties this much later
+
 
 def scopes_of(user: User) -> list[str]:
     return [*([key_scope(user.key_id)] if user.key_id else []), tenant_scope(user.tenant)]
@@ -78,7 +80,7 @@ def _hold_prompts(allowances: list[Allowance], work: Sequence[Work], reservation
     for allowance in allowances:
         assert allowance.tokens
         if wait := allowance.tokens.seconds_until_room(allowance.prompts.used + 1):
-            raise _over_limit(allowance, f"{allowance.tokens.limit} tokens", wait)
+            raise _over_limit(allowance, f"{allowance.tokens.limit} tokens", wait + LATE_SECONDS)
     tokens = sum(map(estimate_prompt, work)) if allowances else 0
     for allowance in allowances:
         reservation.take(allowance.prompts, tokens, force=True)

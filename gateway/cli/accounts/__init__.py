@@ -1,0 +1,1 @@
+"""`gateway keys`, `gateway tenants` and `gateway usage`."""
