@@ -95,3 +95,29 @@ def row(setting):
 def test_the_manual_has_every_setting_and_no_other():
     rows = re.findall(r"^\| `[a-z_]+` \|.*", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
     assert set(rows) == {row(setting) for setting in all_settings().values()}
+
+
+def test_keys_come_from_files_as_people_save_them(tmp_path):
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbf# ours\r\n\r\n first \r\nsecond")
+    (tmp_path / "tenants").write_text("acme = a==\n")
+    files = {"api_key_file": tmp_path / "keys", "tenant_file": [str(tmp_path / "tenants")]}
+    settings = Gateway(api_key="given", **files).settings
+    assert settings.keys() == {"given": "default", "first": "default", "second": "default", "a==": "acme"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "No such file"), (b"\n# none\n", "holds no key"), (b"\xff\xfek\0", "not UTF-8")],
+)
+def test_a_file_without_keys_does_not_open_the_server(tmp_path, content, cause):
+    if content:
+        (tmp_path / "keys").write_bytes(content)
+    with pytest.raises(ValueError, match=f"api_key_file: .*{cause}"):
+        Gateway(api_key_file=tmp_path / "keys")
+
+
+def test_the_inspector_can_be_turned_off(serve):
+    server = serve(Gateway(store="memory", no_inspector=True))
+    for path in ("/", "/ui", "/ui/", "/ui/main.js", "/ui/api/responses", "/ui/api/responses/x"):
+        assert "turned off" in server.http.get(path).json()["error"]["message"]
+    assert server.http.get("/health").status_code == 200

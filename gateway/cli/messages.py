@@ -18,6 +18,12 @@ CANNOT_START = 2
 _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
+def set_log_level(settings: Settings) -> None:
+    """Without the setting, a level that the agent's file has chosen stays."""
+    if settings.log_level:
+        log.setLevel(settings.log_level.upper())
+
+
 def refuse(error: SettingsError) -> int:
     if _log_is_json():
         log.error("%s", error, exc_info=error.__cause__)
@@ -31,12 +37,17 @@ def refuse(error: SettingsError) -> int:
 def announce(target: Target, listener: socket.socket) -> None:
     app = target.gateways[0]
     host, port = listener.getsockname()[:2]
-    url, reachable = _url(host, port), _url(_OWN_ADDRESS.get(host, host), port) + target.prefix
+    scheme = "http"
+    url = _url(scheme, host, port)
+    reachable = _url(scheme, _OWN_ADDRESS.get(host, host), port) + target.prefix
     kinds = {name: str(entry.backend.abilities.kind) for name, entry in app.models.entries.items()}
     if app.settings.upstream:  # only a process that serves has added it
         kinds.setdefault(ANY, "upstream")
     models = [f"{'any name' if name == ANY else name} ({kind})" for name, kind in kinds.items()]
-    inspector, curl = f"{reachable}/ui/", _curl(app.settings, kinds, reachable)
+    inspector = "off" if app.settings.no_inspector else f"{reachable}/ui/"
+    # Only a process that serves has read them.
+    has_stored_keys = bool(app.loop and app.runtime.accounting.directory.by_id)
+    curl = _curl(app.settings, kinds, reachable, has_stored_keys)
     if _log_is_json():
         fields = {"url": url, "models": kinds, "inspector": inspector, "curl": curl}
         log.info("gateway is listening on %s", url, extra={"fields": fields})
@@ -49,9 +60,9 @@ def announce(target: Target, listener: socket.socket) -> None:
         )
 
 
-def _curl(settings: Settings, kinds: dict[str, str], url: str) -> str:
+def _curl(settings: Settings, kinds: dict[str, str], url: str, has_stored_keys: bool) -> str:
     command = "curl"
-    if settings.keys():
+    if settings.keys() or has_stored_keys:
         command += ' -H "authorization: Bearer $GATEWAY_API_KEY"'
     if settings.user_header:
         command += f" -H {shlex.quote(f'{settings.user_header}: me')}"
@@ -64,8 +75,8 @@ def _curl(settings: Settings, kinds: dict[str, str], url: str) -> str:
     return f"{command} {shlex.quote(f'{url}/v1/responses')} -H 'content-type: application/json' -d {body}"
 
 
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _url(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _log_is_json() -> bool:

@@ -1,29 +1,42 @@
 """`gateway serve`."""
 
 import argparse
+import asyncio
 import os
 from functools import partial
 from typing import Any
 
-from gateway.cli.messages import announce, refuse
-from gateway.cli.target import load
+from gateway.accounts import open_accounts
+from gateway.cli.messages import announce, refuse, set_log_level
+from gateway.cli.target import Target, load
 from gateway.cli.worker import exit_despite_threads, run_worker
-from gateway.config.settings import SettingsError, Sources, all_settings, refuse_unknown
+from gateway.config.settings import Settings, SettingsError, Sources, all_settings, refuse_unknown
 from gateway.config.simulator import SimulatorOptions
 from gateway.http.access import is_loopback
 from gateway.observe import logs
 from gateway.server.serve import listen
+from gateway.store.database import StoreUnavailable
 
 
 def main(argv: list[str]) -> int:
-    known, unknown = _parser().parse_known_args(argv)
-    flags = vars(known)
-    target = flags.pop("target")
     try:
-        _refuse_arguments(unknown)
-        return _serve(target, flags)
+        return _serve(*read_arguments(argv, "gateway serve"))
     except SettingsError as error:
         return refuse(error)
+
+
+def read_arguments(argv: list[str], program: str) -> tuple[str | None, dict[str, Any]]:
+    """The target, and the flags that were given."""
+    known, unknown = _parser(program).parse_known_args(argv)
+    _refuse_arguments(unknown)
+    flags = vars(known)
+    return flags.pop("target"), flags
+
+
+def refuse_conflicts(loaded: Target) -> None:
+    settings = loaded.settings
+    if settings.workers > 1 and settings.store == "memory":
+        raise SettingsError("workers cannot share the memory store: use SQLite or PostgreSQL")
 
 
 def _refuse_arguments(unknown: list[str]) -> None:
@@ -41,12 +54,15 @@ def _serve(target: str | None, flags: dict[str, Any]) -> int:
         raise
     settings = loaded.settings
     logs.configure(settings.log_format)
-    if settings.workers > 1 and settings.store == "memory":
-        raise SettingsError("workers cannot share the memory store: use SQLite or PostgreSQL")
+    set_log_level(settings)
+    refuse_conflicts(loaded)
     with listen(settings.host, settings.port) as listener:
         guarded = settings.keys() or settings.no_auth or loaded.gateways[0].tenant_of
-        if not (guarded or is_loopback(listener.getsockname()[0])):
-            raise SettingsError(f"anyone could use {settings.host}: set --api-key, or say --no-auth")
+        if not (guarded or is_loopback(listener.getsockname()[0]) or asyncio.run(_may_have_keys(settings))):
+            raise SettingsError(
+                f"anyone could use {settings.host}: set --api-key, or say --no-auth."
+                " Or first run `gateway keys create`"
+            )
         ready, status = partial(announce, loaded, listener), 0
         if settings.workers == 1 and not settings.reload:
             run_worker(loaded, listener, ready, insist=os._exit)
@@ -62,9 +78,19 @@ def _serve(target: str | None, flags: dict[str, Any]) -> int:
     return status
 
 
-def _parser() -> argparse.ArgumentParser:
+async def _may_have_keys(settings: Settings) -> bool:
+    try:
+        async with open_accounts(settings.store) as accounts:
+            return bool(await accounts.keys())
+    except StoreUnavailable:  # until it has been reached, the server lets nobody in
+        return True
+    except ValueError as error:
+        raise SettingsError(str(error)) from None
+
+
+def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="gateway serve",
+        prog=program,
         usage="%(prog)s [target] [options]",
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -17,6 +18,7 @@ from gateway.config.simulator import SimulatorOptions
 TENANT_NAME = r"[\w.@-]{1,128}"
 
 _KEY_SETTINGS = ("api_key", "tenant", "metrics_key")
+_KEY_FILE_SETTINGS = tuple(f"{name}_file" for name in _KEY_SETTINGS)
 _PLACEHOLDER = re.compile(r"\$\{.*\}|\$[A-Z_][A-Z0-9_]*|os\.environ/.*")
 
 
@@ -48,6 +50,11 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     ) = None
     # Longer than a balancer keeps an idle connection (600 s at Google), so that it is the one to close.
     idle_timeout: Annotated[float, _is("seconds that a connection may wait for a request's head", gt=0)] = 620
+    no_inspector: Annotated[bool, _is("do not serve the inspector at /ui")] = False
+    log_level: (
+        Annotated[Literal["debug", "info", "warning", "error"], _is("the least that is logged; else info")]
+        | None
+    ) = None
     log_format: Annotated[Literal["text", "json"], _is("how log lines are written")] = "text"
     no_access_log: Annotated[bool, _is("write no line for each request")] = False
     no_metrics: Annotated[bool, _is("keep no metrics")] = False
@@ -66,6 +73,9 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     api_key: Annotated[list[str], _is("a key of the tenant 'default'")] = []
     tenant: Annotated[list[str], _is("NAME=KEY; keys may share a name")] = []
     metrics_key: Annotated[list[str], _is("a key that can read /metrics, and nothing else")] = []
+    api_key_file: Annotated[list[str], _is("a file with an --api-key on each line")] = []
+    tenant_file: Annotated[list[str], _is("a file with a --tenant NAME=KEY on each line")] = []
+    metrics_key_file: Annotated[list[str], _is("a file with a --metrics-key on each line")] = []
     user_header: Annotated[str, _is("a header, set by your proxy, that names the user")] | None = None
     no_auth: Annotated[bool, _is("answer anyone who can connect, with no key")] = False
     cors_origin: Annotated[list[str], _is("a web origin whose pages may call the server")] = []
@@ -127,7 +137,7 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
             pair.partition("=") for pair in self.tenant
         ]
         for name, _, key in pairs:
-            if not (key.strip() and re.fullmatch(TENANT_NAME, name)):
+            if not (key.strip() and re.fullmatch(TENANT_NAME, name := name.strip())):
                 raise ValueError(
                     "a key cannot be empty, and a tenant is NAME=KEY, named in letters, digits or _.@-"
                 )
@@ -191,10 +201,14 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
         given |= {name: (value, name) for name, value in self.keywords.items() if value is not None}
         given |= {name: (value, known[name].flag) for name, value in self.flags.items()}
         values = {name: _converted(name, value, spelling) for name, (value, spelling) in given.items()}
+        for name, file_setting in zip(_KEY_SETTINGS, _KEY_FILE_SETTINGS, strict=True):
+            for path in values.get(file_setting, ()):
+                values[name] = [*values.get(name, ()), *_lines_of(path, given[file_setting][1])]
         try:
-            return Settings(**values)
+            settings = Settings(**values)
         except ValueError as error:
             raise SettingsError(str(error)) from None
+        return settings
 
     def for_simulator(self, own: Mapping[str, Any]) -> SimulatorOptions:
         refuse_unknown(own, SimulatorOptions.__struct_fields__, "simulator option")
@@ -227,12 +241,25 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], what: str) -> N
             raise SettingsError(f"there is no {what} '{name}'; {hint}")
 
 
+def _lines_of(path: str, spelling: str) -> list[str]:
+    """Of a file of keys, without blank lines and comments."""
+    try:
+        lines = [line.strip() for line in Path(path).read_text(encoding="utf-8-sig").splitlines()]
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise SettingsError(f"{spelling}: cannot read '{path}': {cause}") from None
+    if not (keys := [line for line in lines if line and not line.startswith("#")]):
+        raise SettingsError(f"{spelling}: '{path}' holds no key")
+    return keys
+
+
 def _from_environment() -> dict[str, tuple[Any, str]]:
     found = {}
     for setting in all_settings().values():
         if variable := next((v for v in setting.variables if v in os.environ), None):
             text = os.environ[variable].strip()
-            if text or setting.name in _KEY_SETTINGS:  # an empty key is a slip, not a wish for none
+            # An empty key is a slip, not a wish for none.
+            if text or setting.name in _KEY_SETTINGS + _KEY_FILE_SETTINGS:
                 value = [each.strip() for each in text.split(",")] if setting.kind == "list" else text
                 found[setting.name] = (value, variable)
     return found
@@ -251,8 +278,10 @@ def _converted(name: str, value: Any, spelling: str) -> Any:
 
 
 def _plain(setting: Setting, value: Any) -> Any:
+    if setting.kind == "list" and isinstance(value, (list, tuple)):
+        return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in value]
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        value = os.fspath(value)
     if setting.name == "tenant" and isinstance(value, Mapping):
         return _tenant_pairs(value)
     if setting.kind == "list" and isinstance(value, str):

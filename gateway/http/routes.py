@@ -6,8 +6,10 @@ from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import Literal
 
+from gateway.core.errors import GatewayError
 from gateway.core.observer import RequestInfo
 from gateway.http import answering
+from gateway.http.exchange import Exchange
 from gateway.protocols.errors import Envelope, anthropic_error, invocations_error, openai_error
 from gateway.protocols.front import FrontProtocol
 
@@ -33,10 +35,23 @@ class Endpoint:
         return self.envelope or (anthropic_error if "anthropic-version" in info.headers else openai_error)
 
 
+class InspectorEndpoint(Endpoint):
+    @cached_property
+    def handler(self) -> Handler:
+        handler = super().handler
+
+        async def unless_off(exchange: Exchange) -> None:
+            if exchange.runtime.settings.no_inspector:
+                raise GatewayError("This server's inspector is turned off.", status=404, code="unknown_url")
+            await handler(exchange)
+
+        return unless_off
+
+
 ROUTES = [
     Endpoint("POST", "/responses", "http.responses:create"),
     Endpoint("POST", "/chat/completions", "protocols.chat.front:CHAT"),
-    Endpoint("POST", "/invocations", "http.invocations:invoke", invocations_error),
+    Endpoint("POST", "/invocations", "http.invocation_limits:invoke", invocations_error),
     Endpoint("POST", "/messages", "protocols.messages.front:MESSAGES", anthropic_error),
     Endpoint("POST", "/completions", "protocols.completions.front:COMPLETIONS"),
     Endpoint("POST", "/embeddings", "http.embeddings:create"),
@@ -67,15 +82,15 @@ ROUTES = [
     Endpoint("GET", "/invocations/docs/{name}", "http.invocations:document", invocations_error),
     Endpoint("GET", "/invocations/{id}", "http.invocations:get", invocations_error),
     Endpoint("POST", "/invocations/{id}/cancel", "http.invocations:cancel", invocations_error),
-    Endpoint(WEBSOCKET, "/invocations_ws", "http.invocations:connect", invocations_error),
+    Endpoint(WEBSOCKET, "/invocations_ws", "http.invocation_limits:connect", invocations_error),
     Endpoint("GET", "/metrics", "http.operations:metrics", access="operator"),
-    Endpoint("GET", "/ui/api/responses", "http.inspector:list_responses"),
-    Endpoint("GET", "/ui/api/responses/{id}", "http.inspector:get_response"),
+    InspectorEndpoint("GET", "/ui/api/responses", "http.inspector:list_responses"),
+    InspectorEndpoint("GET", "/ui/api/responses/{id}", "http.inspector:get_response"),
     # These show nobody's data.
     Endpoint("GET", "/health", "http.operations:health", access="public"),
     Endpoint("GET", "/readiness", "http.operations:readiness", access="public"),
     Endpoint("GET", "/openapi.json", "http.operations:openapi", access="public"),
-    Endpoint("GET", "/", "http.inspector:redirect", access="public"),
-    Endpoint("GET", "/ui", "http.inspector:redirect", access="public"),
-    Endpoint("GET", "/ui/{file:path}", "http.inspector:static", access="public"),
+    InspectorEndpoint("GET", "/", "http.inspector:redirect", access="public"),
+    InspectorEndpoint("GET", "/ui", "http.inspector:redirect", access="public"),
+    InspectorEndpoint("GET", "/ui/{file:path}", "http.inspector:static", access="public"),
 ]
