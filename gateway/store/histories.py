@@ -101,6 +101,7 @@ class _Collector(AsyncExitStack):
         self._long_read: asyncio.Lock | None = long_read
         self._slices: list[list[Item]] = []
         self._has_summary = False
+        self.callback(self._slices.clear)  # an error's traceback would keep them until the next collection
 
     async def add(self, items: list[Item], size: int) -> None:
         if self._has_summary or Compaction in map(type, items):  # only what the summary leaves counts

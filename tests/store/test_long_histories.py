@@ -1,5 +1,6 @@
 """Pages of input items, references and histories: what they hold, and how much of the store they read."""
 
+import asyncio
 import tracemalloc
 from collections import Counter
 from contextlib import contextmanager
@@ -150,8 +151,10 @@ async def test_a_page_a_reference_and_a_refusal_do_not_load_the_chain(store):
     with memory_under(MB):
         found = await store.references.find("t", [item.id for item in answers], MB)
     assert [found[item.id] for item in answers] == answers
-    with memory_under(12 * MB), pytest.raises(GatewayError, match=f"limit of {3 * MB} bytes"):
-        await histories.Histories(store.database, 3 * MB).chain("t", tip)
+    limited = histories.Histories(store.database, 8 * MB)
+    with memory_under(40 * MB):
+        forks = await asyncio.gather(*(limited.chain("t", tip) for _ in range(6)), return_exceptions=True)
+    assert all(f"limit of {8 * MB} bytes" in error.message for error in forks)
 
 
 async def test_only_what_a_summary_leaves_counts_towards_the_limit(store):
