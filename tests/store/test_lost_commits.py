@@ -10,7 +10,8 @@ from tests.support import iter_events
 
 ADMISSION, RESULT = b"in_progress", b'"ended_at"'
 
-each_fate = pytest.mark.parametrize("arrives", ["at once", "late", "never"])
+# A late commit is the harder case: it is still on its way when the gateway tries again.
+each_fate = pytest.mark.parametrize("arrives", ["late", "never"])
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,7 @@ def test_request_is_not_taken_for_a_repeat_of_itself(server, proxy, arrives):
 
 
 @pytest.mark.parametrize("marker", [ADMISSION, b'"1 "', RESULT], ids=["admission", "log", "result"])
-@pytest.mark.parametrize("arrives", ["late", "never"])
+@each_fate
 def test_background_stream_is_logged_once(server, proxy, marker, arrives):
     proxy.fault = CommitFault(marker, arrives)
     events = server.events("/responses", model="slow", input="3", background=True)

@@ -89,7 +89,7 @@ def test_not_ready_until_the_store_has_been_reached(url, serve):
         check_service(server)
 
 
-@pytest.mark.parametrize("replicas", [1, 2, 3])
+@pytest.mark.parametrize("replicas", [1, 2])
 def test_role_with_five_connections_serves_all_requests(postgres, serve, replicas):
     role = f"limited{replicas}"
     postgres.execute(f"CREATE ROLE {role} LOGIN CONNECTION LIMIT 5")

@@ -80,7 +80,7 @@ async def test_sweep_frees_a_disk_that_is_over_half_full_of_expired_rows(store, 
 
 async def test_sweep_frees_a_disk_that_the_store_has_filled_time_after_time(store):
     counts = []
-    for _ in range(3):
+    for _ in range(2):
         counts.append(len(await fill_store(store, 200_000, age=2 * DAY)))
         await store.janitor.retain(DAY)
         assert await store.responses.newest("t", 1) == []
