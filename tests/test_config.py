@@ -117,3 +117,23 @@ def test_a_file_that_cannot_be_read(load, tmp_path):
         load("port = 1", "utf-16")
     with pytest.raises(SettingsError, match=r"absent\.toml: cannot be read"):
         load_config(tmp_path / "absent.toml")
+
+
+def test_servers_keys_and_fallbacks_by_name(load, serve, scripted, tmp_path):  # noqa: F811
+    first, second = scripted(failing(503)), scripted(failing(503))
+    (tmp_path / "second.key").write_text("from-the-file\n")
+    app = load(f"""
+        store = "memory"
+        upstreams.second = {{ url = "{second.url}", api_key_env = "UNSET", model = "theirs" }}
+        models.fake = {{ simulator = true, price = {{ input = 1, output = 2 }} }}
+        [models.m]
+        servers = [
+            {{ url = "{first.url}", weight = 2 }},
+            {{ upstream = "second", api_key_file = "second.key" }},
+        ]
+        defaults = {{ temperature = 0.5 }}
+        fallbacks = ["fake"]
+    """)
+    assert Client(serve(app), "chat", False).post("m").headers["x-gateway-upstream"] == "fake"
+    assert (first.sent["temperature"], second.sent["model"]) == (0.5, "theirs")
+    assert second.requests[0].headers["authorization"] == "Bearer from-the-file"

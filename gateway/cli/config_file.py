@@ -1,4 +1,4 @@
-"""gateway.toml: settings at the top level, then models, aliases, upstreams, profiles and MCP servers."""
+"""gateway.toml: settings, then agents, models, aliases, upstreams, profiles and MCP servers."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,8 +7,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from gateway.app import Gateway
-from gateway.backends.upstream.options import Options, Target
+from gateway.backends.upstream.options import Options, Tier, overridden
 from gateway.backends.upstream.profiles import PROFILES, is_file, load_profile
+from gateway.cli.agents_table import add_agents
 from gateway.config.settings import SettingsError, all_settings, given, refuse_unknown
 from gateway.config.simulator import SimulatorOptions
 from gateway.config.tables import converted, read_toml, within
@@ -34,7 +35,7 @@ class _Mcp(Struct):
     timeout: float = 60
 
 
-SECTIONS = ("models", "aliases", "upstreams", "profiles", "mcp")
+SECTIONS = ("agents", "models", "aliases", "upstreams", "profiles", "mcp")
 _MODEL_KEYS = ("upstream", "simulator", *_Attachment.__struct_fields__, *Options.__struct_fields__)
 
 
@@ -55,6 +56,7 @@ def load_config(path: Path) -> Gateway:
 class _Declarations:
     def __init__(self, document: Table, folder: Path) -> None:
         self._folder = folder
+        self._agents = document.get("agents", {})
         self._models = _section(document, "models", dict)
         self._aliases = _section(document, "aliases", str)
         self._upstreams = _section(document, "upstreams", dict)
@@ -71,8 +73,9 @@ class _Declarations:
                 load_profile(table)
         for name, table in self._upstreams.items():
             with within(f"[upstreams.{name}]"):
-                _refuse_strays(table, Target.__struct_fields__)
-                converted(table, Target, "key")
+                _refuse_strays(table, Tier.__struct_fields__)
+                converted(table, Tier, "key")
+        add_agents(app, self._agents, self._folder)
         for name, table in self._models.items():
             self._add_model(app, name, table)
         if ANY not in self._models:
@@ -95,7 +98,7 @@ class _Declarations:
                 raise SettingsError("max_tool_calls limits the calls to tools, and none is listed")
             refuse_unknown(attachment.tools, self._mcp, "MCP server")
             if simulated := "simulator" in table:
-                app.simulator(name, **_simulator_options(table))
+                app.simulator(name, price=table.pop("price", None), **_simulator_options(table))
             else:
                 table = self._target(table)
                 if isinstance(fallbacks := table.get("fallbacks"), list):
@@ -119,25 +122,32 @@ class _Declarations:
         if settings.upstream and settings.profile in self._profiles:
             own: Table = {"protocol": settings.upstream_protocol, "api_key_env": settings.upstream_key_env}
             app.upstream(ANY, settings.upstream, profile=self._profiles[settings.profile], **own)
-        elif not (settings.upstream or self._models):
+        elif not (settings.upstream or self._models or self._agents):
             if self._upstreams:
                 first = next(iter(self._upstreams))
                 raise SettingsError(f'no model uses an upstream: add [models."*"] with upstream = "{first}"')
             app.simulator(ANY)
 
     def _fallback(self, fallback: Any) -> Any:
-        if isinstance(fallback, str):
-            fallback = {"url" if "://" in fallback else "upstream": fallback}
+        if isinstance(fallback, str) and "://" not in fallback:
+            refuse_unknown([fallback], [*self._upstreams, *self._models, *self._aliases], "upstream or model")
+            fallback = {"upstream" if fallback in self._upstreams else "model": fallback}
         return self._target(fallback) if isinstance(fallback, dict) else fallback
 
-    def _target(self, table: Table) -> Table:
-        """With the upstream and the profile that it names filled in."""
+    def _target(self, table: Table, is_listed: bool = False) -> Table:
+        """With the upstream, the profile and the files that it names filled in."""
         table = dict(table)
         if (upstream := table.pop("upstream", None)) is not None:
             if not isinstance(upstream, str) or "://" in upstream or not self._upstreams:
                 raise SettingsError("upstream names one [upstreams.NAME] table; an address goes in url")
             refuse_unknown([upstream], self._upstreams, "upstream")
-            table = self._upstreams[upstream] | table
+            table = overridden(self._upstreams[upstream], table)
+        if not is_listed and isinstance(servers := table.get("servers"), list):
+            table["servers"] = [
+                self._target(each, is_listed=True) if isinstance(each, dict) else each for each in servers
+            ]
+        if isinstance(key_file := table.get("api_key_file"), str):
+            table["api_key_file"] = self._folder / key_file
         profile = table.get("profile", "generic")
         if isinstance(profile, str):
             if profile in self._profiles:

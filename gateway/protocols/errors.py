@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from gateway.core.errors import CONTEXT_LENGTH, OVERLOADED, GatewayError
+from gateway.protocols.upstream_errors import NO_CREDIT
 
 Envelope = Callable[[GatewayError], tuple[int, dict[str, Any]]]
 
+_ANTHROPIC_STATUSES = {OVERLOADED: 529, NO_CREDIT: 402}
 _ANTHROPIC_TYPES = {
     401: "authentication_error",
+    402: "billing_error",
     403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",
@@ -19,6 +22,8 @@ _ANTHROPIC_TYPES = {
 
 
 def openai_error_type(error: GatewayError) -> str:
+    if error.code == NO_CREDIT:
+        return NO_CREDIT
     return "invalid_request_error" if error.status < 500 else "server_error"
 
 
@@ -29,7 +34,7 @@ def openai_error(error: GatewayError) -> tuple[int, dict[str, Any]]:
 
 
 def anthropic_error(error: GatewayError) -> tuple[int, dict[str, Any]]:
-    status = 529 if error.code == OVERLOADED else error.status
+    status = _ANTHROPIC_STATUSES.get(error.code or "", error.status)
     kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     body: dict[str, Any] = {"type": kind, "message": error.message}
     details = error.details or {}

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import monotonic
@@ -53,6 +53,10 @@ class Call:
         self._held = 0
         self._last_output = monotonic()
         self._started = self._awaits_usage = False
+
+    @property
+    def headers(self) -> Iterable[tuple[bytes, bytes]]:
+        return () if self._response is None else self._response.raw_headers
 
     async def open(self, request: Request, headers: Mapping[str, str]) -> None:
         try:

@@ -1,36 +1,76 @@
-"""Which server gets a request, and which gets it next after a failure. No I/O."""
+"""A model's servers and fallbacks, their health, and which of them gets a request. No I/O."""
 
 import hashlib
-import random
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
+from typing import Any
 
+from msgspec import Struct
+
+from gateway.backends.upstream.for_server import abilities_of
+from gateway.backends.upstream.options import Occasion
 from gateway.backends.upstream.server import Server
+from gateway.core.backend import Abilities
 from gateway.core.errors import OVERLOADED, GatewayError
 from gateway.core.items import Message
 from gateway.core.turn import Turn
+from gateway.protocols.upstream_errors import NO_CREDIT, UNAUTHORIZED
 
 UNREACHABLE = "upstream_unreachable"
 TIMED_OUT = "upstream_timeout"
 MISADDRESSED = "upstream_not_found"
 
 MAX_CONVERSATIONS = 50_000
-MAX_WAIT_SECONDS = 2  # a longer Retry-After is passed to the client
 MAX_REST_SECONDS = 3600
-BACKOFF_SECONDS = 0.1
 STRIKES = 3  # one request may be what breaks a server, so a 500 alone does not put it out of use
-SPILL = 16  # conversations that open alike share a server, until it has this many more than twice the least
+SPILL = 16  # a server keeps its share and its conversations until it has this many more than twice the least
 
-_FUTILE = (TIMED_OUT, MISADDRESSED, "upstream_unauthorized", "insufficient_quota", "output_too_large")
-_DECISIVE = (UNREACHABLE, OVERLOADED, TIMED_OUT, "upstream_unauthorized")
+_DECISIVE = (UNREACHABLE, OVERLOADED, TIMED_OUT, UNAUTHORIZED, NO_CREDIT)
+
+
+def is_failure(error: GatewayError) -> bool:
+    """Whether it is the server's doing, so that another might answer the same request."""
+    return error.status >= 500 or error.status in (402, 429)
+
+
+class ServerKind(Struct, eq=False):
+    """What like servers share. A request is judged once for all of them."""
+
+    abilities: Abilities
+    defaults: dict[str, Any]
+    by_name: Server | None = None  # set if its abilities depend on the model that the client names
+
+    def abilities_for(self, model: str) -> Abilities:
+        server = self.by_name
+        return abilities_of(server.profile, server.target, model) if server else self.abilities
+
+
+class OtherModel(Struct, eq=False):
+    """A fallback that names another model of this gateway."""
+
+    name: str
+    defaults: dict[str, Any]
 
 
 class Member:
-    def __init__(self, server: Server) -> None:
+    """A server, or with no `server` another model, which looks after its own health."""
+
+    def __init__(
+        self, kind: ServerKind | OtherModel, server: Server | None, tier: int, on: Collection[Occasion]
+    ) -> None:
+        self.kind = kind
         self.server = server
+        self.tier = tier  # 0, or the number of its fallback
+        self.on = on
+        self.label = server.label if server else ""
+        self.weight = server.target.weight if server else 1
+        self.window = server.target.context_window if server else None
         self.busy = 0
+        self.due = 0.0  # when its weight next gives it a turn, by its pool's count
         self.down = False  # until it answers again
+        self._cooldown = server.target.cooldown if server else 0
         self._strikes = 0
         self._cool_until = 0.0
         self._rest_until = 0.0  # its own Retry-After, which no other request's success cuts short
@@ -48,7 +88,7 @@ class Member:
     def taken(self) -> None:
         self.busy += 1
         if self.down:  # one trial for each cool-down
-            self._cool_until = time.monotonic() + self.server.target.cooldown
+            self._cool_until = time.monotonic() + self._cooldown
 
     def answered(self) -> None:
         self.down, self._strikes, self._cool_until = False, 0, 0.0
@@ -58,7 +98,7 @@ class Member:
         if error.retry_after is not None:
             self._rest_until = time.monotonic() + min(error.retry_after, MAX_REST_SECONDS)
         elif error.status == 429 or error.code in _DECISIVE or self._strikes >= STRIKES:
-            self.down, self._cool_until = True, time.monotonic() + self.server.target.cooldown
+            self.down, self._cool_until = True, time.monotonic() + self._cooldown
 
 
 class Affinity:
@@ -77,68 +117,65 @@ class Affinity:
 
 
 class ServerPool:
-    def __init__(self, tiers: Sequence[Sequence[Server]], retries: int) -> None:
-        self._tiers = [[Member(server) for server in tier] for tier in tiers]
-        self.members = [member for tier in self._tiers for member in tier]
+    def __init__(self, tiers: Sequence[Sequence[Member]], retries: int) -> None:
+        self._tiers = tiers
+        self.members = [member for tier in tiers for member in tier]
         self.balances = any(len(tier) > 1 for tier in tiers)
         self.retries = retries
+        self.for_overflow_only = frozenset(member for member in self.members if "failure" not in member.on)
+        self._is_weighted = [len({member.weight for member in tier}) > 1 for tier in tiers]
+        self._clocks = [0.0] * len(tiers)
         self._homes: OrderedDict[bytes, Member] = OrderedDict()
         self._turns = 0
 
-    def choose(self, conversation: Affinity | None, tried: Collection[Member] = ()) -> Member | None:
+    def choose(
+        self, conversation: Affinity | None, excluded: Collection[Member], is_first: bool
+    ) -> Member | None:
         """A server that is cooling down is still better than none, but no retry breaks a Retry-After."""
         if len(self.members) == 1:
-            return None if tried else self.members[0]
+            return None if excluded else self.members[0]
         now = time.monotonic()
-        untried = [[member for member in tier if member not in tried] for tier in self._tiers]
-        for tier in untried:
+        tiers = [[member for member in tier if member not in excluded] for tier in self._tiers]
+        for tier in tiers:
             if fit := [member for member in tier if member.ready(now)]:
                 return self._among(fit, conversation)
-        for tier in untried:
+        for tier in tiers:
             if fit := [member for member in tier if not member.rests(now)]:
                 return self._among(fit, conversation)
-        if not tried:
-            return self._among(untried[0], conversation)
-        return None
+        return next((self._among(tier, conversation) for tier in tiers if tier and is_first), None)
 
     def _among(self, fit: list[Member], conversation: Affinity | None) -> Member:
+        if len(fit) == 1 and conversation is None:
+            return fit[0]
         self._turns += 1
         start = self._turns % len(fit)
-        chosen = min(fit[start:] + fit[:start], key=lambda member: member.busy)
-        if conversation is None:
-            return chosen
-        key = conversation.key
-        home = self._homes.pop(key, None)
-        if conversation.is_new:
-            home = chosen
-        elif home is None or home not in fit:
-            # By rendezvous hashing, so that replicas which did not see its start agree.
-            home = max(fit, key=lambda member: hashlib.blake2b(key + member.server.label.encode()).digest())
-        self._homes[key] = home
-        if len(self._homes) > MAX_CONVERSATIONS:
-            self._homes.popitem(last=False)
-        return home if home.busy <= 2 * chosen.busy + SPILL else chosen
+        idlest = min(fit[start:] + fit[:start], key=_load)
+        if conversation and not conversation.is_new:
+            chosen = self._homes.get(conversation.key)
+            if chosen is None or chosen not in fit:
+                chosen = max(fit, key=lambda member: _rendezvous_score(conversation.key, member))
+        else:
+            chosen = self._by_weight(fit) if self._is_weighted[idlest.tier] else idlest
+        if conversation:
+            self._homes[conversation.key] = chosen
+            self._homes.move_to_end(conversation.key)
+            if len(self._homes) > MAX_CONVERSATIONS:
+                self._homes.popitem(last=False)
+        return chosen if chosen.busy <= 2 * _load(idlest) * chosen.weight + SPILL else idlest
+
+    def _by_weight(self, fit: list[Member]) -> Member:
+        """Stride scheduling. A server that was away gets no turns for that time."""
+        chosen = min(fit, key=lambda member: member.due)
+        now = self._clocks[chosen.tier] = max(self._clocks[chosen.tier], chosen.due)
+        chosen.due = now + 1 / chosen.weight
+        return chosen
 
 
-class Attempts:
-    """One request's failures. Each server is tried once, and then `retries` more tries are made in all."""
+def _load(member: Member) -> float:
+    return member.busy / member.weight
 
-    def __init__(self, pool: ServerPool, conversation: Affinity | None) -> None:
-        self._pool = pool
-        self._conversation = conversation
-        self._not_before: dict[Member, float] = {}
-        self._repeats = 0
 
-    def after(self, failed: Member, error: GatewayError) -> tuple[Member, float] | None:
-        """The server to try next and the seconds to wait first, if there is one."""
-        now = time.monotonic()
-        backoff = min(BACKOFF_SECONDS * 2**self._repeats * random.uniform(1, 2), MAX_WAIT_SECONDS)
-        wait = float("inf") if error.code in _FUTILE else max(backoff, error.retry_after or 0)
-        self._not_before[failed] = now + wait
-        if untried := self._pool.choose(self._conversation, self._not_before):
-            return untried, 0
-        member = min(self._not_before, key=self._not_before.__getitem__)
-        if self._repeats >= self._pool.retries or self._not_before[member] > now + MAX_WAIT_SECONDS:
-            return None
-        self._repeats += 1
-        return member, self._not_before[member] - now
+def _rendezvous_score(key: bytes, member: Member) -> float:
+    """Replicas that did not see a conversation's start agree on the highest, in proportion to weights."""
+    digest = hashlib.blake2b(key + member.label.encode(), digest_size=6).digest()
+    return -member.weight / math.log((int.from_bytes(digest) + 0.5) / 2**48)

@@ -6,7 +6,7 @@ from gateway.core.errors import CONTEXT_LENGTH, GatewayError
 from gateway.core.events import Events, Finish, Usage
 from gateway.core.items import Message, ToolResult, text_of
 from gateway.core.turn import Turn
-from gateway.protocols.upstream_errors import too_long
+from gateway.protocols.overflows import too_long
 from gateway.tokens import estimate_prompt
 
 # No window is smaller. A count below it comes from a server that leaves cached tokens out, or counts none.

@@ -46,7 +46,7 @@ def test_a_profile_decides_what_is_forwarded(gateway, upstream):
     extras = {"top_k": 3, "min_tokens": 4, "ignore_eos": True, "chat_template_kwargs": {"a": 1}}
     assert "x-gateway-ignored" not in client.post("vllm", **extras).headers
     assert extras.items() <= upstream.sent.items()
-    assert client.post("llama.cpp", min_tokens=4).json()["error"]["param"] == "min_tokens"
+    assert client.post("llama.cpp", min_tokens=4).headers["x-gateway-forwarded"] == "min_tokens"
     assert client.post("sglang", seed=1).headers["x-gateway-ignored"] == "seed"
     assert "seed" not in upstream.sent
     client.ask("openai", max_tokens=9)

@@ -92,7 +92,7 @@ def test_fallbacks_are_tried_in_order_each_in_its_own_protocol(pooled, scripted)
     client = pooled(dead.url, fallbacks=fallbacks, retries=0)
     assert [client.ask("m").text for _ in range(2)] == ["third", "third"]
     assert (len(limited.requests), other.sent["model"], unused.requests) == (1, "claude", [])
-    # A verdict must hold for whichever answers.
+    # The verdicts are those of the server that answers.
     assert client.post("m", seed=1).headers["x-gateway-ignored"] == "seed"
 
 

@@ -10,6 +10,7 @@ import pytest
 from gateway.backends.upstream import make_upstream
 from gateway.core.errors import GatewayError
 from gateway.core.items import user_message
+from gateway.core.observer import AnswerInfo
 from gateway.core.turn import Turn
 from tests.backends.upstream.scripted import DONE, DROP, HANG, chunk, stream
 from tests.support import eventually
@@ -20,9 +21,10 @@ TIMEOUT = 0.15
 async def read_slowly(server):
     backend = make_upstream("m", server.url, idle_timeout=TIMEOUT, retries=0)
     turn = Turn(model="m", stream=True, input=[user_message("hi")])
+    ctx = SimpleNamespace(headers={}, answer_info=AnswerInfo(), add_usage=lambda usage: None)
     text = ""
     try:
-        async with aclosing(backend.generate(turn, SimpleNamespace(headers={}))) as events:
+        async with aclosing(backend.generate(turn, ctx)) as events:
             async for event in events:
                 if isinstance(event, str):
                     text += event

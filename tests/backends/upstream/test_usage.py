@@ -1,12 +1,27 @@
 """Usage is the upstream's own, or is marked as an estimate."""
 
+import time
+
 import pytest
 
-from tests.backends.upstream.clients import Client
-from tests.backends.upstream.scripted import DONE, HANG, chunk, frame, plain, saying, stream, usage
-from tests.support import iter_events
+from tests.backends.upstream.clients import Client, tool_for
+from tests.backends.upstream.scripted import (
+    DONE,
+    DROP,
+    HANG,
+    anthropic_saying,
+    chunk,
+    failing,
+    frame,
+    plain,
+    saying,
+    stream,
+    usage,
+)
+from tests.support import eventually, iter_events
 
 TEXT = "one two three four"
+STRICT = {"type": "object", "properties": {}, "additionalProperties": False}
 UNCOUNTED = {
     "generic": stream(chunk(content=TEXT), chunk("stop"), DONE),
     "anthropic": plain({"content": [{"type": "text", "text": TEXT}], "stop_reason": "end_turn"}),
@@ -104,3 +119,50 @@ def test_embeddings_and_images_are_in_the_metrics(gateway, upstream):
         'gateway_runs_total{model="vllm",protocol="images",status="failed"}',
         'gateway_active_runs{model="vllm"}',
     ) == [7, 9, 1, 1, 1, 1, 0]
+
+
+def stored_usage(server, response_id):
+    def ended():
+        return server.http.get(f"/v1/responses/{response_id}").json().get("status") == "cancelled"
+
+    eventually(ended)
+    return server.openai.responses.retrieve(response_id).usage
+
+
+@pytest.mark.parametrize("tools", [[], [tool_for("responses", "f", strict=True, schema=STRICT)]])
+@pytest.mark.parametrize("steps", [[], [chunk(content=TEXT)]], ids=["before output", "after output"])
+def test_what_was_consumed_counts_when_the_request_is_cancelled(gateway, upstream, steps, tools):
+    upstream.will(stream(*steps, HANG))
+    response = gateway.openai.responses.create(
+        model="generic", input="hi " * 50, tools=tools, background=True
+    )
+    eventually(lambda: upstream.requests)
+    time.sleep(0.2 if steps else 0)  # for the gateway to read it: no client can see output that is held
+    gateway.openai.responses.cancel(response.id)
+    counts = stored_usage(gateway, response.id)
+    assert counts.input_tokens >= 50 and bool(counts.output_tokens) == bool(steps) and counts.estimated
+
+
+def test_a_client_that_leaves_keeps_the_input_that_anthropic_reported(gateway, upstream):
+    upstream.will(stream(*anthropic_saying(TEXT, cache_read_input_tokens=30).steps[:3], HANG))
+    with gateway.openai.responses.create(model="anthropic", input="hi", stream=True) as events:
+        response_id = next(events).response.id
+        next(event for event in events if event.type == "response.output_text.delta")
+    counts = stored_usage(gateway, response_id)
+    assert (counts.input_tokens, counts.input_tokens_details.cached_tokens) == (35, 30)
+    assert 4 <= counts.output_tokens <= 8
+
+
+def test_an_attempt_counts_if_it_broke_off_and_not_if_it_was_refused(app, serve, scripted):
+    broken = stream(*anthropic_saying('{"a": 1, ').steps[:3], DROP)
+    app.upstream("m", scripted(failing(503), broken, anthropic_saying("{}")).url, profile="anthropic")
+    client = Client(serve(app), "chat", False)
+    read, written, estimated = usage_of(client, "m", response_format={"type": "json_object"})
+    assert read == 10 and written > 2 and estimated
+
+
+def test_rejected_attempts_count_when_the_next_is_refused(app, serve, scripted):
+    first, spare = scripted(saying("prose"), failing(500)), scripted(saying("{}"))
+    app.upstream("m", first.url, fallbacks=[spare.url])
+    client = Client(serve(app), "chat", False)
+    assert usage_of(client, "m", response_format={"type": "json_object"}) == (10, 4, None)
