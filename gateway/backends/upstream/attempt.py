@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from gateway.backends.upstream.caps import cap_name, with_lower_cap
 from gateway.backends.upstream.consumption import Consumption, has_usage
-from gateway.backends.upstream.for_server import translated, translation_of
+from gateway.backends.upstream.for_server import translated, translated_choices, translation_of
 from gateway.backends.upstream.headers import UpstreamHeader, clients_headers, name_upstream
 from gateway.backends.upstream.pool import Member
+from gateway.backends.upstream.profiles import Profile
 from gateway.backends.upstream.send import PlainReader, send
 from gateway.backends.upstream.server import Server
+from gateway.backends.upstream.shared_call import Reads, SharedCall
 from gateway.backends.upstream.trimming import refuse_overflow, untrimmed
 from gateway.core.backend import Drawing, Embeddings
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
-from gateway.core.events import Event, Events, Usage
+from gateway.core.events import Events, Usage
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
 from gateway.fields.estimates import estimate_answer, estimate_embedding
 from gateway.protocols.client import EmbeddingTranslation, ImageTranslation, Reader, Request
@@ -38,14 +40,19 @@ def addressed(work: W, server: Server) -> W:
 class ServerAttempt:
     """All choices of a request share it. An enforcer may call it again, for a better answer."""
 
-    def __init__(self, transport: "Transport", member: Member, server: Server, model: str) -> None:
+    def __init__(
+        self, transport: "Transport", member: Member, server: Server, work: Work, may_share: bool
+    ) -> None:
+        """With `may_share`, the server is asked once for all the choices of `work`."""
+        self._shared_turn = work if may_share and isinstance(work, Turn) and work.n > 1 else None
+        self.shared = SharedCall(self._shared_turn.n) if self._shared_turn else None
         self.consumption = Consumption()
         self.errors: list[GatewayError] = []  # the server's, as against an enforcer's
         self.refusals: list[GatewayError] = []  # of work that the server's protocol cannot express
         self._transport = transport
         self._member = member
         self._server = server
-        self._model = server.target.model or model
+        self._model = server.target.model or work.model
         self._returned: list[UpstreamHeader] = []
         self._lowered: list[UpstreamHeader] = []
 
@@ -67,27 +74,42 @@ class ServerAttempt:
         """It always has usage."""
         if window := self._server.target.context_window:
             refuse_overflow(turn, window)
-        heard: list[Event] = []
-        self.consumption.calls.append((turn, heard))
-        try:
-            async with aclosing(self._reads(turn, ctx, self._translate_turn)) as reads:
+        if self.shared and self.shared.has_answer_for(turn.choice):
+            has_answered = False
+            async with aclosing(self.shared.reads_of(turn.choice, self._all_choices(ctx))) as shares:
+                async for events in shares:
+                    has_answered = True
+                    for event in events:
+                        yield event
+            if has_answered:
+                return
+        with self.consumption.call(turn) as heard:
+            async with aclosing(self._reads(turn, ctx, translated)) as reads:
                 async for events in reads:
                     heard += events
                     for event in events:
                         yield event
-        except GatewayError:
-            if not heard:  # it was refused, or never arrived
-                self.consumption.forget(heard)
-            raise
         if not has_usage(heard):
             heard.append(estimate_answer(turn, heard))
             yield heard[-1]
 
+    async def _all_choices(self, ctx: Context) -> Reads:
+        turn = self._shared_turn
+        assert turn
+        with self.consumption.call(turn) as heard:
+            async with aclosing(self._reads(turn, ctx, translated_choices)) as reads:
+                async for pairs in reads:
+                    heard += [event for _, event in pairs]
+                    yield pairs
+        if not has_usage(heard):
+            heard.append(estimate_answer(turn, heard))
+            yield [(0, heard[-1])]
+
     async def _embed(self, task: EmbeddingTask, ctx: Context) -> AsyncGenerator[Embeddings | Usage, None]:
         translation: EmbeddingTranslation = translation_of("embeddings")
 
-        def translate(sent: EmbeddingTask) -> tuple[Request, Reader[Embeddings]]:
-            return translation.request(sent, self._server.profile), PlainReader(translation.read)
+        def translate(sent: EmbeddingTask, profile: Profile) -> tuple[Request, Reader[Embeddings]]:
+            return translation.request(sent, profile), PlainReader(translation.read)
 
         [embeddings] = [each async for read in self._reads(task, ctx, translate) for each in read]
         if len(embeddings.vectors) != len(task.inputs):
@@ -103,9 +125,8 @@ class ServerAttempt:
 
     async def _draw(self, task: ImageTask, ctx: Context) -> AsyncGenerator[Drawing | Usage, None]:
         translation: ImageTranslation = translation_of("images")
-        profile = self._server.profile
 
-        def translate(sent: ImageTask) -> tuple[Request, Reader[Drawing | Usage]]:
+        def translate(sent: ImageTask, profile: Profile) -> tuple[Request, Reader[Drawing | Usage]]:
             return translation.request(sent, profile), translation.reader(sent, profile)
 
         async with aclosing(self._reads(task, ctx, translate)) as reads:
@@ -113,20 +134,19 @@ class ServerAttempt:
                 for event in events:
                     yield event
 
-    def _translate_turn(self, turn: Turn) -> tuple[Request, Reader[Any]]:
-        return translated(turn, self._server.profile)
-
     async def _reads(
-        self, work: Any, ctx: Context, translate: Callable[[Any], tuple[Request, Reader[Any]]]
+        self, work: Any, ctx: Context, translate: Callable[[Any, Profile], tuple[Request, Reader[Any]]]
     ) -> AsyncGenerator[list[Any], None]:
         """The events of each read. A turn is sent again while a lower output cap may make it fit."""
         work, headers = addressed(work, self._server), clients_headers(work, ctx)
-        has_begun = False
+        profile, has_begun = self._server.profile, False
         while True:
             self._returned = []
             self.describe(ctx)
             try:
-                sending = send(self._transport, self._member, *translate(work), headers, self._keep_headers)
+                sending = send(
+                    self._transport, self._member, *translate(work, profile), headers, self._keep_headers
+                )
             except GatewayError as refusal:
                 self.refusals.append(refusal)
                 raise

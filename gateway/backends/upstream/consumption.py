@@ -1,5 +1,9 @@
 """The tokens that a server has used, for an answer that did not reach its end."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Finish, Usage
 from gateway.core.turn import Turn
 from gateway.fields.estimates import estimate_answer
@@ -11,15 +15,24 @@ class Consumption:
     """What the calls of one attempt have heard, and how much of their usage has been passed on."""
 
     def __init__(self) -> None:
-        self.calls: list[tuple[Turn, list[Event]]] = []
+        self._calls: list[tuple[Turn, list[Event]]] = []
         self.passed_on: list[Usage] = []
 
-    def forget(self, heard: list[Event]) -> None:
-        self.calls = [call for call in self.calls if call[1] is not heard]
+    @contextmanager
+    def call(self, turn: Turn) -> Iterator[list[Event]]:
+        """The block adds the call's events to the list."""
+        heard: list[Event] = []
+        self._calls.append((turn, heard))
+        try:
+            yield heard
+        except GatewayError:
+            if not heard:  # it was refused, or never arrived
+                self._calls = [call for call in self._calls if call[1] is not heard]
+            raise
 
     def take_missing(self) -> Usage | None:
         """What was consumed and not passed on. From now on it counts as passed on."""
-        consumed = sum([_consumed(turn, heard) for turn, heard in self.calls], Usage())
+        consumed = sum([_consumed(turn, heard) for turn, heard in self._calls], Usage())
         passed_on = sum(self.passed_on, Usage())
         counts = {name: max(0, getattr(consumed, name) - getattr(passed_on, name)) for name in _COUNTS}
         missing = Usage(**counts, native=consumed.native)

@@ -77,7 +77,7 @@ class _Step(Struct):
 
 
 class Route:
-    """One request's steps. Its choices take the same ones, so that a server reads their prompt only once."""
+    """One request's steps. Its choices take the same ones, to share a call or else a prefix cache."""
 
     def __init__(self, router: Router, work: Work) -> None:
         self.verdicts: dict[str, str] = {}  # those that the client is being told
@@ -208,11 +208,19 @@ class Route:
             member, wait = chosen
             plan = await self.plan_for(member.kind, ctx)
             if isinstance(plan, Plan):
-                server, transport = member.server, self._router.transport
-                attempt = ServerAttempt(transport, member, server, self._work.model) if server else None
-                return _Step(member, plan, wait and monotonic() + wait, attempt)
+                return _Step(member, plan, wait and monotonic() + wait, self._attempt(member, plan))
             retries.pass_over(member, plan)
         return None
+
+    def _attempt(self, member: Member, plan: Plan) -> ServerAttempt | None:
+        """Choices share a call only while all of them are sure to come to it."""
+        if member.server is None:
+            return None
+        may_share = plan.verdicts.get("n") == "honoured" and all(
+            step and step.attempt and step.attempt.shared and step.attempt.shared.failed_for_all
+            for step in self._steps
+        )
+        return ServerAttempt(self._router.transport, member, member.server, plan.work, may_share)
 
     def _enter(self, step: _Step, choice: int, ctx: Context) -> None:
         self._current[choice] = step
@@ -260,9 +268,11 @@ def _leave(step: _Step, was_cut: bool, ctx: Context) -> None:
     """Tokens stay in the usage, however an attempt ends."""
     step.choices -= 1
     step.was_cut |= was_cut
-    if step.choices or not (step.was_cut and step.attempt):
+    attempt = step.attempt
+    # A shared call's usage goes to its first choice, which may have left at a stop sequence.
+    if step.choices or not (attempt and (step.was_cut or attempt.shared)):
         return
-    if missing := step.attempt.consumption.take_missing():
+    if missing := attempt.consumption.take_missing():
         ctx.add_usage(missing)
 
 
