@@ -4,9 +4,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import mcp
 import openai
 import pytest
+from mcp.server import Server
+from mcp.types import INVALID_PARAMS, CallToolResult, ListToolsResult, TextContent, Tool
+from starlette.responses import Response
 
 from gateway import Gateway, MCPServer, ToolCall, ToolResult
 from gateway.pipeline.tools import connections
@@ -306,3 +310,89 @@ def test_a_name_that_matches_no_tool_is_an_error_and_nothing_runs(s, setting):
     with pytest.raises(openai.APIStatusError, match=f"no tool 'pays', which its {setting} names"):
         s.ask()
     assert (s.paid, s.model.asked) == ([], [])
+
+
+def with_sessions(app, sessions):
+    """A server of before 2026-07-28, which has sessions. Their ids are added to the list."""
+
+    async def older(scope, receive, send):
+        headers = dict(scope.get("headers", ()))
+        if headers.get(b"mcp-protocol-version", b"") >= b"2026":
+            return await Response(status_code=400)(scope, receive, send)
+        if (session := headers.get(b"mcp-session-id")) and session not in sessions:
+            sessions.append(session)
+        await app(scope, receive, send)
+
+    return older
+
+
+@pytest.mark.parametrize("listing_seconds", [0, 60], ids=["found by a listing", "found by a call"])
+def test_an_expired_session_is_replaced_and_the_tool_runs_once(s, monkeypatch, listing_seconds):
+    monkeypatch.setattr(connections, "LISTING_SECONDS", listing_seconds)
+    paid, sessions = [], []
+    with running(with_sessions(build(paid).streamable_http_app(), sessions)) as url:
+        s.attach(url=f"{url}/mcp")
+        s.say("connected", [ToolCall("pay", {"amount": 5}), ToolCall("pay", {"amount": 6})], "ok")
+        s.ask()
+        httpx.delete(
+            f"{url}/mcp", headers={"mcp-session-id": sessions[0]}, trust_env=False
+        ).raise_for_status()
+        s.ask()
+        assert (s.results(), sorted(paid), len(sessions)) == (["paid 5", "paid 6"], [5, 6], 2)
+
+
+@pytest.fixture(scope="module")
+def raw():
+    """A server whose pages and result a test sets. Each page is its tool's name and the next cursor."""
+    script = {}
+
+    async def list_tools(ctx, params):
+        if (page := script["pages"].get(params and params.cursor)) is None:
+            raise mcp.MCPError(INVALID_PARAMS, "Invalid cursor")
+        return ListToolsResult(
+            tools=[Tool(name=page[0], input_schema={"type": "object"})], next_cursor=page[1]
+        )
+
+    async def call_tool(ctx, params):
+        return script["result"]
+
+    with running(
+        Server("raw", on_list_tools=list_tools, on_call_tool=call_tool).streamable_http_app()
+    ) as url:
+        yield f"{url}/mcp", script
+
+
+@pytest.mark.parametrize(
+    ("pages", "names"),
+    [
+        ({None: ("a", ""), "": ("b", "next"), "next": ("c", None)}, "abc"),
+        ({None: ("a", ""), "": ("a", "")}, "a"),
+        ({None: ("a", "")}, "a"),
+        ({None: ("a", "1"), "1": ("b", "2"), "2": ("a", "1")}, "ab"),
+    ],
+    ids=["empty cursor", "empty for the end", "empty and refused", "circle"],
+)
+def test_every_page_of_tools_is_read_once(s, raw, pages, names):
+    raw[1]["pages"] = pages
+    s.attach(url=raw[0])
+    s.say("ok")
+    assert [tool.name for tool in s.ask().output[0].tools] == list(names)
+
+
+def test_structured_content_is_passed_on_unless_the_text_holds_it(s, raw):
+    url, script = raw
+    script["pages"] = {None: ("f", None)}
+    s.attach(url=url)
+    for texts, structured, expected in [
+        (["Found 1 order."], {"id": 7}, 'Found 1 order.\n{"id":7}'),
+        ([], {"id": 7}, '{"id":7}'),
+        ([], {"result": []}, '{"result":[]}'),
+        (['{"id": 7}'], {"id": 7}, '{"id": 7}'),
+        (["7"], {"result": "7"}, "7"),
+        (["a", '{"id": 7}'], {"result": ["a", {"id": 7}]}, 'a\n{"id": 7}'),
+    ]:
+        content = [TextContent(text=text) for text in texts]
+        script["result"] = CallToolResult(content=content, structured_content=structured)
+        s.say(ToolCall("f"), "ok")
+        s.ask()
+        assert s.results() == [expected]

@@ -83,29 +83,43 @@ class MCPConnections:
         ]
 
     async def _call(self, server: MCPServer, lasting: bool, name: str, arguments: str, ctx: object) -> str:
-        """Never repeated: the server may have acted before it failed."""
         try:
             values = json.decode(arguments, type=dict[str, Any])
         except DecodeError as error:
             raise GatewayError(f"Invalid arguments: {error}") from None
-        link = self._link(server, lasting)
-        try:
-            async with asyncio.timeout(server.timeout), link.use() as client:
-                result = await client.call_tool(name, values)
-        except TimeoutError:
-            raise GatewayError(f"The tool gave no result within {server.timeout:g} seconds.") from None
-        except Exception as error:
-            from mcp.shared.exceptions import ConnectionClosedError, MCPError
-            from mcp.types import INVALID_PARAMS
+        from mcp.shared.exceptions import SessionNotFoundError
 
-            if isinstance(error, MCPError) and error.code == INVALID_PARAMS:
-                raise GatewayError(error.message) from None
-            if isinstance(error, ConnectionClosedError) or not isinstance(error, MCPError):
-                link.retire()
-            raise
+        try:
+            result = await self._call_once(server, lasting, name, values)
+        except SessionNotFoundError:
+            # The server refused it unread. No other failure is retried, since the tool may have acted.
+            result = await self._call_once(server, lasting, name, values)
         if result.is_error:
             raise GatewayError(_text(result))
         return _text(result)
+
+    async def _call_once(
+        self, server: MCPServer, lasting: bool, name: str, values: dict[str, Any]
+    ) -> "CallToolResult":
+        link = self._link(server, lasting)
+        try:
+            async with asyncio.timeout(server.timeout), link.use() as client:
+                if await link.listing.has(client, name):
+                    return await client.call_tool(name, values)
+        except TimeoutError:
+            raise GatewayError(f"The tool gave no result within {server.timeout:g} seconds.") from None
+        except Exception as error:
+            from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+            from mcp.types import INVALID_PARAMS
+
+            if isinstance(error, (ConnectionClosedError, SessionNotFoundError)) or not isinstance(
+                error, MCPError
+            ):
+                link.retire()
+            elif error.code == INVALID_PARAMS:
+                raise GatewayError(error.message) from None
+            raise
+        raise GatewayError("The server no longer offers this tool.")
 
     def _link(self, server: MCPServer, lasting: bool) -> "_Link":
         key = _key(server)
@@ -136,13 +150,33 @@ class _Listing:
     async def of(self, client: "Client") -> list["Listed"]:
         async with self._lock:
             if time.monotonic() >= self._good_until:
-                page = await client.list_tools()
-                tools = list(page.tools)
-                while page.next_cursor:
-                    page = await client.list_tools(cursor=page.next_cursor)
-                    tools += page.tools
-                self._tools, self._good_until = tools, time.monotonic() + LISTING_SECONDS
+                self._tools, self._good_until = await _all_pages(client), time.monotonic() + LISTING_SECONDS
             return self._tools
+
+    async def has(self, client: "Client", name: str) -> bool:
+        """The SDK lists after calling a tool that it has not seen. An expiry then would run it twice."""
+        tools = self._tools if self._good_until else await self.of(client)
+        return any(tool.name == name for tool in tools)
+
+
+async def _all_pages(client: "Client") -> list["Listed"]:
+    """An empty cursor is a cursor. A server that means the end by it gives it again, or refuses it."""
+    from mcp.shared.exceptions import MCPError
+    from mcp.types import INVALID_PARAMS
+
+    page = await client.list_tools()
+    tools = {tool.name: tool for tool in page.tools}
+    cursors = set()
+    while (cursor := page.next_cursor) is not None and cursor not in cursors:
+        cursors.add(cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if cursor or error.code != INVALID_PARAMS:
+                raise
+            break
+        tools |= {tool.name: tool for tool in page.tools}
+    return list(tools.values())
 
 
 class _Link:
@@ -228,6 +262,23 @@ def _text(result: "CallToolResult") -> str:
         else:
             holder = block.resource if block.type == "resource" else block
             pieces.append(getattr(holder, "text", f"[{block.type} left out: only text can be passed on]"))
-    if not pieces and result.structured_content is not None:
-        return json.encode(result.structured_content).decode()
+    if (structured := result.structured_content) is not None and not _repeats(pieces, structured):
+        pieces.append(json.encode(structured).decode())
     return "\n".join(pieces)
+
+
+def _repeats(texts: list[str], structured: Any) -> bool:
+    """Whether the texts hold all of it. The Python SDK wraps a value in `result`, and splits a list."""
+    if not texts:
+        return False
+    values = [_decoded(text) for text in texts]
+    if isinstance(structured, dict) and structured.keys() == {"result"} and structured not in values:
+        structured = structured["result"]
+    return structured in (*texts, *values, texts, values)
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return json.decode(text)
+    except (DecodeError, RecursionError):
+        return text
