@@ -31,6 +31,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def iter_events(response):
     """The JSON of each SSE event of a streamed httpx response, less `[DONE]`."""
     for line in response.iter_lines():

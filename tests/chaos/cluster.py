@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support import ROOT, Process, free_port
+from tests.support import ROOT, Process, eventually, free_port, is_listening
 
 LEASE = 1.5
 DRAIN = 3
@@ -48,6 +48,7 @@ class Cluster:
             f" http {{ access_log off; {temporary}\n{site} }}"
         )
         self.nginx = subprocess.Popen(["nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "nginx.log"])
+        await asyncio.to_thread(eventually, lambda: is_listening(self.port))
         return self
 
     async def __aexit__(self, *error):

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from gateway.store import Store
 from tests.agents import make_app, said
 from tests.runtime.test_background import ended, follow, start_stream
 from tests.store.proxy import Proxy
-from tests.support import Postgres, eventually, free_port
+from tests.support import Postgres, eventually, free_port, is_listening
 
 
 @pytest.fixture(scope="module")
@@ -119,11 +118,6 @@ def pgbouncer(postgres, url):
                 yield url.replace(f":{postgres.port}/", f":{port}/")
             finally:
                 process.kill()
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_pgbouncer_in_session_mode(pgbouncer, serve):
