@@ -24,13 +24,45 @@ from gateway.core.items import (
     ToolResult,
     ToolRun,
 )
+from gateway.core.run_request import User
 from gateway.core.turn import Format, ToolChoice, Turn
+from gateway.pipeline.hooks import Proceed
+from gateway.pipeline.tools.functions import tool
 from gateway.pipeline.tools.server import MCPServer
 from gateway.version import __version__
 
 __all__ = [
-    "Audio", "Citation", "Context", "Delay", "Events", "File", "Finish", "Format", "Gateway",
-    "GatewayError", "Image", "Item", "Logprob", "MCPServer", "Message", "Opaque", "Picture", "Progress",
-    "Reasoning", "Refusal", "Text", "Tool", "ToolCall", "ToolChoice", "ToolResult", "ToolRun", "Turn",
-    "Usage", "__version__", "relay",
+    "Audio",
+    "Citation",
+    "Context",
+    "Delay",
+    "Events",
+    "File",
+    "Finish",
+    "Format",
+    "Gateway",
+    "GatewayError",
+    "Image",
+    "Item",
+    "Logprob",
+    "MCPServer",
+    "Message",
+    "Opaque",
+    "Picture",
+    "Proceed",
+    "Progress",
+    "Reasoning",
+    "Refusal",
+    "Text",
+    "Tool",
+    "ToolCall",
+    "ToolChoice",
+    "ToolResult",
+    "ToolRun",
+    "Turn",
+    "Usage",
+    "User",
+    "__version__",
+    "relay",
+    "tool",
 ]  # fmt: skip

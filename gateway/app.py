@@ -3,9 +3,9 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from typing import Any, TypeVar, overload
 
 from msgspec.structs import replace
 from starlette.responses import JSONResponse
@@ -14,17 +14,24 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.backends.agent import Agent
 from gateway.backends.simulator import Simulator, Step
+from gateway.config.keywords import takes_gateway_keywords
 from gateway.config.settings import Settings, Sources, sources
 from gateway.core.backend import Backend
 from gateway.core.errors import unavailable
 from gateway.core.observer import Observer
+from gateway.core.run_request import DEFAULT_TENANT
 from gateway.http import foundry
 from gateway.http.access import Access, TenantOf, has_tenants
 from gateway.http.api import Api
 from gateway.http.exchange import InvocationHandlers
+from gateway.http.routes import Endpoint
+from gateway.http.user_routes import user_endpoints
 from gateway.observe.setup import make_observers
+from gateway.pipeline.hooks import Hook, HookFunction
 from gateway.pipeline.tools.server import MCPServer
 from gateway.protocols.errors import openai_error
+from gateway.runtime.durable import messages
+from gateway.runtime.lifespan import Lifespan, UserLifespan
 from gateway.runtime.recovery import Recovery
 from gateway.runtime.registry import ANY, ModelRegistry
 from gateway.runtime.runtime import Runtime
@@ -34,6 +41,7 @@ from gateway.store.accounts.admin import Accounts
 log = logging.getLogger("gateway")
 
 F = TypeVar("F")
+HookF = TypeVar("HookF", bound=HookFunction)
 AsyncF = TypeVar("AsyncF", bound=Callable[..., Awaitable[Any]])
 Tools = Iterable[Callable[..., Any] | MCPServer]
 
@@ -41,10 +49,14 @@ Tools = Iterable[Callable[..., Any] | MCPServer]
 class Gateway:
     """An ASGI app. Building it does no I/O. Its keywords are the settings in `gateway.settings`.
 
-    `tenant_of(connection)` names each request's tenant, or returns None to refuse it.
+    `tenant_of(connection)` names each request's tenant, or returns None to refuse it. `lifespan` is as
+    Starlette's, and what it yields is `ctx.resources`.
     """
 
-    def __init__(self, *, tenant_of: TenantOf | None = None, **settings: Any) -> None:
+    @takes_gateway_keywords
+    def __init__(
+        self, *, tenant_of: TenantOf | None = None, lifespan: Lifespan | None = None, **settings: Any
+    ) -> None:
         self._sources = sources(settings)
         self.settings: Settings = _resolved(self._sources)
         self.models = ModelRegistry()
@@ -52,6 +64,8 @@ class Gateway:
         self.tenant_of = tenant_of
         self.invocations = InvocationHandlers()
         self.loop: asyncio.AbstractEventLoop | None = None  # set once it has started
+        self._lifespan = UserLifespan(lifespan, self)
+        self._routes: list[Endpoint] = []
         self._api: Api | None = None
         self._starting: asyncio.Task[None] | None = None
         self._signal_handlers = ExitStack()
@@ -102,6 +116,53 @@ class Gateway:
     def attach_tools(self, model: str, tools: Tools, *, max_calls: int | None = None) -> None:
         """Run these functions and MCP servers' tools for a model, at most `max_calls` times in a request."""
         self.models.attach_tools(model, tools, max_calls)
+
+    @overload
+    def hook(self, function: HookF, /) -> HookF: ...
+
+    @overload
+    def hook(self, /, *, models: Collection[str] | None = None) -> Callable[[HookF], HookF]: ...
+
+    def hook(self, function: Any = None, /, *, models: Collection[str] | None = None) -> Any:
+        """Run `function(ctx, proceed)` around every turn of these models, or of all."""
+
+        def register(function: Any) -> Any:
+            self.models.hooks.append(Hook(function, models))
+            return function
+
+        return register if function is None else register(function)
+
+    def route(self, path: str, *, methods: Collection[str] = ("GET",)) -> Callable[[F], F]:
+        """Serve a Starlette endpoint behind the access check. `request.state.tenant` says who asks."""
+
+        def register(endpoint: Any) -> Any:
+            self._routes += user_endpoints(path, methods, endpoint)
+            return endpoint
+
+        return register
+
+    async def send(self, response_id: str, name: str, value: Any, *, tenant: str = DEFAULT_TENANT) -> None:
+        """Give a value to the `ctx.receive(name)` of a running response, on any replica of this store.
+
+        Once this returns, the value is stored. Raises GatewayError if the response does not take it.
+        """
+        if self.loop is None or self.loop.is_closed():
+            await self.start()
+        await messages.send(self.runtime, tenant, response_id, name, value)
+
+    @contextmanager
+    def replace_model(
+        self, name: str, script: Iterable[Step] | None = None, *, agent: Any = None
+    ) -> Iterator[Any]:
+        """For a test: a simulator with this script, or this agent, answers for the model during the block.
+
+        The model's tools and aliases stay. The block is given the simulator.
+        """
+        backend = (
+            Simulator(self._sources.for_simulator({"fast": True}), script) if agent is None else Agent(agent)
+        )
+        with self.models.replaced(name, backend):
+            yield backend
 
     def settings_with(self, overrides: Mapping[str, Any]) -> Settings:
         """Its settings, had these been given as flags."""
@@ -176,6 +237,7 @@ class Gateway:
             self._signal_handlers.close()
             if api := self._api:
                 await api.drain()
+                await self._lifespan.exit()
                 await api.runtime.close()
                 self._api = self.loop = None
 
@@ -201,11 +263,14 @@ class Gateway:
         observers = make_observers(settings, self.models, self.observers, foundry.service_name())
         runtime = Runtime(settings, self.models, observers, has_tenants(settings, self.tenant_of))
         self.access = Access(settings, self.tenant_of, runtime.accounting.directory)
-        return Api(runtime, self.access, self.invocations)
+        return Api(runtime, self.access, self.invocations, self._routes)
 
     async def _start(self, api: Api) -> None:
         runtime, days = api.runtime, self.settings.retention_days
         await runtime.start()
+        runtime.resources = await self._lifespan.enter()
+        for url in runtime.webhooks.urls:
+            runtime.tasks.start_service(runtime.webhooks.deliver_forever(runtime.store, url))
         runtime.tasks.start_service(Recovery(runtime).sweep_forever())
         runtime.tasks.start_service(runtime.store.janitor.sweep_forever(days * 86400 if days else None))
         runtime.tasks.start_service(api.drop_stalled_readers())

@@ -2,18 +2,23 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from msgspec import Struct
 
-from gateway.core.events import Events, Usage
+from gateway.core.conversation import Conversation
+from gateway.core.events import Event, Events, Usage
 from gateway.core.history import last_turn_start
-from gateway.core.items import Item, Message, ToolRun
+from gateway.core.items import Item, Message
 from gateway.core.observer import AnswerInfo
+from gateway.core.questions import Approval, ToolUse
 from gateway.core.run_request import User
 from gateway.core.seal import Sealer
 from gateway.core.turn import Format, ToolChoice, Turn
+
+T = TypeVar("T")
 
 
 class GenerateSettings(TypedDict, total=False):
@@ -73,12 +78,23 @@ class Context(ABC):
     """What `checkpoint` has saved."""
     resumed: bool
     """Whether this call goes on from an earlier one that was cut off."""
+    resources: Any
+    """What the gateway's lifespan yielded."""
     shutdown: asyncio.Event
     """Set when the server starts to drain: a chance to end early, before the turn is cancelled."""
 
     @property
     def tenant(self) -> str:
         return self.user.tenant
+
+    @property
+    @abstractmethod
+    def metadata(self) -> Mapping[str, Any]:
+        """The request's."""
+
+    @property
+    @abstractmethod
+    def conversation(self) -> Conversation: ...
 
     @abstractmethod
     async def history(self) -> list[Item]:
@@ -109,17 +125,118 @@ class Context(ABC):
         The gateway runs the functions and MCP servers among `tools`, up to `max_tool_calls` times.
         """
 
-    # The rest is for backends and their wrappers.
+    @overload
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Awaitable[T]],
+        /,
+        *args: Any,
+        retries: int = 0,
+        timeout: float | None = None,
+        **kwargs: Any,
+    ) -> T: ...
+
+    @overload
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., T],
+        /,
+        *args: Any,
+        retries: int = 0,
+        timeout: float | None = None,
+        **kwargs: Any,
+    ) -> T: ...
+
+    @abstractmethod
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        retries: int = 0,
+        timeout: float | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Call the function once. After a crash or a pause, its result or its final error is replayed.
+
+        Each attempt has `timeout` seconds. A plain function runs in a thread.
+        """
+
+    @abstractmethod
+    def step_key(self, name: str) -> str:
+        """An idempotency key that is the same in every attempt and replay of this step."""
+
+    @overload
+    async def ask(self, name: str, question: str) -> str: ...
+
+    @overload
+    async def ask(self, name: str, question: str, schema: type[T]) -> T: ...
+
+    @overload
+    async def ask(self, name: str, question: str, schema: Any) -> Any: ...
+
+    @abstractmethod
+    async def ask(self, name: str, question: str, schema: Any = str) -> Any:
+        """End this response with a question. The turn that answers it replays the agent up to here.
+
+        `schema` is a type, or a JSON Schema.
+        """
+
+    @overload
+    async def receive(self, name: str, schema: type[T], timeout: float | None = None) -> T: ...
+
+    @overload
+    async def receive(self, name: str, schema: Any = Any, timeout: float | None = None) -> Any: ...
+
+    @abstractmethod
+    async def receive(self, name: str, schema: Any = Any, timeout: float | None = None) -> Any:
+        """Wait for the value that `Gateway.send` gives this response. Raises TimeoutError."""
+
+    @abstractmethod
+    async def sleep(self, name: str, seconds: float) -> None:
+        """Wait until this long after the first call, however often the agent is replayed meanwhile."""
+
+    # The rest is for backends, adapters and wrappers.
+
+    @abstractmethod
+    async def approve(self, name: str, tool: ToolUse) -> Approval:
+        """As `ask`, for leave to make a call."""
+
+    @abstractmethod
+    def recorded(self, name: str, events: Callable[[], Events]) -> Events:
+        """A model's answer as a step: its events as they come, or as they were recorded, less their usage."""
+
+    @abstractmethod
+    def saved(self, name: str) -> Any:
+        """What `save` was given under this name before the last crash or pause, or None."""
+
+    @abstractmethod
+    async def save(self, name: str, value: Any, usage: Usage | None = None) -> None:
+        """Record JSON as a step's result is. `usage` is added to the turn's, and survives with it."""
+
+    @abstractmethod
+    def working(self) -> AbstractContextManager[object]:
+        """An open question does not end the response during this block, as it does not during a step."""
 
     depth: int  # how many calls of `generate` lead to this turn
     earlier_output: EarlierOutput | None
     answer_info: AnswerInfo
     sealer: Sealer
-    approved_runs: dict[str, asyncio.Task[ToolRun]]  # the calls made on a client's approval, by its id
 
     @abstractmethod
     def call_agent(self, handler: Callable[["Context"], Events], turn: Turn) -> Events:
         """The handler's parts and checkpoints, in order. It gets a context of its own, for this turn."""
+
+    @abstractmethod
+    def call_hook(self, handler: "HookHandler", turn: Turn) -> Events:
+        """As `call_agent`. The handler also gets a function that puts an event into the stream."""
+
+    @abstractmethod
+    def for_another_try(self, number: int) -> "Context":
+        """For a backend that is called again in the same turn: its steps are new ones."""
 
     @abstractmethod
     def close_at_end(self, events: Events) -> None:
@@ -136,3 +253,6 @@ class Context(ABC):
     async def seal(self, text: str) -> str:
         """A blob that only this tenant can hand back. The runtime opens it on the way in."""
         return await self.sealer.seal(self.tenant, text)
+
+
+HookHandler = Callable[[Context, Callable[[Event], Awaitable[None]]], Events]

@@ -6,6 +6,7 @@ CONTEXT_LENGTH = "context_length_exceeded"
 OVERLOADED = "overloaded"
 RATE_LIMITED = "rate_limit_exceeded"
 SERVER_ERROR = "server_error"
+RETRIED_STATUSES = (408, 409, 429)  # by the SDKs, beside those from 500 up
 
 
 class GatewayError(Exception):
@@ -52,6 +53,12 @@ def unavailable(message: str) -> GatewayError:
 
 def shutting_down() -> GatewayError:
     return unavailable("This server is shutting down. Try again.")
+
+
+def not_to_be_retried(error: GatewayError) -> GatewayError:
+    """The SDKs would send the request again, and what has been done would be done twice."""
+    message = f"{error.message} Tools had run by then, and would run again if you retried."
+    return GatewayError(message, status=424, code=error.code or SERVER_ERROR)
 
 
 def masked(request_id: str) -> GatewayError:

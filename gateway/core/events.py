@@ -17,7 +17,7 @@ A backend fails by raising `GatewayError`.
 """
 
 from collections.abc import AsyncGenerator
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -42,7 +42,7 @@ class Progress(Struct):
 
 
 class Checkpoint(Break):
-    state: dict[str, Any] = {}
+    marker: str | None = None  # the step at which the runtime makes it. None: the agent asked for it
     held: list[Item] = []  # earlier output that an enforcer has not let through yet
 
 

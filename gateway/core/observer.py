@@ -1,6 +1,7 @@
 """How tracing, metrics, the log and the recorder see the work. With no observer, nothing is spent."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from msgspec import Struct
@@ -55,6 +56,7 @@ class RunInfo(Struct):
     answer: AnswerInfo
     started: float
     outcome: Outcome
+    conversation_id: str | None = None
     nested: bool = False  # it starts and ends inside another's task, as that of ctx.generate() does
     first_event: float | None = None
     last_event: float | None = None
@@ -78,6 +80,12 @@ class Observer:
         """Called in the run's task, whose context the backend inherits, unless the run is nested."""
 
     def run_ended(self, run: RunInfo) -> None: ...
+
+    def step(
+        self, response_id: str, conversation_id: str | None, name: str, tool: str | None
+    ) -> AbstractContextManager[object]:
+        """Entered around a step that really runs. `tool` names the tool, if the step is a call of one."""
+        return nullcontext()
 
     def recovered(self, resumed: bool) -> None:
         """This replica took a dead one's run, to go on with it or to fail it."""

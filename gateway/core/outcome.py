@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from gateway.core.errors import GatewayError
 from gateway.core.events import Finish, Usage
-from gateway.core.items import Item, ToolCall
+from gateway.core.items import Item, ToolCall, ToolRun
 
 Status = Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
 RUNNING = ("queued", "in_progress")
@@ -31,3 +31,12 @@ class Outcome(Struct):
     usage: Usage = field(default_factory=Usage)  # of all choices, each prompt counted once
     error: GatewayError | None = None
     ended_at: float | None = None
+
+    @property
+    def has_run_tools(self) -> bool:
+        return any(type(item) is ToolRun for answer in self.answers for item in answer.items)
+
+    @property
+    def is_remembered(self) -> bool:
+        """Whether its conversation keeps it. A tool that ran is not forgotten, however it ended."""
+        return self.status in ("completed", "incomplete") or self.has_run_tools

@@ -39,8 +39,13 @@ class StorageOptions(Struct, kw_only=True):
     previous_id: str | None = None
     conversation_id: str | None = None
     unstored_history: list[Item] | None = None  # the chain up to `previous_id`, if the store lacks it
+    unstored_state: bytes | None = None  # that chain's state, as JSON
     idempotency: Idempotency | None = None
     id_is_clients: bool = False
+
+    @property
+    def has_history(self) -> bool:
+        return self.previous_id is not None or self.conversation_id is not None
 
     @property
     def needs_row_first(self) -> bool:

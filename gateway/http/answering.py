@@ -6,8 +6,9 @@ from typing import Any
 
 import anyio
 
+from gateway.core.conversation import CONVERSATION_HEADER
 from gateway.core.encoder import Encoder
-from gateway.core.errors import GatewayError
+from gateway.core.errors import RETRIED_STATUSES, GatewayError, not_to_be_retried
 from gateway.core.observer import AnswerInfo
 from gateway.core.outcome import Outcome
 from gateway.core.run_request import RunRequest
@@ -38,13 +39,23 @@ async def start(exchange: Exchange, request: RunRequest, encoder: Encoder | None
     turn = request.turns[0]
     exchange.info.model, exchange.info.response_id, request.size = turn.model, request.id, exchange.size
     run = await start_run(exchange.runtime, request, encoder if turn.stream else None)
-    describe_answer(exchange, run.choices.answer_info, bool(request.storage and request.storage.idempotency))
+    storage, has_state = request.storage, run.choices.state is not None
+    describe_answer(
+        exchange,
+        run.choices.answer_info,
+        honours_key=bool(storage and storage.idempotency),
+        uses_conversation_header=has_state and not (storage and storage.has_history),
+    )
     return run
 
 
-def describe_answer(exchange: Exchange, answer: AnswerInfo, honours_key: bool = False) -> None:
+def describe_answer(
+    exchange: Exchange, answer: AnswerInfo, honours_key: bool = False, uses_conversation_header: bool = False
+) -> None:
     """Its verdicts and headers go out with the answer's first byte."""
     exchange.info.answer = answer
+    if CONVERSATION_HEADER in exchange.headers and not uses_conversation_header:
+        exchange.name_ignored([CONVERSATION_HEADER])
     if "idempotency-key" in exchange.headers and not honours_key:
         exchange.name_ignored(["Idempotency-Key"])
 
@@ -103,4 +114,6 @@ def _mark_upstream_error(exchange: Exchange, run: Run, error: GatewayError) -> G
     exchange.error_source = "upstream"
     if run.choices.entry.backend.has_side_effects:  # the SDKs would run it again
         exchange.answer_headers.append((b"x-should-retry", b"false"))
+    if run.has_acted and (error.status >= 500 or error.status in RETRIED_STATUSES):
+        return not_to_be_retried(error)
     return error

@@ -29,7 +29,9 @@ _MOUNTED = "gateway.mounted"
 
 
 class Api:
-    def __init__(self, runtime: Runtime, access: Access, invocations: InvocationHandlers) -> None:
+    def __init__(
+        self, runtime: Runtime, access: Access, invocations: InvocationHandlers, user_routes: list[Endpoint]
+    ) -> None:
         self.runtime = runtime
         self._parts = (runtime, access, invocations)
         self._access = access
@@ -38,7 +40,7 @@ class Api:
         self._last_probe = self._last_request = -math.inf
         self._quiet_seconds = 0.0
         unknown = Endpoint("*", "unknown", self._refuse_unknown, None, "public")
-        self._routes = [self._route(endpoint) for endpoint in ROUTES]
+        self._routes = [self._route(endpoint) for endpoint in (*ROUTES, *user_routes)]
         self._router: ASGIApp = Router(
             [*self._routes, Route("/{path:path}", _Bound(self, unknown))], redirect_slashes=False
         )

@@ -11,7 +11,7 @@ from gateway.models import responses as wire
 from gateway.protocols.responses.items import item_to_wire, items_from_wire
 from gateway.protocols.wire import parse
 from gateway.runtime.inputs import give_ids, resolve_references
-from gateway.store.conversations import Conversation, Conversations
+from gateway.store.conversations import Conversations, StoredConversation
 
 
 async def create(exchange: Exchange) -> None:
@@ -90,7 +90,7 @@ def _refuse_unknown(exchange: Exchange, unknown: dict[str, Any]) -> None:
     exchange.name_ignored(unknown)
 
 
-async def _send(exchange: Exchange, conversation: Conversation) -> None:
+async def _send(exchange: Exchange, conversation: StoredConversation) -> None:
     created_at = int(conversation.created_at)
     await exchange.json(
         wire.Conversation(id=conversation.id, created_at=created_at, metadata=conversation.metadata)

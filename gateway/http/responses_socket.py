@@ -107,6 +107,7 @@ class _Connection:
         assert storage
         if earlier and earlier.memory is not None:
             storage.unstored_history = decode_items(earlier.memory)
+            storage.unstored_state = earlier.state
             size += earlier.memory_size
         # The store holds this turn's chain only if it holds every turn of it.
         sent = None
@@ -153,8 +154,10 @@ class _Connection:
         )
         if is_usable and sent is not None:
             storage = choices.request.storage
+            assert storage
             with suppress(GatewayError):  # it cannot be chained from, and the client will be told so
-                is_in_store = choices.history and storage and storage.unstored_history is None
+                is_in_store = choices.history and storage.unstored_history is None
                 stored = await choices.history.items() if choices.history and is_in_store else []
                 turn.memory = encode(since_compaction(stored + decode_items(sent) + output))
+            turn.state = choices.state.state_json if choices.state else storage.unstored_state
         turn.run = None

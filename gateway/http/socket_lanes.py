@@ -30,6 +30,7 @@ class LaneTurn(Struct):
     create: Create
     run: Run | None  # None once it has ended
     memory: bytes | None = None  # its whole conversation as JSON, if the store does not have it
+    state: bytes | None = None  # that conversation's
     memory_size: int = 0
     owed: list[ToolCall] = []
     steers: list[wire.Steer] = []  # accepted, and not yet part of a turn

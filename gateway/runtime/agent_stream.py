@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 
-from gateway.core.events import BREAK, Event, Events
+from gateway.core.events import BREAK, Checkpoint, Event, Events, Progress
 from gateway.core.items import ToolCall
 
 Cleanup = Callable[[], Awaitable[None]]
@@ -29,6 +29,8 @@ class InlineStream:
                 yield part
                 if type(part) is ToolCall:
                     yield BREAK  # it is whole, and the client can run it while the agent goes on
+            while added:
+                yield added.popleft()
         except Exception:
             while added:
                 yield added.popleft()
@@ -46,13 +48,21 @@ class TaskStream:
     def __init__(self) -> None:
         self._waiting: asyncio.Queue[tuple[Event, asyncio.Future[None]] | None] = asyncio.Queue()
         self._is_closed = False
+        self._has_new_output = False
 
     async def add(self, event: Event) -> None:
         if self._is_closed:
             raise asyncio.CancelledError
+        self._has_new_output = type(event) is not Checkpoint and (
+            self._has_new_output or type(event) is not Progress
+        )
         handled = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((event, handled))
         await handled
+
+    async def add_if_new_output(self, checkpoint: Checkpoint) -> None:
+        if self._has_new_output:
+            await self.add(checkpoint)
 
     async def events(self, parts: Events, cleanup: Cleanup) -> Events:
         agent = asyncio.create_task(self._forward(InlineStream().events(parts, cleanup)))

@@ -6,24 +6,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.assembler import Assembler
-from gateway.core.context import EarlierOutput
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events, Finish, Usage
 from gateway.core.history import all_tools, last_answer_end
 from gateway.core.ids import item_ids
-from gateway.core.items import Item
 from gateway.core.observer import AnswerInfo
 from gateway.core.outcome import Answer, Outcome, Status
-from gateway.core.run_request import RunRequest
+from gateway.core.run_request import RunRequest, StorageOptions
 from gateway.core.turn import MAX_CHOICES, Turn
 from gateway.fields.estimates import estimate_answer
 from gateway.runtime.capacity import Reservation
 from gateway.runtime.context import ChoiceScope, RunContext, TurnScope
+from gateway.runtime.durable.answers import AnsweredPause, replayed_turn
+from gateway.runtime.durable.replayed_output import ReplayedOutput
+from gateway.runtime.durable.turn_state import Resumption, TurnState, load_state, saved_request
 from gateway.runtime.history import History
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.states import StopReason
 from gateway.runtime.work import PlannedWork, plan_work
-from gateway.store.records import SavedCheckpoint
+from gateway.store.pauses import Pause
+from gateway.store.states import StoredState
 
 
 class Choice(Struct):
@@ -31,9 +33,12 @@ class Choice(Struct):
     planned: PlannedWork
     turn: Turn
     assembler: Assembler
+    state: TurnState | None
+    replay: ReplayedOutput | None
 
     def events(self) -> Events:
-        return self.planned.plan.answer(self.turn, self.ctx)
+        events = self.planned.plan.answer(self.turn, self.ctx)
+        return self.replay.filtered(events) if self.replay else events
 
 
 class Choices:
@@ -44,42 +49,65 @@ class Choices:
         runtime: Runtime,
         request: RunRequest,
         reservation: Reservation,
-        resumes: tuple[SavedCheckpoint, list[Item]] | None = None,
+        answered: AnsweredPause | None = None,
+        resumption: Resumption | None = None,
     ) -> None:
-        """`resumes` is the checkpoint to go on from, with the output up to it."""
-        turns, storage = request.turns, request.storage
+        turns, storage, tenant = request.turns, request.storage, request.user.tenant
         self.request = request
         self.reservation = reservation
+        self.answered = answered
         self.entry = runtime.models.find(turns[0].model)
         _check_size(request, runtime.settings.max_items)
         self.answer_info = AnswerInfo(dict.fromkeys(request.ignored, "ignored"))
         self.all: list[Choice] = []
+        self.state: TurnState | None = None  # the first choice's
+        self.abandoned_pauses: set[str] = set()
         self.make_id = request.make_item_id or item_ids(request.id)
-        self.history: History | None = None
-        if storage and (storage.previous_id is not None or storage.conversation_id is not None):
-            self.history = History(runtime, request.user.tenant, storage, reservation)
+        self.can_resume = request.background and self.entry.backend.resumable and not request.compact
+        self.history = (
+            History(runtime, tenant, storage, reservation) if storage and storage.has_history else None
+        )
         self._runtime = runtime
-        self._resumes = resumes
-        if resumes:
-            saved, output = resumes
-            answer = Answer(list(output), usage=saved.usage)
-            self.assemblers = [Assembler(self.make_id, answer=answer, size=saved.size)]
+        self._resumption = resumption
+        self._stored_state = StoredState()
+        self._first_storage = storage  # of the turn that the backend sees, which is the first of a paused one
+        self._first_history = self.history
+        if answered:
+            self._go_on_from(answered.pause)
+        if resumption:
+            answer = Answer(list(resumption.output), usage=resumption.usage)
+            self.assemblers = [Assembler(self.make_id, answer=answer, size=resumption.checkpoint.size)]
         else:
             self.assemblers = [Assembler(self.make_id) for _ in range(len(turns) * turns[0].n)]
 
     async def plan(self) -> None:
         request, choices, assemblers = self.request, [], iter(self.assemblers)
+        if self._runs_users_code:
+            self._stored_state = await load_state(self._runtime, request)
+            if not (self.answered or self._resumption):
+                self.abandoned_pauses.update(self._stored_state.open_pauses)
         for number, turn in enumerate(request.turns):
-            if request.storage and request.storage.unstored_history and self.history:
-                turn = replace(turn, tools=all_tools(turn.tools, await self.history.items()))
+            if self.answered:
+                turn = replayed_turn(self.answered.pause.request.turn, turn)
+            if self._first_history and self._first_storage and self._first_storage.unstored_history:
+                turn = replace(turn, tools=all_tools(turn.tools, await self._first_history.items()))
             id = f"{request.id}-{number}" if len(request.turns) > 1 else request.id
             planned = None
             for index in range(turn.n):
-                assembler = next(assemblers)
-                ctx = self._context(id, turn, assembler)
+                assembler, state = next(assemblers), self._new_state()
+                ctx = self._context(id, turn, assembler, state)
                 planned = planned or await plan_work(self._runtime, self.entry, turn, ctx, request.compact)
-                choices.append(Choice(ctx, planned, _one_choice(planned.plan.work, index), assembler))
-        self.all = choices
+                # An agent's replayed output is held back before the wrappers hear it. A tool loop's is here.
+                replay = state.steps.replay if state and not self.entry.backend.reads_history else None
+                choices.append(
+                    Choice(ctx, planned, _one_choice(planned.plan.work, index), assembler, state, replay)
+                )
+        self.all, self.state = choices, choices[0].state
+
+    async def check_history(self) -> None:
+        for history in {self.history, self._first_history}:
+            if history:
+                await history.check()
 
     @property
     def asked(self) -> list[Turn]:
@@ -88,6 +116,14 @@ class Choices:
 
     def outcome(self, stopped: StopReason | None) -> Outcome:
         """Close what is open, and say how the run ended."""
+        if self.state:
+            try:
+                self.state.check_state()
+            except GatewayError as error:
+                stopped = error if stopped in (None, "paused") else stopped
+            if stopped == "paused" and self.state.waits.suspension:
+                self.state.pause(self.state.waits.suspension.questions, self.assemblers[0], self._as_pause())
+                stopped = None
         if stopped == "steered":
             self.assemblers[0].feed(Finish("steered"))
         usage = Usage()
@@ -102,31 +138,67 @@ class Choices:
             status if stopped in (None, "steered") else "cancelled", answers, usage, None, time.time()
         )
 
-    def _context(self, id: str, turn: Turn, assembler: Assembler) -> RunContext:
+    @property
+    def _runs_users_code(self) -> bool:
+        return self._runtime.models.runs_users_code(self.entry)
+
+    def _new_state(self) -> TurnState | None:
+        if not self._runs_users_code:
+            return None
+        return TurnState(self._runtime, self.request, self._stored_state, self.answered, self._resumption)
+
+    def _context(self, id: str, turn: Turn, assembler: Assembler, state: TurnState | None) -> RunContext:
         request = self.request
         choice = ChoiceScope(
             runtime=self._runtime,
             id=id,
             user=request.user,
-            headers=request.headers,
-            protocol=turn.protocol,
+            request=turn,
+            headers={**request.headers, **self.answered.pause.request.headers}
+            if self.answered
+            else request.headers,
             shutdown=self._runtime.drain.shutdown,
             background=request.background,
+            can_resume=self.can_resume,
             add_usage=assembler.feed,
+            state=state,
         )
-        scope = TurnScope(history=self.history, answer_info=self.answer_info)
-        if request.storage:  # such a client need not send its history, so all of the input may be new
+        scope = TurnScope(history=self._first_history, answer_info=self.answer_info)
+        if self._first_storage:  # such a client need not send its history, so all of the input may be new
             scope.find_new_items = last_answer_end
-        if self._resumes:
-            saved, output = self._resumes
-            scope.state, scope.earlier_output = saved.state, EarlierOutput(output, saved.held)
+        if state:
+            scope.state, scope.earlier_output = state.checkpoint_state, state.earlier_output
         return RunContext(choice, scope, turn)
+
+    def _as_pause(self) -> Pause:
+        request, storage = self.request, self.request.storage or StorageOptions()
+        return Pause(
+            journal_id=request.id,
+            model=self.entry.name,
+            request=saved_request(request, request.turns[0].input),
+            has_storage=request.storage is not None,
+            previous_id=storage.previous_id,
+            conversation_id=storage.conversation_id,
+            conversation_position=self.history.position if self.history else None,
+            unstored_history=storage.unstored_history,
+        )
+
+    def _go_on_from(self, pause: Pause) -> None:
+        storage = StorageOptions(
+            previous_id=pause.previous_id,
+            conversation_id=pause.conversation_id,
+            unstored_history=pause.unstored_history,
+        )
+        self._first_storage, self._first_history = storage if pause.has_storage else None, None
+        if storage.has_history:
+            self._first_history = History(self._runtime, self.request.user.tenant, storage, self.reservation)
+            self._first_history.position = pause.conversation_position
 
     def _usage(self, choice: Choice, has_ended: bool) -> Usage:
         answer, turn = choice.assembler.answer, choice.turn
         if not choice.assembler.has_usage and self.request.generate and (has_ended or answer.items):
-            if self.entry.backend.reads_history and self.history and self.history.loaded:
-                turn = replace(turn, input=self.history.loaded + turn.input)
+            if self.entry.backend.reads_history and self._first_history and self._first_history.loaded:
+                turn = replace(turn, input=self._first_history.loaded + turn.input)
             answer.usage = estimate_answer(turn, answer.items)
         # Each prompt is counted once, but an upstream reports what it has really read.
         if turn.choice and self.entry.backend.abilities.kind != "upstream":

@@ -1,16 +1,12 @@
-"""The two ends of `ctx.generate()`: its keywords as a turn, and a backend's events as an agent's parts."""
+"""The keywords of `ctx.generate()` as a turn."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from gateway.core.context import GenerateSettings
-from gateway.core.events import BREAK, Arguments, Event, Events, Finish, Usage
-from gateway.core.ids import new_id
-from gateway.core.items import BaseItem, Item, Message, Text, Tool, ToolCall, user_message
+from gateway.core.items import BaseItem, Item, Tool, user_message
 from gateway.core.turn import ToolChoice, Turn
 
 
@@ -40,52 +36,3 @@ def read_settings(
     tools = list(tools)
     turn.tools = [tool for tool in tools if isinstance(tool, Tool)]
     return turn, [tool for tool in tools if not isinstance(tool, Tool)], max_calls
-
-
-async def as_parts(events: Events, add_usage: Callable[[Usage], None]) -> Events:
-    """Text as `str`, and each call whole, so that an agent can run it. One that was cut short is dropped."""
-    call: ToolCall | None = None
-    pieces: list[str] = []
-    async with aclosing(events):
-        async for event in events:
-            if isinstance(event, Usage):
-                add_usage(event)
-                continue
-            if isinstance(event, Arguments):
-                pieces.append(event.text)
-                continue
-            is_cut = isinstance(event, Finish) and event.reason != "stop"
-            if call:
-                if not is_cut:
-                    yield _whole(call, pieces)
-                call = None
-                if event == BREAK:
-                    continue
-            if isinstance(event, ToolCall):
-                call, pieces = event, [event.arguments]
-            elif is_cut or not isinstance(event, Finish):
-                for part in _with_plain_text(event):
-                    yield part
-    if call:
-        yield _whole(call, pieces)
-
-
-def _whole(call: ToolCall, pieces: list[str]) -> ToolCall:
-    arguments = "".join(pieces) or ("" if call.kind == "custom" else "{}")
-    return replace(call, arguments=arguments, call_id=call.call_id or new_id("call"))
-
-
-def _with_plain_text(event: Event) -> Iterator[Event]:
-    """Text with logprobs stays a `Text`, since the agent asked for them."""
-    if isinstance(event, Message):
-        yield replace(event, content=[])
-        for part in event.content:
-            yield from _with_plain_text(part)  # type: ignore[arg-type]  # the assembler names a wrong one
-    elif isinstance(event, Text) and not event.logprobs:
-        if event.text:
-            yield event.text
-        if event.native:
-            yield Text("", native=event.native)
-        yield from event.citations or ()
-    else:
-        yield event

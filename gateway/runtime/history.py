@@ -28,13 +28,13 @@ class History:
     async def check(self) -> None:
         """Raise if it is missing. This reads no items."""
         store, storage = self._runtime.store, self._storage
-        if self.loaded is not None:
+        if self.loaded is not None or storage.unstored_history is not None:
             return
         if storage.conversation_id is not None:
             conversation = await store.conversations.get(
                 self._tenant, storage.conversation_id, "conversation"
             )
-            self.position = conversation.length
+            self.position = conversation.length if self.position is None else self.position
         else:
             self._note(await store.histories.chain_status(self._tenant, storage.previous_id or ""))
 

@@ -5,21 +5,21 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from gateway.core.assembler import Assembler
 from gateway.core.errors import GatewayError
-from gateway.core.events import Checkpoint
-from gateway.core.outcome import RUNNING, Outcome
+from gateway.core.outcome import RUNNING, Answer, Outcome
 from gateway.core.run_request import Idempotency
 from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.leases import HeldLease, LeaseNews
 from gateway.runtime.runtime import Runtime
-from gateway.store.database import CommitUnknown, StoreUnavailable, to_json
+from gateway.store.database import CommitUnknown, Operation, StoreUnavailable, to_json
 from gateway.store.lease import Lease
 from gateway.store.log import Frames
+from gateway.store.pauses import PauseClaim
 from gateway.store.records import EncodedRequest, Record, SavedCheckpoint
 from gateway.store.runs import Admission, Resumable
+from gateway.store.steps import StepRecord, to_step_row
 from gateway.store.turn_queue import QUEUE_TOPIC
 
 T = TypeVar("T")
@@ -52,12 +52,18 @@ class Journal:
         self._writing = asyncio.Lock()
         self._logger: asyncio.Task[None] | None = None
         self._broken: Exception | None = None
+        self._step_writes: set[asyncio.Task[None]] = set()
 
     @property
     def has_row(self) -> bool:
         return self._held is not None
 
-    async def admit(self, resumable: Resumable | None = None, holds_parent: bool = False) -> Admission:
+    async def admit(
+        self,
+        resumable: Resumable | None = None,
+        holds_parent: bool = False,
+        answers: PauseClaim | None = None,
+    ) -> Admission:
         record, steering = self.record, self._runtime.settings.steering
         lease = Lease(record.tenant, record.id)
         write = partial(
@@ -67,6 +73,7 @@ class Journal:
             holds_parent=holds_parent,
             idempotency=self._idempotency,
             resumable=resumable,
+            answers=answers,
         )
         # Held from before the commit, so that no request to stop can be missed.
         held = self._runtime.leases.hold(lease, is_stored=False, can_be_stopped=record.background or steering)
@@ -99,9 +106,8 @@ class Journal:
             partial(self._runs.leave_queue, self._lease, self.record.conversation_id)
         )
 
-    async def checkpoint(self, frames: FrameBuffer, assembler: Assembler, checkpoint: Checkpoint) -> None:
-        answer = assembler.answer
-        saved = to_json(SavedCheckpoint(checkpoint.state, answer.usage, assembler.size, checkpoint.held))
+    async def checkpoint(self, frames: FrameBuffer, answer: Answer, checkpoint: SavedCheckpoint) -> None:
+        saved = to_json(checkpoint)
         first, self._saved_items = self._saved_items, len(answer.items)
         items = answer.items[first:]
         write = partial(self._runs.checkpoint, self._lease, first_index=first, items=items, checkpoint=saved)
@@ -109,18 +115,30 @@ class Journal:
         await asyncio.shield(self._runtime.tasks.start(self._write_with_log(frames, write)))
         self._check_log()
 
-    async def finish(self, outcome: Outcome, frames: FrameBuffer) -> None:
+    async def add_step(self, journal_id: str, step: StepRecord) -> None:
+        """Shielded, since a step that has finished must be recorded even if its agent is cancelled now."""
+        write = partial(
+            self._runtime.store.journals.add, self._lease, to_step_row(self.record.tenant, journal_id, step)
+        )
+        self._step_writes.add(task := self._runtime.tasks.start(self._persistently(write)))
+        task.add_done_callback(self._forget_step_write)
+        await asyncio.shield(task)
+
+    async def finish(self, outcome: Outcome, frames: FrameBuffer, also: list[Operation[Any]]) -> None:
         """Raises CommitUnknown if it could not learn whether the result is stored."""
         record = self.record.ended(outcome)
+        if record.background:
+            also = also + self._runtime.webhooks.writes_for(record.id, outcome)
         if self._held is None:
-            save = partial(self._runs.save, record, self._request)
+            save = partial(self._runs.save, record, self._request, also)
             try:
                 return await save()
             except CommitUnknown:
                 return await self._persistently(save, in_doubt=True)
         if record.expires_at is not None:
             record.expires_at = time.time() + UNSTORED_SECONDS
-        await self._write_with_log(frames, partial(self._runs.finish, self._lease, record))
+        await self._await_step_writes()
+        await self._write_with_log(frames, partial(self._runs.finish, self._lease, record, also=also))
         self._check_log()
 
     async def stored_outcome(self) -> Outcome | None:
@@ -134,12 +152,21 @@ class Journal:
             await asyncio.sleep(RETRY_SECONDS)
         return None
 
-    async def discard(self) -> None:
+    async def discard(self, also: list[Operation[Any]]) -> None:
         if self._held:
             with suppress(StoreUnavailable):  # recovery will mark it failed
-                await self._runs.discard(self._lease, self._idempotency)
+                await self._runs.discard(self._lease, self._idempotency, also)
+
+    async def park(self, journal_id: str, until: float, messages: list[str]) -> None:
+        await self._await_step_writes()
+        async with self._writing:
+            with suppress(StoreUnavailable):  # the lease will run out
+                await self._persistently(
+                    partial(self._runs.park, self._lease, journal_id, until - time.time(), messages)
+                )
 
     async def hand_over(self) -> None:
+        await self._await_step_writes()
         async with self._writing:
             with suppress(StoreUnavailable):  # the lease will run out
                 await self._runs.hand_over(self._lease)
@@ -154,6 +181,15 @@ class Journal:
     def _lease(self) -> Lease:
         assert self._held
         return self._held.lease
+
+    def _forget_step_write(self, task: asyncio.Task[None]) -> None:
+        self._step_writes.discard(task)
+        if not task.cancelled() and task.exception() and self._held:
+            self._held.tell("lost")
+
+    async def _await_step_writes(self) -> None:
+        if self._step_writes:
+            await asyncio.wait(self._step_writes)
 
     async def _admit_again(self, write: Callable[[], Awaitable[Admission]], lease: Lease) -> Admission:
         """The write waits for the locks of the first, and then collides with it if that was committed."""

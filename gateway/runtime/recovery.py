@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from functools import partial
 
 import msgspec
 
@@ -14,16 +15,20 @@ from gateway.core.outcome import Answer, Outcome
 from gateway.core.run_request import RunRequest, StorageOptions, User
 from gateway.runtime.capacity import Reservation
 from gateway.runtime.choices import Choices
+from gateway.runtime.durable.answers import AnsweredPause
+from gateway.runtime.durable.turn_state import Resumption
 from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.journal import Journal
 from gateway.runtime.leases import RENEWALS_PER_LEASE
 from gateway.runtime.run import Run
 from gateway.runtime.runtime import Runtime
-from gateway.store.database import StoreUnavailable
+from gateway.store import pauses
+from gateway.store.database import StoreUnavailable, Transaction
 from gateway.store.lease import LeaseLost
 from gateway.store.log_entries import LogEncoder
 from gateway.store.orphans import Claim, Orphan
-from gateway.store.records import SavedCheckpoint, SavedRequest
+from gateway.store.records import Record, SavedCheckpoint, SavedRequest
+from gateway.store.steps import delete_journal
 
 log = logging.getLogger("gateway")
 
@@ -86,6 +91,8 @@ class Recovery:
         except Exception:
             log.exception("%s could not be recovered", lease.id)
         else:
+            if claim.was_waiting:
+                return
             log.warning("%s had lost its server, and was %s", lease.id, "resumed" if resumed else "ended")
             for observer in runtime.observers:
                 observer.recovered(resumed)
@@ -97,13 +104,16 @@ class Recovery:
     async def _resume_or_end(self, claim: Claim, journal: Journal, reservation: Reservation) -> bool:
         """Whether it was resumed."""
         encoder = LogEncoder(takes_over=True) if journal.record.replayable else None
-        saved, cause = SavedCheckpoint(), "The server that ran this response stopped."
+        record, cause = journal.record, "The server that ran this response stopped."
+        resumption = Resumption(SavedCheckpoint(), record.output, [])
         try:
-            saved = msgspec.json.decode(claim.checkpoint or "{}", type=SavedCheckpoint)
+            resumption.checkpoint = msgspec.json.decode(claim.checkpoint or "{}", type=SavedCheckpoint)
+            if claim.request:
+                resumption.steps = await self._store.journals.read(record.tenant, claim.journal_id)
             if claim.crashes > MAX_CRASHES:
                 cause = f"The server that ran this response stopped {claim.crashes} times."
             elif claim.request and not claim.stop and claim.resumable_by in self._runtime.models.entries:
-                choices = await self._plan(claim.request, journal, saved, reservation)
+                choices = await self._plan(claim, record, resumption, reservation)
                 Run(self._runtime, choices, encoder, journal, must_replan=journal.queued)
                 return True
         except StoreUnavailable:
@@ -113,29 +123,44 @@ class Recovery:
         frames = FrameBuffer()
         if encoder:
             encoder.begin(frames.put, Usage())
-        await journal.finish(_outcome(claim, Answer(journal.record.output, usage=saved.usage), cause), frames)
+        outcome = _outcome(claim, Answer(record.output, usage=resumption.usage), cause)
+        await journal.finish(outcome, frames, [partial(_end_journal, claim=claim, outcome=outcome)])
         return False
 
     async def _plan(
-        self, request: str, journal: Journal, saved: SavedCheckpoint, reservation: Reservation
+        self, claim: Claim, record: Record, resumption: Resumption, reservation: Reservation
     ) -> Choices:
-        record, sent = journal.record, msgspec.json.decode(request, type=SavedRequest)
+        sent = msgspec.json.decode(claim.request or "", type=SavedRequest)
         sent.turn.input = record.input
-        run_request = RunRequest(
+        request = RunRequest(
             id=record.id,
-            user=User(record.tenant, sent.key_id),
+            user=sent.user or User(record.tenant),
             headers=sent.headers,
             turns=[sent.turn],
             storage=StorageOptions(
-                background=True, previous_id=record.previous_id, conversation_id=record.conversation_id
+                store=record.expires_at is None,
+                background=True,
+                previous_id=record.previous_id,
+                conversation_id=record.conversation_id,
             ),
             make_item_id=new_id,  # the last owner's numbers may be in the log already
         )
-        choices = Choices(self._runtime, run_request, reservation, (saved, record.output))
+        answered = None
+        if sent.pause_id and (found := await self._store.pauses.get(record.tenant, sent.pause_id)):
+            answered = AnsweredPause(found[0], None, sent.answers, resumption.steps)
+            resumption.earlier_steps = found[0].point.steps
+        choices = Choices(self._runtime, request, reservation, answered, resumption)
         if choices.history:
             choices.history.position = record.conversation_position
         await choices.plan()
         return choices
+
+
+async def _end_journal(tx: Transaction, claim: Claim, outcome: Outcome) -> None:
+    """A run that was answering a pause gives it back, so that the answer can be sent again."""
+    key = (claim.lease.tenant, claim.journal_id)
+    if outcome.is_remembered or not await pauses.give_back(tx, *key):
+        await delete_journal(tx, *key)
 
 
 def _outcome(claim: Claim, answer: Answer, cause: str) -> Outcome:

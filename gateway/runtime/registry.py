@@ -1,6 +1,7 @@
 """The backends by name."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from gateway.core.backend import Backend
 from gateway.core.errors import GatewayError
+from gateway.pipeline.hooks import Hook
 from gateway.pipeline.tools.toolbox import Toolbox
 
 ANY = "*"
@@ -28,6 +30,7 @@ class ModelEntry(Struct):
 class ModelRegistry:
     def __init__(self) -> None:
         self.entries: dict[str, ModelEntry] = {}
+        self.hooks: list[Hook] = []
 
     def add(self, name: str, backend: Backend) -> None:
         if not isinstance(name, str) or not name:
@@ -51,11 +54,38 @@ class ModelRegistry:
             if entry.alias_of == model:
                 self.attach_tools(entry.name, tools, max_calls)
 
+    @contextmanager
+    def replaced(self, name: str, backend: Backend) -> Iterator[None]:
+        if name not in self.entries:
+            raise ValueError(f"there is no model named '{name}'. There are: {self._listed()}")
+        original = self.entries[name].backend
+        entries = [entry for entry in self.entries.values() if entry.backend is original]
+        for entry in entries:
+            entry.backend = backend
+        try:
+            yield
+        finally:
+            for entry in entries:
+                entry.backend = original
+
     def find(self, name: str, param: str = "model") -> ModelEntry:
         if entry := self.entries.get(name) or self.entries.get(ANY):
             return entry
         message = f"The model '{name[:256]}' does not exist. This server has: {self._listed()}."
         raise GatewayError(message, status=404, code="model_not_found", param=param)
+
+    def hooks_of(self, entry: ModelEntry, asked_name: str) -> list[Hook]:
+        return [hook for hook in self.hooks if hook.applies_to(entry.name, entry.alias_of, asked_name)]
+
+    def check_hooks(self) -> None:
+        """A guard that names no model would guard nothing."""
+        for name in {name for hook in self.hooks for name in hook.models or ()}:
+            if name not in self.entries and ANY not in self.entries:
+                raise ValueError(f"a hook names the model '{name}'. There are: {self._listed()}")
+
+    def runs_users_code(self, entry: ModelEntry) -> bool:
+        """Whether a turn of this model can have steps, pauses and state."""
+        return bool(entry.backend.reads_history or entry.toolbox or self.hooks)
 
     def backends(self) -> set[Backend]:
         """Each once, however many names it has."""

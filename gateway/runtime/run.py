@@ -4,10 +4,13 @@ import asyncio
 import logging
 import time
 from contextlib import aclosing
+from functools import partial
+from typing import Any
 
 from gateway.core.encoder import Encoder
 from gateway.core.errors import SERVER_ERROR, GatewayError, masked
 from gateway.core.events import Checkpoint, Usage
+from gateway.core.items import ToolRun
 from gateway.core.observer import RunInfo
 from gateway.core.outcome import Answer, Outcome
 from gateway.runtime.choices import Choice, Choices
@@ -16,8 +19,9 @@ from gateway.runtime.journal import Journal
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.states import TRANSITIONS, Signal, State, StopReason, signal_for
 from gateway.runtime.work import observed
-from gateway.store.database import CommitUnknown
+from gateway.store.database import CommitUnknown, Operation, Transaction
 from gateway.store.lease import LeaseLost
+from gateway.store.records import SavedCheckpoint
 
 log = logging.getLogger("gateway")
 
@@ -59,6 +63,15 @@ class Run:
         runtime.runs.add(self)
         self.task = runtime.tasks.start(self._live())
 
+    @property
+    def has_acted(self) -> bool:
+        """Whether sending its request again would repeat a side effect."""
+        state = self.choices.state
+        return self.outcome.has_run_tools or bool(state and state.steps.has_acted and not state.answered)
+
+    def is_response(self, tenant: str, id: str) -> bool:
+        return self.id == id and self.choices.request.user.tenant == tenant
+
     def stop(self, why: StopReason) -> None:
         self._interrupt(signal_for(why), why)
 
@@ -68,7 +81,7 @@ class Run:
 
     def hand_over(self) -> None:
         """Leave it to another replica, if one can resume it."""
-        if self.background and self.choices.entry.backend.resumable and not self.choices.request.compact:
+        if self.choices.can_resume:
             self.stop("handover")
 
     def _signal(self, signal: Signal) -> bool:
@@ -80,6 +93,8 @@ class Run:
         if not self._signal(signal):
             return
         is_first, self._stopped = self._stopped is None, why
+        if self.choices.state and signal not in (Signal.STOP, Signal.FAIL, Signal.REFUSE):
+            self.choices.state.steps.is_suspended = True
         if is_first and not self._backend_done.done():
             seconds = CLEANUP_SECONDS if self._runtime.drain.seconds_left else LAST_CLEANUP_SECONDS
             self._timers.append(self.frames.loop.call_later(seconds, self._give_up_on_cleanup, seconds))
@@ -101,6 +116,8 @@ class Run:
                 timer.cancel()
             if self._journal:
                 self._journal.close()
+            if self.choices.state:
+                self.choices.state.detach()
             self.frames.close()
             self.choices.reservation.release()
             self._runtime.runs.discard(self)
@@ -155,7 +172,10 @@ class Run:
                 await self._replan()
             if self._stopped or not self.choices.request.generate:
                 return
+            if pauses := list(self.choices.abandoned_pauses):
+                await self._runtime.store.pauses.abandon(self.choices.request.user.tenant, pauses)
             if len(self.choices.all) == 1:
+                self._attach_state()
                 return await self._consume(self.choices.all[0], info)
             async with asyncio.TaskGroup() as group:
                 for choice in self.choices.all:
@@ -164,6 +184,12 @@ class Run:
             self._fail(error)
         finally:
             self._note_backend_done()
+
+    def _attach_state(self) -> None:
+        if state := self.choices.state:
+            state.waits.suspend = self.stop
+            if self._journal and (self.choices.can_resume or state.answered):
+                state.steps.store_step = partial(self._journal.add_step, state.steps.journal_id)
 
     async def _replan(self) -> None:
         """The history has changed since it was checked, or will once the turns ahead have ended."""
@@ -190,7 +216,7 @@ class Run:
                     if assembler.size > pace_at > 0:
                         pace_at = min(assembler.size + PACE_CHARS, limit)
                         await self._pace(limit)
-                    if type(event) is Checkpoint and self.background:
+                    if type(event) is Checkpoint or type(event) is ToolRun:
                         await self._checkpoint(choice, event)
             if not self._stopped:
                 if self._encoder:
@@ -211,10 +237,20 @@ class Run:
             raise GatewayError(f"{message} Ask for fewer tokens, choices or logprobs.")
         await self.frames.drained()
 
-    async def _checkpoint(self, choice: Choice, checkpoint: Checkpoint) -> None:
-        assert self._journal
+    async def _checkpoint(self, choice: Choice, event: Checkpoint | ToolRun) -> None:
+        """A tool run is committed at once where no replay would bring it back after a crash."""
+        journal, answer = self._journal, choice.assembler.answer
+        if isinstance(event, Checkpoint) and choice.state:
+            saved, is_needed = choice.state.note_checkpoint(event, choice.assembler), self.background
+        else:
+            saved = SavedCheckpoint(answer.usage)
+            is_needed = (
+                bool(journal and (self.background or journal.record.conversation_id))
+                and not self.choices.can_resume
+            )
         try:
-            await self._journal.checkpoint(self.frames, choice.assembler, checkpoint)
+            if journal and is_needed:
+                await journal.checkpoint(self.frames, answer, saved)
         except GatewayError as error:  # the store has been away for longer than any lease
             raise LeaseLost from error
 
@@ -247,12 +283,20 @@ class Run:
         if self.state is State.HANDED_OVER and journal:
             self.outcome.status = "cancelled"
             return await journal.hand_over()
+        if (
+            self.state is State.WAITING
+            and journal
+            and (state := self.choices.state)
+            and state.waits.suspension
+        ):
+            self.outcome.usage = self.choices.assemblers[0].answer.usage
+            return await journal.park(state.steps.journal_id, *state.waits.suspension[1:])
         if self.state is State.COMMITTING:
             await self._commit(info)
         elif self.state is State.REFUSED:
             self.outcome = self.choices.outcome(self._stopped)
             if journal:
-                await journal.discard()
+                await journal.discard(self._last_writes())
         if self.state is State.LOST and journal:
             await self._learn_outcome(journal)
         if self.state is State.REFUSED:
@@ -270,13 +314,19 @@ class Run:
                 result.verdicts = self.choices.answer_info.verdicts
                 if info.first_event:
                     result.first_event_ms = round((info.first_event - info.started) * 1000, 1)
-                await self._journal.finish(self.outcome, self.frames)
+                await self._journal.finish(self.outcome, self.frames, self._last_writes())
+            elif writes := self._last_writes():
+                await self._runtime.store.database.write(partial(_write_all, writes=writes))
         except LeaseLost:
             self._signal(Signal.COMMIT_REJECTED)
         except GatewayError as error:  # if the run has a row, recovery fails that too
             self._tell_failure(error)
         else:
             self._signal(Signal.TELL_OUTCOME)
+
+    def _last_writes(self) -> list[Operation[Any]]:
+        state, history = self.choices.state, self.choices.history
+        return state.last_writes(self.outcome, history.position if history else None) if state else []
 
     async def _learn_outcome(self, journal: Journal) -> None:
         log.warning("%s: this replica no longer owns it", self.id)
@@ -297,3 +347,8 @@ class Run:
 
     def _failure(self, error: GatewayError) -> Outcome:
         return Outcome("failed", [Answer()], self.outcome.usage, error, time.time())
+
+
+async def _write_all(tx: Transaction, writes: list[Operation[Any]]) -> None:
+    for write in writes:
+        await write(tx)

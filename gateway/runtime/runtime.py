@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from gateway.config.settings import Settings
 from gateway.core.errors import GatewayError, shutting_down
@@ -17,6 +17,7 @@ from gateway.runtime.capacity import Capacity, Reservation
 from gateway.runtime.drain import Drain
 from gateway.runtime.leases import Leases
 from gateway.runtime.registry import ModelRegistry
+from gateway.runtime.webhooks import WebhookSender
 from gateway.store import Store, schema
 from gateway.store.database import StoreUnavailable
 
@@ -24,6 +25,8 @@ UNCOUNTED_BYTES = 2**20  # of each body and history. `max_runs` bounds those
 
 
 class ActiveRun(Protocol):
+    def is_response(self, tenant: str, id: str) -> bool: ...
+
     def hand_over(self) -> None: ...
 
     def stop(self, why: GatewayError) -> None: ...
@@ -36,6 +39,8 @@ class Runtime:
         self.settings = settings
         self.models = models
         self.observers = observers
+        self.resources: Any = None  # what the user's lifespan yields
+        self.webhooks = WebhookSender(self.settings)
         self.store = Store(settings.store, settings.lease, settings.max_history_bytes)
         self.sealer = Sealer(partial(self.store.database.read, schema.seal_key))
         self.leases = Leases(self.store)
@@ -73,12 +78,12 @@ class Runtime:
             await self.store.database.open()
         for backend in self.models.backends():
             await backend.start()
-            backend.enforced(
-                lambda inner: inner, lambda name: self.models.find(name).backend
-            )  # checks fallbacks
+            # This raises for a fallback that names no model.
+            backend.enforced(lambda inner: inner, lambda name: self.models.find(name).backend)
         for observer in self.observers[len(self._started_observers) :]:
             await observer.start()
             self._started_observers.append(observer)
+        self.models.check_hooks()
         await self.accounting.start(self.tasks)
 
     def begin_drain(self) -> None:

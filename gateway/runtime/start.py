@@ -5,25 +5,28 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
-from msgspec.structs import replace
-
 from gateway.core.backend import TokenCount
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
 from gateway.core.observer import AnswerInfo
+from gateway.core.questions import split_replies
 from gateway.core.run_request import RunRequest, StorageOptions, User
 from gateway.core.turn import Turn, Work
+from gateway.fields import judge
 from gateway.runtime.capacity import Reservation
 from gateway.runtime.choices import Choices
 from gateway.runtime.context import ChoiceScope, RunContext, TurnScope
+from gateway.runtime.durable.answers import AnsweredPause, read_answers, settings_set_aside
+from gateway.runtime.durable.turn_state import saved_request
 from gateway.runtime.inputs import give_ids, resolve_references
 from gateway.runtime.journal import Journal
 from gateway.runtime.run import Run
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.work import plan_work, run_inline
+from gateway.store import idempotency
 from gateway.store.database import to_json
 from gateway.store.log_entries import LogEncoder
-from gateway.store.records import Record, SavedRequest
+from gateway.store.records import Record
 from gateway.store.runs import Resumable, id_taken
 
 
@@ -43,14 +46,20 @@ async def start_run(runtime: Runtime, request: RunRequest, encoder: Encoder | No
         choices.answer_info.headers += await limiter.admit(request.user, choices.asked, reservation)
         for observer in runtime.observers:
             await observer.asked(request.id, choices.asked)
-        if not (storage and (storage.store or storage.background)):
+        if storage and (storage.store or storage.background):
+            record = _record(choices, storage, replayable=storage.background and encoder is not None)
+        elif choices.answered:  # it needs a lease, so that a crash gives the pause back
+            record = Record(
+                tenant=request.user.tenant,
+                id=request.id,
+                status="in_progress",
+                created_at=0,
+                response_template={},
+            )
+        else:
             return Run(runtime, choices, encoder)
-        record = _record(choices, storage, replayable=storage.background and encoder is not None)
-        journal = Journal(runtime, record, storage.idempotency)
-        history = choices.history
-        if not (
-            storage.needs_row_first or _holds_parent(runtime, storage) or (history and history.unfinished)
-        ):
+        journal = Journal(runtime, record, storage.idempotency if storage else None)
+        if not _needs_row_first(runtime, choices):
             return Run(runtime, choices, encoder, journal)
     except BaseException:
         reservation.release()
@@ -83,10 +92,10 @@ async def run_task(
             id=id,
             user=user,
             headers=headers,
-            protocol=task.protocol,
+            request=(turn := Turn(protocol=task.protocol, model=task.model)),
             shutdown=runtime.drain.shutdown,
         )
-        ctx = RunContext(scope, TurnScope(), Turn(protocol=task.protocol, model=task.model))
+        ctx = RunContext(scope, TurnScope(), turn)
         planned = await plan_work(runtime, runtime.models.find(task.model), task, ctx)
         ctx.answer_info.headers += await runtime.accounting.limiter.admit(user, [task], reservation)
         for observer in runtime.observers:
@@ -100,20 +109,51 @@ async def _plan(runtime: Runtime, request: RunRequest, reservation: Reservation)
     if storage:
         [turn] = request.turns
         turn.input = await resolve_references(runtime, request.user.tenant, turn.input)
-    choices = Choices(runtime, request, reservation)
+    answered, unanswered = await _read_replies(runtime, request)
+    choices = Choices(runtime, request, reservation, answered)
+    choices.abandoned_pauses |= unanswered
     await choices.plan()
-    if storage and (history := choices.history):
-        await history.check()
-        if history.unfinished and not (runtime.settings.steering and storage.store):
-            message = f"The previous response '{storage.previous_id}' is still running. Wait for it to end."
-            raise GatewayError(message, code="previous_response_in_progress", param="previous_response_id")
+    await choices.check_history()
+    history = choices.history
+    if storage and history and history.unfinished and not (runtime.settings.steering and storage.store):
+        message = f"The previous response '{storage.previous_id}' is still running. Wait for it to end."
+        raise GatewayError(message, code="previous_response_in_progress", param="previous_response_id")
     return choices
+
+
+async def _read_replies(runtime: Runtime, request: RunRequest) -> tuple[AnsweredPause | None, set[str]]:
+    """The pause that the request answers, and those in its history that it passes over."""
+    turn, tenant, storage = request.turns[0], request.user.tenant, request.storage
+    entry = runtime.models.find(turn.model)
+    if not runtime.models.runs_users_code(entry) or request.compact:
+        return None, set()
+    answers, has_other_input, asked = split_replies(turn.input)
+    if not answers:
+        return None, asked
+    if turn.n > 1:
+        raise GatewayError("A turn that answers a question has one choice.", param="n")
+    try:
+        answered = await read_answers(runtime.store, tenant, entry.name, answers)
+    except GatewayError:
+        key = storage and storage.idempotency
+        if key and (first := await idempotency.find(runtime.store.database, tenant, key)):
+            raise RepeatedRequest(first) from None
+        raise
+    judge(turn, entry.backend.abilities, runtime.settings.ignore_fields)  # for its refusals
+    request.ignored += settings_set_aside(answered.pause.request.turn, turn) + ["input"] * has_other_input
+    return answered, set()
+
+
+def _needs_row_first(runtime: Runtime, choices: Choices) -> bool:
+    storage, history = choices.request.storage, choices.history
+    if choices.answered or (history and history.unfinished):
+        return True
+    return bool(storage and (storage.needs_row_first or _holds_parent(runtime, storage)))
 
 
 async def _admit(runtime: Runtime, choices: Choices, encoder: Encoder | None, journal: Journal) -> Run:
     request, history = choices.request, choices.history
-    storage = request.storage
-    assert storage
+    storage = request.storage or StorageOptions()
     try:
         # A new holder of a deleted id would become the history of those that chain from it.
         if storage.id_is_clients and (
@@ -121,7 +161,11 @@ async def _admit(runtime: Runtime, choices: Choices, encoder: Encoder | None, jo
             or await runtime.store.responses.is_broken_link(request.user.tenant, request.id)
         ):
             raise id_taken(request.id)
-        admission = await journal.admit(_resumable(choices), _holds_parent(runtime, storage))
+        admission = await journal.admit(
+            _resumable(choices),
+            _holds_parent(runtime, storage),
+            choices.answered.claim if choices.answered else None,
+        )
         if admission.repeat_of:
             raise RepeatedRequest(admission.repeat_of)
     except BaseException:
@@ -129,6 +173,8 @@ async def _admit(runtime: Runtime, choices: Choices, encoder: Encoder | None, jo
         raise
     if storage.background:  # it keeps its input after its request has ended
         runtime.reserve_bytes(choices.reservation, request.size, force=True)
+    if journal.record.is_transient:
+        return Run(runtime, choices, encoder, journal)
     position = admission.conversation_position
     must_replan = bool(history and (history.unfinished or admission.queued or position != history.position))
     if history:
@@ -166,10 +212,9 @@ def _record(choices: Choices, storage: StorageOptions, replayable: bool) -> Reco
 
 
 def _resumable(choices: Choices) -> Resumable | None:
-    request = choices.request
-    if not (request.background and choices.entry.backend.resumable) or request.compact:
+    if not choices.can_resume:
         return None
-    # Other headers may hold secrets, which are never stored.
-    headers = {name: value for name, value in request.headers.items() if name.startswith("x-client-")}
-    turn = replace(request.turns[0], input=[], wire=None)
-    return Resumable(choices.entry.name, to_json(SavedRequest(turn, headers, request.user.key_id)))
+    saved = saved_request(choices.request, [])
+    if answered := choices.answered:
+        saved.pause_id, saved.answers = answered.pause.id, answered.answers
+    return Resumable(choices.entry.name, to_json(saved))

@@ -20,6 +20,8 @@ class State(Enum):
     # The backend is being cancelled.
     STOPPING = auto()
     REFUSING = auto()
+    PAUSING = auto()
+    PARKING = auto()
     HANDING_OVER = auto()
     LOSING = auto()
 
@@ -28,6 +30,7 @@ class State(Enum):
     ENDED = auto()  # the client is told the outcome
     REFUSED = auto()  # the client has heard nothing, and gets the outcome's error. Nothing is stored
     HANDED_OVER = auto()  # another replica goes on from the last checkpoint
+    WAITING = auto()  # it sleeps in the store, with no task and no lease, until some replica wakes it
     LOST = auto()  # another replica has taken the run, and decides its outcome
     IN_DOUBT = auto()  # the commit may have happened, so no outcome can be told
 
@@ -37,6 +40,8 @@ class Signal(Enum):
     STOP = auto()  # a cancel, a disconnect, or a newer turn
     FAIL = auto()
     REFUSE = auto()  # the run cannot be stored, and the client has heard nothing of it
+    PAUSE = auto()  # the agent has a question, which ends this response
+    PARK = auto()  # the agent waits for a message or a time
     HAND_OVER = auto()
     LOSE_LEASE = auto()
     BACKEND_DONE = auto()
@@ -50,6 +55,7 @@ TRANSITIONS: dict[State, dict[Signal, State]] = {
         Signal.BEGIN: State.RUNNING,
         Signal.STOP: State.STOPPING,
         Signal.FAIL: State.REFUSING,
+        Signal.PAUSE: State.PAUSING,
         Signal.REFUSE: State.REFUSING,
         Signal.LOSE_LEASE: State.LOSING,
         Signal.BACKEND_DONE: State.COMMITTING,
@@ -58,11 +64,15 @@ TRANSITIONS: dict[State, dict[Signal, State]] = {
         Signal.STOP: State.STOPPING,
         Signal.FAIL: State.STOPPING,
         Signal.REFUSE: State.REFUSING,
+        Signal.PAUSE: State.PAUSING,
+        Signal.PARK: State.PARKING,
         Signal.HAND_OVER: State.HANDING_OVER,
         Signal.LOSE_LEASE: State.LOSING,
         Signal.BACKEND_DONE: State.COMMITTING,
     },
     State.STOPPING: {Signal.REFUSE: State.REFUSING, Signal.BACKEND_DONE: State.COMMITTING},
+    State.PAUSING: {Signal.REFUSE: State.REFUSING, Signal.BACKEND_DONE: State.COMMITTING},
+    State.PARKING: {Signal.BACKEND_DONE: State.WAITING},
     State.REFUSING: {Signal.BACKEND_DONE: State.REFUSED},
     State.HANDING_OVER: {Signal.BACKEND_DONE: State.HANDED_OVER},
     State.LOSING: {Signal.BACKEND_DONE: State.LOST},
@@ -76,13 +86,21 @@ TRANSITIONS: dict[State, dict[Signal, State]] = {
     State.ENDED: {},
     State.REFUSED: {},
     State.HANDED_OVER: {},
+    State.WAITING: {},
     State.IN_DOUBT: {},
 }
 
-StopReason = Literal["cancelled", "steered", "handover", "lost"] | GatewayError
+StopReason = Literal["cancelled", "steered", "paused", "waiting", "handover", "lost"] | GatewayError
+
+_SIGNALS = {
+    "paused": Signal.PAUSE,
+    "waiting": Signal.PARK,
+    "handover": Signal.HAND_OVER,
+    "lost": Signal.LOSE_LEASE,
+}
 
 
 def signal_for(reason: StopReason) -> Signal:
     if isinstance(reason, GatewayError):
         return Signal.FAIL
-    return {"handover": Signal.HAND_OVER, "lost": Signal.LOSE_LEASE}.get(reason, Signal.STOP)
+    return _SIGNALS.get(reason, Signal.STOP)

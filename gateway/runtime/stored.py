@@ -26,7 +26,8 @@ class StoredResponse:
         self._id = id
 
     async def find(self, with_input: bool = False) -> Record:
-        if record := await self._store.responses.get(self._tenant, self._id, with_input):
+        record = await self._store.responses.get(self._tenant, self._id, with_input)
+        if record and not record.is_transient:
             return record
         raise not_found("Response", self._id)
 

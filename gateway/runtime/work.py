@@ -18,9 +18,11 @@ from gateway.core.events import Finish, Usage
 from gateway.core.history import all_tools
 from gateway.core.observer import RunInfo
 from gateway.core.outcome import Answer, Outcome
+from gateway.core.questions import with_unanswered_questions_closed
 from gateway.core.turn import Turn, Work
 from gateway.pipeline.compaction import Compactor
 from gateway.pipeline.enforcer import Enforcer
+from gateway.pipeline.hooks import Hooked
 from gateway.pipeline.tools.loop import ToolLoop
 from gateway.runtime.registry import ModelEntry
 from gateway.runtime.runtime import Runtime
@@ -32,7 +34,7 @@ class PlannedWork(Struct):
     plan: Plan
 
 
-def wrapped(runtime: Runtime, entry: ModelEntry, compact: bool) -> Planner:
+def wrapped(runtime: Runtime, entry: ModelEntry, name: str, compact: bool) -> Planner:
     """The model's backend inside its wrappers, innermost first."""
     settings = runtime.settings
     backend = entry.backend.enforced(
@@ -43,6 +45,8 @@ def wrapped(runtime: Runtime, entry: ModelEntry, compact: bool) -> Planner:
         backend = Compactor(backend, settings.max_output_chars)
     elif entry.toolbox:
         backend = ToolLoop(backend, entry.toolbox, runtime.mcp_connections, settings.max_output_chars)
+    for hook in reversed(runtime.models.hooks_of(entry, name)):  # the first to be declared is outermost
+        backend = Hooked(backend, hook)
     return backend
 
 
@@ -56,9 +60,9 @@ async def plan_work(
     if isinstance(work, Turn):
         items = await ctx.sealer.open_items(ctx.tenant, work.input)
         if not entry.backend.reads_history:
-            items = await ctx.history() + items
+            items = with_unanswered_questions_closed(await ctx.history() + items)
         work = replace(work, input=items, tools=all_tools(work.tools, items))
-    plan = await wrapped(runtime, entry, compact).plan(work, ctx)
+    plan = await wrapped(runtime, entry, work.model, compact).plan(work, ctx)
     ctx.answer_info.verdicts |= plan.verdicts
     return PlannedWork(entry, work, plan)
 
@@ -71,7 +75,16 @@ def observed(
     entry, outcome = planned.entry, Outcome("cancelled", [Answer()])
     kind = entry.backend.abilities.kind
     info = RunInfo(
-        id, ctx.user, planned.asked, entry.name, kind, ctx.answer_info, monotonic(), outcome, nested
+        id,
+        ctx.user,
+        planned.asked,
+        entry.name,
+        kind,
+        ctx.answer_info,
+        monotonic(),
+        outcome,
+        ctx.conversation.id,
+        nested,
     )
     for observer in runtime.observers:
         observer.run_started(info)

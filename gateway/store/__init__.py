@@ -3,12 +3,17 @@
 from gateway.store.conversations import Conversations
 from gateway.store.database import Database
 from gateway.store.histories import Histories
+from gateway.store.inbox import Inbox
 from gateway.store.janitor import Janitor
 from gateway.store.log import EventLog
 from gateway.store.orphans import Orphans
+from gateway.store.pauses import Pauses
 from gateway.store.references import References
 from gateway.store.responses import Responses
 from gateway.store.runs import Runs
+from gateway.store.states import States
+from gateway.store.steps import Journals
+from gateway.store.webhooks import Webhooks
 
 
 class Store:
@@ -21,6 +26,11 @@ class Store:
         self.runs = Runs(self.database, lease)
         self.orphans = Orphans(self.database, lease)
         self.log = EventLog(self.database)
+        self.journals = Journals(self.database)
+        self.pauses = Pauses(self.database)
+        self.inbox = Inbox(self.database)
+        self.states = States(self.database)
+        self.webhooks = Webhooks(self.database)
         self.janitor = Janitor(self.database)
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gateway.core.errors import GatewayError, not_found
 from gateway.core.ids import new_id
 from gateway.core.items import Item, id_prefix
+from gateway.store import pauses
 from gateway.store.database import Database, Transaction, storable, to_json
 
 END = 2**62
@@ -17,7 +18,7 @@ _IN_ORDER = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AN
 _BY_ID = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND id"
 
 
-class Conversation(Struct):
+class StoredConversation(Struct):
     id: str
     created_at: float
     metadata: dict[str, str]
@@ -28,12 +29,12 @@ def missing(id: str, param: str | None = None) -> GatewayError:
     return not_found("Conversation", id, param)
 
 
-async def find(tx: Transaction, tenant: str, id: str, param: str | None = None) -> Conversation:
+async def find(tx: Transaction, tenant: str, id: str, param: str | None = None) -> StoredConversation:
     sql = "SELECT created_at, metadata, length FROM gw_conversations WHERE tenant = $1 AND id = $2"
     if not (storable(id) and (rows := await tx.rows(sql, tenant, id))):
         raise missing(id, param)
     [(created_at, metadata, length)] = rows
-    return Conversation(id, created_at, msgspec.json.decode(metadata), length)
+    return StoredConversation(id, created_at, msgspec.json.decode(metadata), length)
 
 
 async def lock(tx: Transaction, tenant: str, id: str) -> int | None:
@@ -82,6 +83,8 @@ async def between(
 async def erase(tx: Transaction, tenant: str, id: str) -> None:
     await tx.run("DELETE FROM gw_conversations WHERE tenant = $1 AND id = $2", tenant, id)
     await tx.run(f"DELETE FROM {_IN_ORDER}", tenant, id)
+    await tx.run("DELETE FROM gw_states WHERE tenant = $1 AND owner = $2", tenant, id)
+    await pauses.delete_where(tx, tenant, "conversation_id", [id])
 
 
 async def _place(tx: Transaction, tenant: str, id: str, item_id: str) -> tuple[int, str] | None:
@@ -96,8 +99,8 @@ class Conversations:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def create(self, tenant: str, metadata: dict[str, str], first: list[Item]) -> Conversation:
-        conversation = Conversation(new_id("conv"), time.time(), metadata)
+    async def create(self, tenant: str, metadata: dict[str, str], first: list[Item]) -> StoredConversation:
+        conversation = StoredConversation(new_id("conv"), time.time(), metadata)
 
         async def write(tx: Transaction) -> None:
             await tx.run(
@@ -110,11 +113,11 @@ class Conversations:
         await self._database.write(write)
         return conversation
 
-    async def get(self, tenant: str, id: str, param: str | None = None) -> Conversation:
+    async def get(self, tenant: str, id: str, param: str | None = None) -> StoredConversation:
         return await self._database.read(lambda tx: find(tx, tenant, id, param))
 
-    async def update(self, tenant: str, id: str, metadata: dict[str, str]) -> Conversation:
-        async def write(tx: Transaction) -> Conversation:
+    async def update(self, tenant: str, id: str, metadata: dict[str, str]) -> StoredConversation:
+        async def write(tx: Transaction) -> StoredConversation:
             if await lock(tx, tenant, id) is not None:
                 sql = "UPDATE gw_conversations SET metadata = $3 WHERE tenant = $1 AND id = $2"
                 await tx.run(sql, tenant, id, to_json(metadata))
@@ -160,8 +163,8 @@ class Conversations:
         item: Item = _decode_item(await self._database.read(read))
         return item
 
-    async def delete_item(self, tenant: str, id: str, item_id: str) -> Conversation:
-        async def write(tx: Transaction) -> Conversation:
+    async def delete_item(self, tenant: str, id: str, item_id: str) -> StoredConversation:
+        async def write(tx: Transaction) -> StoredConversation:
             conversation = await find(tx, tenant, id)
             sql = f"DELETE FROM {_BY_ID} = $3 RETURNING 1"
             if not (storable(item_id) and await tx.rows(sql, tenant, id, item_id)):

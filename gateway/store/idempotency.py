@@ -30,6 +30,16 @@ async def reserve(tx: Transaction, lease: Lease, idempotency: Idempotency) -> st
     return str(first)
 
 
+async def find(database: Database, tenant: str, idempotency: Idempotency) -> str | None:
+    """The response that this very request has made before."""
+    rows = await database.rows(
+        "SELECT response_id FROM gw_idempotency"
+        " WHERE tenant = $1 AND key_hash = $2 AND body_hash = $3 AND expires_at >= {now}",
+        *(tenant, idempotency.key_hash, idempotency.body_hash),
+    )
+    return rows[0][0] if rows else None
+
+
 async def release(tx: Transaction, lease: Lease, idempotency: Idempotency) -> None:
     sql = f"DELETE FROM gw_idempotency WHERE {RUN} AND key_hash = $3"
     await tx.run(sql, lease.tenant, lease.id, idempotency.key_hash)

@@ -8,11 +8,12 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from gateway.store import conversations
+from gateway.store import conversations, pauses
 from gateway.store.database import Database, Row, StoreUnavailable, Transaction, to_json
 from gateway.store.responses import ENDED, erase
 
 SWEEP_SECONDS = 60
+WEBHOOK_SECONDS = 4 * 86400.0  # for those to an address that no replica has any more
 BATCH = 500
 BATCH_BYTES = 2 * 2**20  # SQLite overwrites what it deletes, which takes as much room again until the commit
 
@@ -40,20 +41,32 @@ class Janitor:
                         await self.retain(retention_seconds)
 
     async def expire(self) -> None:
-        """Unstored background responses, and idempotency keys."""
+        """Unstored background responses, pauses, idempotency keys, and what a crash has left."""
         sql = f"{_SIZED} WHERE expires_at < {{now}} AND {ENDED} LIMIT {BATCH}"
         while rows := await self._database.rows(sql):
             await self._erase(rows)
-        if await self._database.rows("SELECT 1 FROM gw_idempotency WHERE expires_at < {now} LIMIT 1"):
-            await self._database.write(
-                lambda tx: tx.run("DELETE FROM gw_idempotency WHERE expires_at < {now}")
-            )
+        expired = (
+            "SELECT tenant, id, 0 FROM gw_pauses WHERE expires_at < {now} AND answered_by IS NULL LIMIT 50"
+        )
+        while rows := await self._database.rows(expired):
+            for tenant, ids in _batches(rows):
+                await self._database.erase(
+                    partial(pauses.delete_where, tenant=tenant, column="id", values=ids)
+                )
+        await self._delete("gw_idempotency WHERE expires_at < {now}")
+        await self._delete("gw_webhooks WHERE created_at < {now} - $1", WEBHOOK_SECONDS)
+        await self._delete(
+            "gw_inbox WHERE expires_at < {now}"
+            " AND NOT EXISTS (SELECT 1 FROM gw_runs r WHERE r.response_id = gw_inbox.journal_id)"
+            " AND NOT EXISTS (SELECT 1 FROM gw_pauses p WHERE p.journal_id = gw_inbox.journal_id)"
+        )
 
     async def make_room(self) -> None:
         while await self._database.overfull():
             rows = await self._database.rows(f"{_SIZED} WHERE {ENDED} ORDER BY created_at LIMIT {BATCH}")
             await self._erase(rows[: len(rows) // 2 + 1])
             cutoff = rows[len(rows) // 2][3] if rows else time.time()
+            await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
             if not await self._forget_conversations(cutoff, limit=50) and not rows:
                 return
 
@@ -72,6 +85,11 @@ class Janitor:
                 ]
         while await self._forget_conversations(cutoff, BATCH):
             pass
+        await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
+
+    async def _delete(self, rows: str, *args: float) -> None:
+        if await self._database.rows(f"SELECT 1 FROM {rows} LIMIT 1", *args):
+            await self._database.write(lambda tx: tx.run(f"DELETE FROM {rows}", *args))
 
     async def _erase(self, rows: Sequence[Row], only_leaves: bool = False) -> dict[str, list[str]]:
         """Returns their parents, by tenant."""

@@ -1,15 +1,14 @@
 """The event log of background streams. All of a replica's runs share each commit."""
 
-import asyncio
 from collections.abc import Sequence
-from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
 from gateway.core.outcome import RUNNING
 from gateway.store.database import Database, Transaction
-from gateway.store.lease import Lease, LeaseLost, still_held
+from gateway.store.groups import GroupWriter
+from gateway.store.lease import Lease
 
 LogState = Literal["more", "running", "ended"]
 
@@ -53,17 +52,11 @@ async def insert(tx: Transaction, entries: Sequence[Entry]) -> None:
 class EventLog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
-        self._committer: asyncio.Task[None] | None = None
+        self._groups = GroupWriter(database, insert, _pause_after)
 
     async def append(self, lease: Lease, frames: Frames) -> None:
-        if not frames.data:
-            return
-        committed = asyncio.get_running_loop().create_future()
-        self._waiting.append(((lease, frames), committed))
-        if self._committer is None or self._committer.done():
-            self._committer = asyncio.create_task(self._commit_groups())
-        await committed
+        if frames.data:
+            await self._groups.write(lease, frames)
 
     async def read(self, tenant: str, id: str, start: int) -> tuple[Frames, LogState]:
         """Some frames from number `start` on, and what lies beyond them."""
@@ -85,27 +78,6 @@ class EventLog:
             return frames, "more"
         return frames, "running" if status in RUNNING else "ended"
 
-    async def _commit_groups(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting, []
-            failure: Exception | None = None
-            held: set[str] = set()
-            try:
-                held = await self._database.write(partial(_write, entries=[entry for entry, _ in group]))
-            except Exception as error:
-                failure = error
-            for (lease, _), committed in group:
-                if committed.done():
-                    continue
-                if lease.owner in held:
-                    committed.set_result(None)
-                else:
-                    committed.set_exception(failure or LeaseLost())
-            is_bulk = any(len(frames.data) >= BULK_BYTES for (_, frames), _ in group)
-            await asyncio.sleep(0 if is_bulk else PAUSE_SECONDS)
 
-
-async def _write(tx: Transaction, entries: list[Entry]) -> set[str]:
-    held = await still_held(tx, [lease.owner for lease, _ in entries])
-    await insert(tx, [entry for entry in entries if entry[0].owner in held])
-    return held
+def _pause_after(entries: Sequence[Entry]) -> float:
+    return 0 if any(len(frames.data) >= BULK_BYTES for _, frames in entries) else PAUSE_SECONDS

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.store.database import Database, Transaction, to_json
 from gateway.store.lease import RUN, Lease
-from gateway.store.turn_queue import StopRequest
+from gateway.store.turn_queue import WAITING, StopRequest
 
 
 class Orphan(Struct):
@@ -19,12 +19,14 @@ class Orphan(Struct):
 
 class Claim(Struct):
     lease: Lease
+    was_waiting: bool
     crashes: int
     stop: StopRequest | None
     resumable_by: str | None
     request: str | None
     checkpoint: str | None
     logged: int  # entries of its event log
+    journal_id: str
 
 
 _CLAIMABLE = """
@@ -36,7 +38,7 @@ _CLAIMED = """
     SELECT r.owner, r.crashes, r.stop, r.resumable_by, p.request, p.checkpoint, coalesce((
         SELECT max(e.last_number) + 1 FROM gw_events e
         WHERE e.response_id = r.response_id AND e.tenant = r.tenant
-    ), 0)
+    ), 0), coalesce(r.journal_id, r.response_id)
     FROM gw_runs r LEFT JOIN gw_resume_points p ON p.response_id = r.response_id AND p.tenant = r.tenant
     WHERE r.owner IN {each $1}
 """
@@ -63,11 +65,11 @@ class Orphans:
             for tenant, id, owner in await tx.rows(_CLAIMABLE, to_json([orphan.id for orphan in orphans])):
                 if (tenant, id, owner) in wanted:
                     lease = Lease(tenant, id)
-                    leases[lease.owner] = lease
-                    has_crashed = owner != ""  # else it was handed over
+                    leases[lease.owner] = lease, owner == WAITING
+                    has_crashed = owner not in ("", WAITING)  # the first was handed over
                     updates.append((tenant, id, lease.owner, self._lease_seconds, int(has_crashed)))
             await tx.many(_TAKE, updates)
             rows = await tx.rows(_CLAIMED, to_json(list(leases)))
-            return [Claim(leases[owner], *rest) for owner, *rest in rows]
+            return [Claim(*leases[owner], *rest) for owner, *rest in rows]
 
         return await self._database.write(write)

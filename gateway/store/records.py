@@ -12,6 +12,7 @@ from gateway.core.events import Finish, Usage
 from gateway.core.ids import response_of
 from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome, Status
+from gateway.core.run_request import User
 from gateway.core.turn import Turn
 from gateway.store.checkpoints import OUTPUT
 from gateway.store.database import Row, Transaction, storable, to_json
@@ -62,6 +63,11 @@ class Record(Struct, kw_only=True):
     input: list[Item] = []  # its own only. Not loaded unless asked for
 
     @property
+    def is_transient(self) -> bool:
+        """It is there only so that an unstored run has a lease, and goes when that run ends."""
+        return self.created_at == 0
+
+    @property
     def outcome(self) -> Outcome:
         result, error = self.result, None
         if failure := result.failure:
@@ -81,19 +87,40 @@ class Record(Struct, kw_only=True):
         return msgspec.structs.replace(self, status=outcome.status, output=answer.items, result=result)
 
 
-class SavedRequest(Struct):
+class GivenAnswer(Struct, omit_defaults=True):
+    value: Any
+    question_id: str
+    fingerprint: str = ""  # of the call that it approves, so that it approves no other
+    reason: str | None = None
+
+
+class SavedRequest(Struct, omit_defaults=True):
     """What another replica needs, beside the record, to call the agent again."""
 
     turn: Turn
     headers: dict[str, str]
-    key_id: str | None = None
+    user: User | None = None
+    pause_id: str | None = None  # that it answers
+    answers: dict[str, GivenAnswer] = {}  # by step
+
+
+class ReplayPoint(Struct, omit_defaults=True):
+    """Where a replay starts, and how far its output has been sent."""
+
+    epoch: int = 0  # how many checkpoints the agent has asked for
+    state: dict[str, Any] = {}  # at the last of those
+    conversation: dict[str, Any] | None = None  # its state then
+    marker: str | None = None  # the step at which output was last committed
+    steps: int = 0  # whose usage has been counted
 
 
 class SavedCheckpoint(Struct, omit_defaults=True):
-    state: dict[str, Any] = {}
     usage: Usage = field(default_factory=Usage)
     size: int = 0  # of the output, as its limit counts it
     held: list[Item] = []  # output that an enforcer had not let through
+    point: ReplayPoint | None = None
+    epoch_start: int = 0  # the items that came before the agent's last checkpoint
+    state: dict[str, Any] = {}  # formats 1 and 2 have this in place of `point`
 
 
 class EncodedRequest(Struct):

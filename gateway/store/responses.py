@@ -1,6 +1,7 @@
 """Reading and deleting stored responses. Every query names the tenant."""
 
 from gateway.core.items import Item
+from gateway.store import pauses
 from gateway.store.database import Database, Transaction, storable, to_json
 from gateway.store.input_items import InputItems
 from gateway.store.records import SELECT, SELECT_WITHOUT_INPUT, Record, from_row
@@ -59,4 +60,7 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
             await tx.run(
                 f"DELETE FROM {table} WHERE tenant = $1 AND response_id IN {{each $2}}", tenant, erased
             )
+        await tx.run("DELETE FROM gw_states WHERE tenant = $1 AND owner IN {each $2}", tenant, erased)
+        for column in ("response_id", "journal_id"):
+            await pauses.delete_where(tx, tenant, column, [id for id, _ in rows])
     return [parent for _, parent in rows]

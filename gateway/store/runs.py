@@ -4,19 +4,22 @@ An owner's writes can be repeated, since a commit whose answer was lost has to b
 Locks are taken in this order: idempotency key, conversation, run, response.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError, previous_not_found
 from gateway.core.history import lasting
 from gateway.core.items import Item
 from gateway.core.run_request import Idempotency
-from gateway.store import checkpoints, conversations, turn_queue
-from gateway.store.database import Database, Priority, Transaction, to_json
+from gateway.store import checkpoints, conversations, inbox, pauses, turn_queue
+from gateway.store.database import Database, Operation, Priority, Transaction, to_json
 from gateway.store.idempotency import release, reserve
 from gateway.store.lease import RUN, Lease, LeaseLost, hold, still_held
 from gateway.store.log import Frames, insert, progress_topic
 from gateway.store.records import INSERT, EncodedRequest, Record, decode_items, index_items, to_row
-from gateway.store.turn_queue import QUEUE_TOPIC, StopRequest
+from gateway.store.turn_queue import QUEUE_TOPIC, WAITING, StopRequest
 
 
 class Resumable(Struct, frozen=True):
@@ -41,7 +44,9 @@ class Runs:
         self._database = database
         self.lease_seconds = float(lease_seconds)
 
-    async def save(self, record: Record, request: EncodedRequest | None = None) -> None:
+    async def save(
+        self, record: Record, request: EncodedRequest | None = None, also: Sequence[Operation[Any]] = ()
+    ) -> None:
         """Store a response that ended before anybody heard of it."""
         request = request or EncodedRequest.of(record)
         row = to_row(record, request)
@@ -50,6 +55,8 @@ class Runs:
         async def write(tx: Transaction) -> None:
             await tx.run(INSERT + " ON CONFLICT DO NOTHING", *row)
             await index_items(tx, record, item_ids)
+            for operation in also:
+                await operation(tx)
 
         await self._database.write(write)
 
@@ -63,6 +70,7 @@ class Runs:
         holds_parent: bool = False,
         idempotency: Idempotency | None = None,
         resumable: Resumable | None = None,
+        answers: pauses.PauseClaim | None = None,
     ) -> Admission:
         """Store a response as running, under a lease. `holds_parent` keeps retention off its chain."""
         request = request or EncodedRequest.of(record)
@@ -84,14 +92,17 @@ class Runs:
                     raise previous_not_found(record.previous_id)
             if not await tx.rows(INSERT + " ON CONFLICT DO NOTHING RETURNING 1", *row):
                 raise id_taken(id)
+            if answers:
+                await pauses.claim(tx, tenant, answers, id)
             if queue:
                 await _set_start(tx, lease, "queued" if place else "in_progress", position)
             await index_items(tx, record, request.item_ids)
             await tx.run(
                 "INSERT INTO gw_runs"
-                " (tenant, response_id, owner, lease_until, crashes, resumable_by, lane, place)"
-                " VALUES ($1, $2, $3, {now} + $4, 0, $5, $6, $7)",
+                " (tenant, response_id, owner, lease_until, crashes, resumable_by, lane, place, journal_id)"
+                " VALUES ($1, $2, $3, {now} + $4, 0, $5, $6, $7, $8)",
                 *(tenant, id, lease.owner, self.lease_seconds, resumable and resumable.backend, queue, place),
+                answers and answers.journal_id,
             )
             if resumable:
                 await tx.run(
@@ -147,8 +158,10 @@ class Runs:
 
         await self._database.write(write, Priority.BACKGROUND)
 
-    async def finish(self, lease: Lease, record: Record, frames: Frames) -> None:
-        """The result, its last events and the conversation's new items, in one commit."""
+    async def finish(
+        self, lease: Lease, record: Record, frames: Frames, also: Sequence[Operation[Any]] = ()
+    ) -> None:
+        """The result, its last events, the conversation's new items and those other writes, in one commit."""
         key = (lease.tenant, lease.id)
         result, output = to_json(record.result), to_json(record.output)
 
@@ -160,16 +173,20 @@ class Runs:
                 if await tx.rows(sql, *key, result):
                     return  # this very commit, sent again
                 raise LeaseLost
+            for operation in also:
+                await operation(tx)
+            if record.is_transient:
+                return await tx.run("DELETE FROM gw_responses WHERE tenant = $1 AND id = $2", *key)
             await tx.run(
                 "UPDATE gw_responses SET status = $3, result = $4, output = $5, expires_at = $6"
                 " WHERE tenant = $1 AND id = $2",
                 *(*key, record.status, result, output, record.expires_at),
             )
-            if record.background:
+            if record.background or record.conversation_id:
                 await checkpoints.delete_output(tx, lease)
             await index_items(tx, record, [item.id for item in record.output])
             await insert(tx, [(lease, frames)])
-            if conversation and length is not None and record.status in ("completed", "incomplete"):
+            if conversation and length is not None and record.outcome.is_remembered:
                 [(sent,)] = await tx.rows(
                     "SELECT input FROM gw_responses WHERE tenant = $1 AND id = $2", *key
                 )
@@ -178,7 +195,9 @@ class Runs:
 
         await self._database.write(write, Priority.BACKGROUND if record.background else Priority.REQUEST)
 
-    async def discard(self, lease: Lease, idempotency: Idempotency | None) -> None:
+    async def discard(
+        self, lease: Lease, idempotency: Idempotency | None, also: Sequence[Operation[Any]] = ()
+    ) -> None:
         """Forget a run that was refused before anybody heard of it."""
         key = (lease.tenant, lease.id)
 
@@ -189,6 +208,8 @@ class Runs:
             if await _remove(tx, lease):
                 await tx.run("DELETE FROM gw_responses WHERE tenant = $1 AND id = $2", *key)
                 await tx.run(f"DELETE FROM gw_item_owners WHERE {RUN}", *key)
+                for operation in also:
+                    await operation(tx)
 
         await self._database.write(write)
 
@@ -196,6 +217,20 @@ class Runs:
         """Let another replica claim the run now. This is not counted as a crash."""
         sql = f"UPDATE gw_runs SET owner = '', lease_until = {{now}} WHERE {RUN} AND owner = $3"
         await self._database.write(lambda tx: tx.run(sql, lease.tenant, lease.id, lease.owner))
+
+    async def park(self, lease: Lease, journal_id: str, seconds: float, names: list[str]) -> None:
+        """Let go of the run until the time has passed, one of these messages comes, or it is stopped."""
+
+        async def write(tx: Transaction) -> None:
+            if await still_held(tx, [lease.owner]):
+                has_news = await inbox.holds_a_value(tx, lease.tenant, journal_id, names)
+                await tx.run(
+                    "UPDATE gw_runs SET owner = $2,"
+                    " lease_until = CASE WHEN stop IS NULL THEN {now} + $3 ELSE {now} END WHERE owner = $1",
+                    *(lease.owner, WAITING, 0.0 if has_news else float(seconds)),
+                )
+
+        await self._database.write(write, Priority.BACKGROUND)
 
     async def renew(self, owners: list[str]) -> dict[str, StopRequest | None]:
         """Extend these leases. Returns those that are still held, each with any request to stop."""

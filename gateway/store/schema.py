@@ -115,8 +115,67 @@ MIGRATIONS: list[str] = [
         PRIMARY KEY (response_id, tenant, first_index)
     )
     """,
-    # From this format on, gw_events also holds core events, which an older release cannot replay.
-    ACCOUNT_TABLES,
+    # From here on gw_events holds core events, which an older release cannot replay.
+    """
+    ALTER TABLE gw_runs ADD COLUMN journal_id TEXT;
+    CREATE INDEX gw_runs_by_lease ON gw_runs (lease_until);
+    CREATE TABLE gw_steps (
+        tenant TEXT NOT NULL,
+        journal_id TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        step TEXT NOT NULL,
+        PRIMARY KEY (journal_id, tenant, number)
+    );
+    CREATE TABLE gw_pauses (
+        tenant TEXT NOT NULL,
+        id TEXT NOT NULL,
+        journal_id TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        conversation_id TEXT,
+        answered_by TEXT,
+        expires_at DOUBLE PRECISION NOT NULL,
+        pause TEXT NOT NULL,
+        PRIMARY KEY (id, tenant)
+    );
+    CREATE INDEX gw_pauses_by_journal ON gw_pauses (journal_id);
+    CREATE INDEX gw_pauses_by_response ON gw_pauses (response_id);
+    CREATE INDEX gw_pauses_by_conversation ON gw_pauses (conversation_id) WHERE conversation_id IS NOT NULL;
+    CREATE INDEX gw_pauses_by_expiry ON gw_pauses (expires_at);
+    CREATE TABLE gw_inbox (
+        tenant TEXT NOT NULL,
+        journal_id TEXT NOT NULL,
+        name TEXT NOT NULL,
+        schema TEXT,
+        value TEXT,
+        is_closed BOOLEAN NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (journal_id, tenant, name)
+    );
+    CREATE INDEX gw_inbox_by_expiry ON gw_inbox (expires_at);
+    CREATE TABLE gw_states (
+        tenant TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        response_id TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        position BIGINT NOT NULL,
+        is_whole BOOLEAN NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        change TEXT NOT NULL,
+        PRIMARY KEY (owner, tenant, number)
+    );
+    CREATE INDEX gw_states_by_age ON gw_states (updated_at) WHERE position < 0;
+    CREATE TABLE gw_webhooks (
+        id TEXT NOT NULL,
+        url TEXT NOT NULL,
+        body TEXT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        due_at DOUBLE PRECISION NOT NULL,
+        attempts BIGINT NOT NULL,
+        PRIMARY KEY (id, url)
+    );
+    CREATE INDEX gw_webhooks_by_due ON gw_webhooks (due_at);
+    """
+    + ACCOUNT_TABLES,
 ]
 
 

@@ -12,6 +12,7 @@ from gateway.store.lease import RUN
 StopRequest = Literal["cancelled", "steered"]
 
 MAX_QUEUED_TURNS = 9
+WAITING = "waiting"  # the owner of a run that no replica holds until its `lease_until`, or until it is woken
 
 # A turn ended that others may be queued behind.
 QUEUE_TOPIC = "lanes"
@@ -47,6 +48,8 @@ async def join(tx: Transaction, tenant: str, queue: str, steering: bool) -> int:
 
 async def request_stop(tx: Transaction, tenant: str, id: str, why: StopRequest) -> None:
     await tx.run(
-        f"UPDATE gw_runs SET stop = $3 WHERE {RUN} AND (stop IS NULL OR stop = 'steered')", tenant, id, why
+        "UPDATE gw_runs SET stop = $3, lease_until = CASE WHEN owner = $4 THEN {now} ELSE lease_until END"
+        f" WHERE {RUN} AND (stop IS NULL OR stop = 'steered')",
+        *(tenant, id, why, WAITING),
     )
     tx.notify(stop_topic(id))

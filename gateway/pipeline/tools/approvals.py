@@ -8,12 +8,11 @@ from msgspec import json
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Message, Opaque, Reasoning, ToolCall, ToolRun
+from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, pause_of
 from gateway.core.seal import PREFIX, Sealer
 from gateway.pipeline.tools.offer import PROTOCOL, mcp_fields
 from gateway.pipeline.tools.runnable import Runnable
 
-REQUEST = "mcp_approval_request"
-RESPONSE = "mcp_approval_response"
 _ID_PREFIX = "mcpr_"
 _ID = re.compile(_ID_PREFIX + "[A-Za-z0-9_-]{37}[AQgw]")
 
@@ -21,7 +20,7 @@ _ID = re.compile(_ID_PREFIX + "[A-Za-z0-9_-]{37}[AQgw]")
 async def approval_request(sealer: Sealer, tenant: str, tool: Runnable, arguments: str) -> Opaque:
     proof = await sealer.seal(_subject(tenant, tool, arguments), "")
     id = _ID_PREFIX + proof.removeprefix(PREFIX).rstrip("=")
-    fields = {"type": REQUEST, "server_label": tool.label, "name": tool.definition.name}
+    fields = {"type": APPROVAL_REQUEST, "server_label": tool.label, "name": tool.definition.name}
     return Opaque(id=id, native={PROTOCOL: fields | {"arguments": arguments}})
 
 
@@ -32,6 +31,10 @@ async def verify(sealer: Sealer, tenant: str, tool: Runnable, id: str, arguments
         raise refused(id, "this server did not make it, or it has been changed")
 
 
+def declined(reason: str | None) -> str:
+    return f"The user declined this call. {reason or ''}".rstrip()
+
+
 def refused(id: str, why: str) -> GatewayError:
     message = f"The approval request '{id[:256]}' cannot be answered: {why}."
     return GatewayError(message, code="invalid_approval", param="input")
@@ -39,11 +42,8 @@ def refused(id: str, why: str) -> GatewayError:
 
 def _subject(tenant: str, tool: Runnable, arguments: str) -> str:
     """It stands in the tenant's place, and no tenant has such a name: no other seal passes for a proof."""
-    assert tool.server
-    return (
-        "\0"
-        + json.encode([tenant, tool.label, tool.server.address, tool.definition.name, arguments]).decode()
-    )
+    address = tool.server.address if tool.server else ""
+    return "\0" + json.encode([tenant, tool.label, address, tool.definition.name, arguments]).decode()
 
 
 class Approvals:
@@ -57,11 +57,11 @@ class Approvals:
         for item in items:
             if isinstance(item, ToolRun):
                 self.carried_out.add(item.native_to(PROTOCOL).get("approval_request_id", ""))
-            elif answer := mcp_fields(item, RESPONSE):
+            elif answer := mcp_fields(item, APPROVAL_RESPONSE):
                 id = answer["approval_request_id"]
                 if self.answers.setdefault(id, answer) is answer:
                     self.fresh.append(id)
-            elif request := mcp_fields(item, REQUEST):
+            elif request := mcp_fields(item, APPROVAL_REQUEST):
                 self.requests[item.id or ""] = request
                 self.fresh.clear()
             elif isinstance(item, (ToolCall, Reasoning)) or (
@@ -73,6 +73,8 @@ class Approvals:
         """The requests to carry out now, by id. With `others_exist`, another's servers may appear too."""
         granted = {}
         for id in self.fresh:
+            if pause_of(id):  # the runtime has dealt with it
+                continue
             request = self.requests.get(id)
             if request is None:
                 raise refused(id, "it is not in this conversation. Send it, or its 'previous_response_id'")
@@ -91,6 +93,6 @@ class Approvals:
         elif answer["approve"]:
             words = "The user approved this call. Its result was not kept."
         else:
-            words = f"The user declined this call. {answer.get('reason') or ''}".rstrip()
+            words = declined(answer.get("reason"))
         server = request["server_label"]
         return ToolRun(request["name"], request["arguments"], output=words, is_error=True, server=server)

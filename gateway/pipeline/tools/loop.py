@@ -9,6 +9,7 @@ from gateway.core.backend import Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Opaque
+from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE
 from gateway.core.turn import Turn, Work
 from gateway.fields.resolver import invalid
 from gateway.pipeline.tools import approvals, offer
@@ -53,8 +54,7 @@ class ToolLoop(Wrapper):
 
     def _rounds(self, turn: Turn, tools: list[Runnable], named: Collection[str], ctx: Context) -> Rounds:
         """`turn` has only the client's own tools, and `named` are the servers that the client named."""
-        can_approve = ctx.protocol == PROTOCOL
-        offered = offer.by_offered_name([t for t in tools if can_approve or not t.needs_approval], turn.tools)
+        offered = offer.by_offered_name(tools, turn.tools)
         choice = turn.tool_choice = offer.resolved_choice(turn, offered, named)
         # A client that requires a call among its own tools is waiting for one, whatever else runs first.
         chosen = (choice.names or ()) if choice else ()
@@ -64,6 +64,8 @@ class ToolLoop(Wrapper):
             turn=turn,
             offered=offered,
             calls_left=self._toolbox.max_calls,
+            # Its client then sends back all that the loop needs to go on, so no pause has to be stored.
+            seals_approvals=turn.protocol == PROTOCOL and not ctx.depth,
             client_keeps_runs=turn.protocol == PROTOCOL or ctx.depth > 0,
             meets_required={
                 name
@@ -75,7 +77,7 @@ class ToolLoop(Wrapper):
     async def _read_approvals(self, rounds: Rounds, tools: list[Runnable], ctx: Context) -> None:
         turn = rounds.turn
         state = approvals.Approvals(turn.input)
-        granted = state.granted(self._toolbox.servers, others_exist=self._forwards or ctx.depth > 0)
+        granted = state.granted(self._toolbox.labels, others_exist=self._forwards or ctx.depth > 0)
         rounds.granted = [await _verified(ctx, tools, id, request) for id, request in granted.items()]
         if len(granted) > rounds.calls_left:
             why = f"{len(granted)} calls are approved, and the limit is {rounds.calls_left}."
@@ -116,12 +118,10 @@ def _for_model(
     for item in items:
         fields = item.native_to(PROTOCOL) if type(item) is Opaque else {}
         kind, id = fields.get("type"), item.id or ""
-        about = (
-            state.requests.get(fields["approval_request_id"], {}) if kind == approvals.RESPONSE else fields
-        )
-        if about.get("server_label") not in toolbox.servers:
+        about = state.requests.get(fields["approval_request_id"], {}) if kind == APPROVAL_RESPONSE else fields
+        if about.get("server_label") not in toolbox.labels:
             kept.append(item)
-        elif kind == approvals.REQUEST and id not in granted and id not in state.carried_out:
+        elif kind == APPROVAL_REQUEST and id not in granted and id not in state.carried_out:
             kept.append(state.stand_in(id, fields))
     return kept
 

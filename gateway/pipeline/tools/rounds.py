@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Iterable
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from contextlib import aclosing
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,19 +12,23 @@ from msgspec.structs import replace
 from gateway.core.assembler import Assembler
 from gateway.core.backend import Planner
 from gateway.core.context import Context
-from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.core.conversation import CONVERSATION_HEADER
+from gateway.core.errors import RETRIED_STATUSES, GatewayError, not_to_be_retried
 from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
 from gateway.core.items import Item, Opaque, ToolCall, ToolRun
 from gateway.core.outcome import Answer
+from gateway.core.questions import ToolUse
 from gateway.core.turn import ToolChoice, Turn
-from gateway.pipeline.tools.approvals import approval_request
+from gateway.pipeline.tools.approvals import approval_request, declined
 from gateway.pipeline.tools.offer import PROTOCOL, safe_name
 from gateway.pipeline.tools.runnable import Runnable
 from gateway.pipeline.tools.transcript import result_of, spelled_out
 
 log = logging.getLogger("gateway")
 
-_RETRIED = (408, 409, 429)
+MIN_THINKING_BUDGET = 1024  # Anthropic refuses less
+
+T = TypeVar("T")
 
 
 class Granted(Struct):
@@ -43,18 +48,24 @@ class Rounds(Struct, kw_only=True):
     listings: list[Opaque] = []
     granted: list[Granted] = []
     meets_required: set[str] = set()  # the tools whose use satisfies `tool_choice`
+    round: int = 0
+    seals_approvals: bool = False  # it asks with an item that proves itself, instead of pausing the turn
     client_keeps_runs: bool = True  # its next request will still hold them
 
     def next_turn(self) -> Turn:
         turn, choice = self.turn, self.turn.tool_choice
-        if self.calls_left > 0:
-            ours = [replace(tool.definition, name=name) for name, tool in self.offered.items()]
-            return replace(turn, tools=turn.tools + ours)
-        if choice and choice.names is not None:
-            names = [name for name in choice.names if name not in self.offered]
-            if names or choice.mode != "required":  # else it cannot be met, and the judge says so
-                choice = replace(choice, names=names) if names else ToolChoice("none")
-        return replace(turn, tool_choice=choice)
+        ours = [replace(tool.definition, name=name) for name, tool in self.offered.items()]
+        if self.calls_left <= 0 and not (choice and choice.mode == "none"):
+            # They stay on offer, since a vendor may bind the model's earlier thinking to the list of tools.
+            wanted = (
+                [tool.name for tool in turn.tools] if choice is None or choice.names is None else choice.names
+            )
+            names = [name for name in wanted if name not in self.offered]
+            if names or (choice and choice.mode == "required"):  # if it cannot be met, the judge says so
+                choice = replace(choice or ToolChoice("auto"), names=names)
+            else:
+                choice = ToolChoice("none")
+        return replace(turn, tools=turn.tools + ours, tool_choice=choice)
 
     def name_of(self, run: ToolRun) -> str:
         for name, tool in self.offered.items():
@@ -70,11 +81,9 @@ class Rounds(Struct, kw_only=True):
                     acted = acted or type(event) is ToolRun
                     yield event
         except GatewayError as error:
-            if ctx.depth or not acted or not (error.status >= 500 or error.status in _RETRIED):
+            if ctx.depth or not acted or not (error.status >= 500 or error.status in RETRIED_STATUSES):
                 raise
-            # The SDKs would send the request again, and its tools would act twice.
-            message = f"{error.message} Tools had run by then, and would run again if you retried."
-            raise GatewayError(message, status=424, code=error.code or SERVER_ERROR) from error
+            raise not_to_be_retried(error) from error
 
     async def _rounds(self, ctx: Context) -> Events:
         if self.granted:
@@ -97,25 +106,31 @@ class Rounds(Struct, kw_only=True):
                 message = "The model went on calling tools after the limit on calls was reached."
                 raise GatewayError(message, status=502, code="tool_call_limit")
             ours = ours[: self.calls_left]
-            asking = [call for call in ours if self.offered[call.name].needs_approval]
-            running = [call for call in ours if not self.offered[call.name].needs_approval]
-
             yield BREAK
-            results: list[Item] = []
-            work = [_run(self.offered[call.name], call.arguments, call.call_id, ctx) for call in running]
-            async with aclosing(_together(work)) as events:
-                async for run in events:
-                    assert isinstance(run, ToolRun)
-                    results.append(result_of(run.call_id, run))
-                    yield run
+            needs_approval = [await self._needs_approval(ctx, index, call) for index, call in enumerate(ours)]
+            asking = [
+                call
+                for call, needs in zip(ours, needs_approval, strict=True)
+                if needs and self.seals_approvals
+            ]
+            results: dict[int, Item] = {}
+            work = {
+                index: self._make_call(ctx, index, call, needs)
+                for index, (call, needs) in enumerate(zip(ours, needs_approval, strict=True))
+                if not (needs and self.seals_approvals)
+            }
+            async with aclosing(_together(work)) as finished:
+                async for index, (run, was_made) in finished:
+                    results[index] = result_of(ours[index].call_id, run)
+                    if was_made:
+                        yield run
             for call in asking:
-                tool = self.offered[call.name]
-                yield await approval_request(ctx.sealer, ctx.tenant, tool, call.arguments)
+                yield await approval_request(ctx.sealer, ctx.tenant, self.offered[call.name], call.arguments)
             if asking or (theirs and self.client_keeps_runs):
                 break
             # Calls for the client wait for a round of their own, or the model would never see these results.
             theirs = []
-            if not await self._advance(ctx, answer, running, results):
+            if not await self._advance(ctx, answer, ours, [results[index] for index in sorted(results)]):
                 finish = Finish("length")
                 break
         for call in theirs:
@@ -126,8 +141,8 @@ class Rounds(Struct, kw_only=True):
 
     async def _ask(self, ctx: Context, said: Assembler) -> Events:
         """One round. It all goes into `said`; all but the calls and the finish also streams out."""
-        plan = await self.backend.plan(self.next_turn(), ctx)
-        async with aclosing(plan.answer(plan.work, ctx)) as events:
+        self.round += 1
+        async with aclosing(ctx.recorded(f"model.{self.round}", lambda: self._call_model(ctx))) as events:
             async for event in events:
                 said.feed(event)
                 if said.size > self.max_chars:
@@ -140,6 +155,37 @@ class Rounds(Struct, kw_only=True):
                 elif not isinstance(event, (Arguments, Finish)):
                     yield event
         said.close()
+
+    async def _call_model(self, ctx: Context) -> Events:
+        plan = await self.backend.plan(self.next_turn(), ctx)
+        async with aclosing(plan.answer(plan.work, ctx)) as events:
+            async for event in events:
+                yield event
+
+    async def _needs_approval(self, ctx: Context, index: int, call: ToolCall) -> bool:
+        """A rule's verdict is recorded, so that a replay cannot take a way round a refusal."""
+        if isinstance(rule := self.offered[call.name].needs_approval, bool):
+            return rule
+        name = f"rule.{self.round}.{index}"
+        if (needed := ctx.saved(name)) is None:
+            await ctx.save(name, needed := await rule(call.arguments))
+        return bool(needed)
+
+    async def _make_call(
+        self, ctx: Context, index: int, call: ToolCall, needs_approval: bool
+    ) -> tuple[ToolRun, bool]:
+        """What the model is told, and whether the call was made."""
+        tool, place, approval = self.offered[call.name], f"{self.round}.{index}", None
+        if needs_approval:
+            approval = await ctx.approve(
+                f"approval.{place}", ToolUse(tool.definition.name, call.arguments, tool.label)
+            )
+            if not approval:
+                return ToolRun(
+                    tool.definition.name, call.arguments, output=declined(approval.reason), is_error=True
+                ), False
+        run = await _run_as_step(f"tool.{place}", tool, call.arguments, call.call_id, ctx)
+        return approval.label(run) if approval else run, True
 
     async def _advance(self, ctx: Context, answer: Answer, ran: list[ToolCall], results: list[Item]) -> bool:
         """Add a round to the conversation. False if it used up the output cap."""
@@ -154,6 +200,8 @@ class Rounds(Struct, kw_only=True):
             return True
         left = turn.max_output_tokens = turn.max_output_tokens - answer.usage.output_tokens
         if turn.thinking_budget is not None:
+            if left <= min(turn.thinking_budget, MIN_THINKING_BUDGET):
+                return False
             turn.thinking_budget = min(turn.thinking_budget, left - 1)
         return left > 0
 
@@ -165,15 +213,10 @@ class Rounds(Struct, kw_only=True):
         self.turn = replace(self.turn, input=self.turn.input + items, tool_choice=choice, prefill=False)
 
     async def _carry_out_granted(self, ctx: Context) -> Events:
-        """In order, and once in a turn, however often its agent passes the conversation on."""
         runs: list[ToolRun] = []
         for granted in self.granted:
-            is_new = granted.id not in ctx.approved_runs
-            if is_new:
-                ctx.approved_runs[granted.id] = asyncio.create_task(_run_once(granted, ctx))
-            runs.append(await ctx.approved_runs[granted.id])
-            if is_new:
-                yield replace(runs[-1], native={PROTOCOL: {"approval_request_id": granted.id}})
+            runs.append(await _run_once(granted, ctx))
+            yield replace(runs[-1], native={PROTOCOL: {"approval_request_id": granted.id}})
         self._record(spelled_out(runs, self.name_of), [self.name_of(run) for run in runs])
 
 
@@ -183,7 +226,15 @@ async def _run_once(granted: Granted, ctx: Context) -> ToolRun:
     if earlier := await ctx.use_approval(granted.id):
         words = f"This call was already made, in {earlier}, and was not made again."
         return ToolRun(tool.definition.name, arguments, output=words, is_error=True, server=tool.label)
-    return await _run(tool, arguments, "", ctx)
+    return await _run_as_step(granted.id, tool, arguments, "", ctx)
+
+
+async def _run_as_step(name: str, tool: Runnable, arguments: str, call_id: str, ctx: Context) -> ToolRun:
+    async def call(arguments: str) -> ToolRun:
+        return await _run(tool, arguments, call_id, ctx)
+
+    call.tool_name = tool.definition.name  # type: ignore[attr-defined]
+    return await ctx.step(name, call, arguments)
 
 
 async def _run(tool: Runnable, arguments: str, call_id: str, ctx: Context) -> ToolRun:
@@ -192,6 +243,8 @@ async def _run(tool: Runnable, arguments: str, call_id: str, ctx: Context) -> To
         run.output = await tool.call(arguments, ctx)
         run.output.encode()  # a lone surrogate is this tool's fault, not the turn's
     except GatewayError as error:
+        if error.param == CONVERSATION_HEADER:  # only the client can mend it
+            raise
         run.output, run.is_error = error.message, True
     except (Exception, SystemExit) as error:
         # The model could repeat the exception's words to the client, so it does not get them either.
@@ -200,12 +253,14 @@ async def _run(tool: Runnable, arguments: str, call_id: str, ctx: Context) -> To
     return run
 
 
-async def _together(work: Iterable[Awaitable[ToolRun]]) -> Events:
-    """All at once, with the results in order."""
-    tasks = [asyncio.ensure_future(each) for each in work]
+async def _together(work: Mapping[int, Coroutine[Any, Any, T]]) -> AsyncGenerator[tuple[int, T], None]:
+    """All at once. Each result comes as soon as it is there, so that a failure or a pause hides none."""
+    pending = {asyncio.create_task(each): index for index, each in work.items()}
     try:
-        for task in tasks:
-            yield await task
+        while pending:
+            done, _ = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            for task in sorted(done, key=pending.__getitem__):
+                yield pending.pop(task), task.result()
     finally:
-        if unfinished := [task for task in tasks if task.cancel()]:
+        if unfinished := [task for task in pending if task.cancel()]:
             await asyncio.wait(unfinished)

@@ -16,7 +16,8 @@ class Runnable(Struct, frozen=True):
     # Takes the arguments as JSON text. The words of a `GatewayError` are the only ones that get out.
     call: Callable[[str, Context], Awaitable[str]]
     server: MCPServer | None = None
-    needs_approval: bool = False
+    # True, or a function that says so from the arguments as JSON text.
+    needs_approval: bool | Callable[[str], Awaitable[bool]] = False
 
     @property
     def label(self) -> str:

@@ -35,3 +35,7 @@ class Toolbox:
                 raise ValueError(f"the name '{tool.name}' is taken: give the MCP server another")
         # The servers that belong to the model, whose connections stay open however long they are idle.
         self.attached: set[str] = (base.attached if base else set()) if for_one_call else set(self.servers)
+
+    @property
+    def labels(self) -> set[str]:
+        return {*self.servers, *([FUNCTIONS] if self.functions else [])}

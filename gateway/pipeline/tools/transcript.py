@@ -14,7 +14,9 @@ def spelled_out(items: Iterable[Item], name_of: Callable[[ToolRun], str] = attrg
         results = []
         for item in group:
             if type(item) is ToolRun:
-                call = ToolCall(name_of(item), item.arguments or "{}", item.call_id or new_id("call"))
+                call = ToolCall(
+                    name_of(item), item.arguments or "{}", item.call_id or item.id or new_id("call")
+                )
                 results.append(result_of(call.call_id, item))
                 spelled.append(call)
             else:

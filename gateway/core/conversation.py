@@ -1,0 +1,41 @@
+"""`ctx.conversation`: what an agent keeps from one turn to the next."""
+
+from typing import Any
+
+from gateway.core.errors import GatewayError
+
+CONVERSATION_HEADER = "x-gateway-conversation"
+
+
+class Conversation:
+    def __init__(self, id: str | None, saved: dict[str, Any] | None) -> None:
+        """`saved` is None if the turn has earlier answers and nothing says where their state is."""
+        self.id = id
+        """Of the request's `conversation`, or from its header. A chain of responses has none."""
+        self.saved = saved
+
+    @property
+    def has_state(self) -> bool:
+        return self.saved is not None
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON, which is committed with the turn."""
+        return self.part("state")
+
+    @state.setter
+    def state(self, value: dict[str, Any]) -> None:
+        value = dict(value)
+        self.state.clear()
+        self.state.update(value)
+
+    def part(self, owner: str) -> dict[str, Any]:
+        """State of its own for an adapter, apart from the agent's."""
+        if self.saved is None:
+            message = (
+                "This agent keeps state between turns, and the request does not say which conversation it"
+                f" belongs to. Name one in the header {CONVERSATION_HEADER}."
+            )
+            raise GatewayError(message, code="conversation_required", param=CONVERSATION_HEADER)
+        part: dict[str, Any] = self.saved.setdefault(owner, {})
+        return part

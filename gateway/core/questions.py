@@ -1,0 +1,118 @@
+"""An agent's questions and approvals as the items that clients get, and the answers that they send."""
+
+import re
+from typing import Any
+
+from msgspec import Struct, json
+
+from gateway.core.history import paired_calls
+from gateway.core.items import Item, Message, Opaque, Reasoning, Text, ToolCall, ToolResult, ToolRun
+
+ASK_FUNCTION = "request_input"
+APPROVAL_REQUEST, APPROVAL_RESPONSE = "mcp_approval_request", "mcp_approval_response"
+APPROVALS_PROTOCOL = "responses"  # the one that has items for approvals
+
+# The id of a pause, then the question's number in it. Chat takes call ids of up to 40 characters.
+_QUESTION_ID = re.compile(r"(?:ask_|mcpr_ask_)([0-9a-f]{32})[0-9a-f]{1,4}")
+
+
+class ToolUse(Struct, omit_defaults=True):
+    name: str
+    arguments: str
+    server: str
+
+
+class Question(Struct, omit_defaults=True):
+    step: str  # unique in its run
+    name: str
+    text: str
+    schema: dict[str, Any]
+    tool: ToolUse | None = None  # if it asks to approve a call
+
+
+class Approval(Struct, omit_defaults=True):
+    approved: bool
+    reason: str | None = None
+    request_id: str | None = None  # of the `mcp_approval_request`, for the call's own item
+
+    def __bool__(self) -> bool:
+        return self.approved
+
+    def label(self, run: ToolRun) -> ToolRun:
+        """Mark a run as the one that this allowed, so that later turns see that it was made."""
+        if self.request_id:
+            run.native = {**(run.native or {}), APPROVALS_PROTOCOL: {"approval_request_id": self.request_id}}
+        return run
+
+
+class SentAnswer(Struct):
+    question_id: str
+    pause_id: str
+    text: str  # JSON, or plain text
+    reason: str | None = None
+
+
+def question_item(question: Question, pause_id: str, number: int, protocol: str) -> tuple[str, Item]:
+    """With the id that its answer will name."""
+    id, tool = f"ask_{pause_id}{number:x}", question.tool
+    if tool and protocol == APPROVALS_PROTOCOL:
+        fields = {"server_label": tool.server, "name": tool.name, "arguments": tool.arguments}
+        return f"mcpr_{id}", Opaque(id=f"mcpr_{id}", native={protocol: {"type": APPROVAL_REQUEST, **fields}})
+    arguments = {"name": question.name, "question": question.text, "schema": question.schema}
+    return id, ToolCall(ASK_FUNCTION, arguments, id)
+
+
+def pause_of(question_id: str | None) -> str | None:
+    match = _QUESTION_ID.fullmatch(question_id or "")
+    return match[1] if match else None
+
+
+def split_replies(items: list[Item]) -> tuple[list[SentAnswer], bool, set[str]]:
+    """The answers since the assistant last spoke, whether other input came with them, and the pauses that
+    the assistant's last items belong to.
+    """
+    answers, has_other_input, asked = [], False, set()
+    end = len(items)
+    while end and not _is_assistants(items[end - 1]):
+        end -= 1
+        if answer := _as_answer(items[end]):
+            answers.append(answer)
+        else:
+            has_other_input = True
+    while end and (pause := pause_of(_question_id(items[end - 1]))):
+        asked.add(pause)
+        end -= 1
+    return answers[::-1], has_other_input, asked
+
+
+def with_unanswered_questions_closed(items: list[Item]) -> list[Item]:
+    """A model server refuses a history in which a call has no result."""
+    if not any(type(item) is ToolCall and item.name == ASK_FUNCTION for item in items):
+        return items
+    answered, closed = paired_calls(items), []
+    for position, item in enumerate(items):
+        closed.append(item)
+        if type(item) is ToolCall and position not in answered and pause_of(item.call_id):
+            closed.append(ToolResult(item.call_id, [Text("The user did not answer.")]))
+    return closed
+
+
+def _question_id(item: Item) -> str | None:
+    if type(item) is ToolCall:
+        return item.call_id
+    return item.id if item.native_to(APPROVALS_PROTOCOL).get("type") == APPROVAL_REQUEST else None
+
+
+def _is_assistants(item: Item) -> bool:
+    if type(item) is Message:
+        return item.role == "assistant"
+    return isinstance(item, (Reasoning, ToolRun)) or _question_id(item) is not None
+
+
+def _as_answer(item: Item) -> SentAnswer | None:
+    if type(item) is ToolResult and (pause := pause_of(item.call_id)):
+        return SentAnswer(item.call_id, pause, item.text)
+    fields = item.native_to(APPROVALS_PROTOCOL)
+    if fields.get("type") == APPROVAL_RESPONSE and (pause := pause_of(id := fields["approval_request_id"])):
+        return SentAnswer(id, pause, json.encode(fields["approve"]).decode(), fields.get("reason"))
+    return None

@@ -1,0 +1,27 @@
+"""`@app.route`: the user's own Starlette endpoints, behind the gateway's access check."""
+
+import inspect
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+
+from gateway.http.exchange import Exchange
+from gateway.http.routes import ROUTES, Endpoint
+
+
+def user_endpoints(path: str, methods: Collection[str], function: Callable[..., Any]) -> list[Endpoint]:
+    handler = function if inspect.iscoroutinefunction(function) else partial(run_in_threadpool, function)
+
+    async def serve(exchange: Exchange) -> None:
+        from gateway.http.invocations import _serve
+
+        await _serve(exchange, handler, "", "")
+
+    methods = [method.upper() for method in ([methods] if isinstance(methods, str) else methods)]
+    if not path.startswith("/") or path.startswith("/v1/"):
+        raise ValueError(f"a route's path starts with /, and is also served under /v1: not {path!r}")
+    if any(ours.path == path and ours.method in methods for ours in ROUTES):
+        raise ValueError(f"the gateway has a route {path} of its own")
+    return [Endpoint(method, path, serve) for method in methods]

@@ -1,0 +1,91 @@
+"""The outermost wrappers: the user's own code around every turn of a model."""
+
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from contextlib import aclosing
+from itertools import count
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from gateway.core.backend import Plan, Planner, Wrapper
+from gateway.core.context import Context
+from gateway.core.events import BREAK, Checkpoint, Event, Events, Finish, Usage
+from gateway.core.parts import as_parts
+from gateway.core.turn import Turn, Work
+
+
+class Proceed(Protocol):
+    def __call__(self, turn: Turn | None = None, /) -> Events:
+        """The model's answer to this turn, by default the one that was asked."""
+
+
+HookFunction = Callable[[Context, Proceed], AsyncGenerator[Any, None]]
+
+
+class Hook:
+    def __init__(self, function: HookFunction, models: Collection[str] | None) -> None:
+        if not any(
+            map(inspect.isasyncgenfunction, (function, inspect.unwrap(function), type(function).__call__))
+        ):
+            raise TypeError("a hook is an `async def` that takes `ctx` and `proceed`, and yields the answer")
+        self.function = function
+        self.models = None if models is None else frozenset([models] if isinstance(models, str) else models)
+
+    def applies_to(self, *names: str | None) -> bool:
+        return self.models is None or not self.models.isdisjoint(names)
+
+
+class Hooked(Wrapper):
+    """The request's fields are judged first, and those of a rewritten turn again."""
+
+    def __init__(self, inner: Planner, hook: Hook) -> None:
+        super().__init__(inner)
+        self._hook = hook
+
+    async def plan(self, work: Work, ctx: Context) -> Plan:
+        plan = await self.inner.plan(work, ctx)
+        if not isinstance(work, Turn):
+            return plan
+
+        def answer(given: Turn, ctx: Context) -> Events:
+            asked = work if work.n == 1 else replace(work, n=1, choice=given.choice, seed=given.seed)
+            return ctx.call_hook(lambda own, add: self._call(own, add, ctx), asked)
+
+        return Plan(plan.work, answer, plan.verdicts)
+
+    async def _call(self, own: Context, add: Callable[[Event], Awaitable[None]], outer: Context) -> Events:
+        """Usage, checkpoints and the finish go round the hook, so that one which filters parts loses none."""
+        tries, finish = count(), None
+
+        async def ask_model(turn: Turn) -> Events:
+            nonlocal finish
+            ctx = outer.for_another_try(number) if (number := next(tries)) else outer
+            # Planned anew even if it is the same object, since the hook may have changed it in place.
+            plan = await self.inner.plan(turn, ctx)
+            async with aclosing(as_parts(plan.answer(plan.work, ctx))) as parts:
+                async for part in parts:
+                    if isinstance(part, Finish):
+                        finish = part
+                    elif isinstance(part, Checkpoint):
+                        yield BREAK  # so that the hook lets go of any text that it holds
+                        await add(part)
+                    elif isinstance(part, Usage):
+                        await add(part)
+                    else:
+                        yield part
+
+        def proceed(turn: Turn | None = None, /) -> Events:
+            if turn is not None and (not isinstance(turn, Turn) or turn.model != own.request.model):
+                raise TypeError(
+                    "proceed() takes a Turn for the same model. Use ctx.generate() to ask another"
+                )
+            own.close_at_end(parts := ask_model(turn or own.request))
+            return parts
+
+        async with aclosing(self._hook.function(own, proceed)) as parts:
+            async for part in parts:
+                finish = None if isinstance(part, Finish) else finish
+                yield part
+        if finish:
+            yield finish

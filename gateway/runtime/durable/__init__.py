@@ -1,0 +1,1 @@
+"""What lets an agent be called again: its steps, its waits, its pauses and its state."""

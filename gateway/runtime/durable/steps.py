@@ -1,0 +1,360 @@
+"""One turn's steps: each runs once, and is found again by its name."""
+
+import asyncio
+import heapq
+import inspect
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
+from functools import partial
+from time import monotonic
+from typing import Any, Literal
+
+from anyio import to_thread
+from msgspec import Raw, json
+
+from gateway.core.conversation import Conversation
+from gateway.core.errors import GatewayError
+from gateway.core.events import Checkpoint, Event, Events, Usage
+from gateway.core.items import Item, ToolCall
+from gateway.core.json_values import check_json
+from gateway.runtime.durable import values
+from gateway.runtime.durable.replayed_output import ReplayedOutput
+from gateway.store.records import ReplayPoint
+from gateway.store.steps import StepRecord
+
+MAX_NAME_LENGTH = 200
+MAX_STEPS = 100_000
+MAX_VALUE_BYTES = 16 * 2**20
+MAX_JOURNAL_BYTES = 256 * 2**20
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 30
+REPLAY_PASSES = 6  # of the event loop between two replayed steps, for the agent to act on the first
+STALLED_STREAM_SECONDS = 0.5
+
+NOTHING = Raw(b"null")
+
+Source = Literal["model", "agent", "tool loop"]
+
+
+class ActiveStep:
+    """A step that is under way. The turn pauses only when each is over, or itself waits for an answer."""
+
+    def __init__(self, steps: "Steps", name: str, outer: "ActiveStep | None") -> None:
+        self.steps = steps
+        self.name = name
+        self.outer = outer
+        self.waits = 0
+        self.idle_since: float | None = None  # for a stream, while its reader has not asked for more
+
+    @property
+    def is_busy(self) -> bool:
+        is_stalled = self.idle_since is not None and monotonic() - self.idle_since > STALLED_STREAM_SECONDS
+        return not (self.waits or is_stalled)
+
+
+_enclosing: ContextVar[ActiveStep | None] = ContextVar("enclosing_step", default=None)
+
+
+class Steps:
+    def __init__(
+        self,
+        journal_id: str,
+        conversation: Conversation,
+        records: Sequence[StepRecord] = (),
+        point: ReplayPoint | None = None,
+        sent: Sequence[Item] = (),
+    ) -> None:
+        self.journal_id = journal_id
+        self.point = point or ReplayPoint()
+        self.records = {record.name: record for record in records}
+        self.next_number = max((record.number for record in records), default=-1) + 1
+        self.unsaved: list[StepRecord] = []  # only a pause stores these
+        self.replay = ReplayedOutput(sent, self.point.marker) if sent or self.point.marker else None
+        self.replays = 0
+        self.has_acted = False  # a function has run in this call of the agent
+        self.is_suspended = False  # the agent is being cancelled, to be called again
+        self.under_way: set[ActiveStep] = set()
+        # Set for a run that has a lease, and for one whose output is committed as it goes.
+        self.store_step: Callable[[StepRecord], Awaitable[None]] | None = None
+        self.commit_output: Callable[[Checkpoint], Awaitable[None]] | None = None
+        self._conversation = conversation
+        self._bytes = sum(len(record.value) for record in records)
+        self._used: set[str] = set()
+        self._calls: Counter[str] = Counter()
+        self._streaming = 0
+        self._replaying: list[tuple[int, int, asyncio.Future[None]]] = []
+
+    def full_name(self, prefix: str, name: str) -> str:
+        """A step inside another is named after it, so it may be reused in each."""
+        if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+            raise TypeError(
+                f"a step's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r:.200}"
+            )
+        outer = self._outer()
+        return f"{outer.name}/{name}" if outer and not prefix.startswith(outer.name + "/") else prefix + name
+
+    def claim_name(self, prefix: str, name: str) -> str:
+        if (full := self.full_name(prefix, name)) in self._used:
+            raise ValueError(f"two steps are named '{name}'. In a loop, put the round's number in the name")
+        self._used.add(full)
+        return full
+
+    def name_for_call(self, prefix: str, kind: str, content: str) -> str:
+        """A name for a call that the agent did not name: by its content, since its place may change."""
+        stem = self.full_name(prefix, f"generate.{self.point.epoch}.{kind}.")
+        self._calls[stem + content] += 1
+        name = f"{stem}{content}.{self._calls[stem + content]}"
+        if self.records and name not in self.records:
+            # A call that was cut off has run tools. It goes on even if its prompt has, say, the time in it.
+            begun = {
+                stem + each[len(stem) :].partition("/")[0] for each in self.records if each.startswith(stem)
+            }
+            unfinished = begun - self.records.keys() - self._used
+            name = unfinished.pop() if len(unfinished) == 1 else name
+        self._used.add(name)
+        return name
+
+    async def call(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        attempt: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]],
+    ) -> Any:
+        """`attempt` is given the function as a coroutine function, and makes the tries."""
+        kind, fingerprint = values.return_type(function), values.fingerprint(*args, kwargs)
+        await self.begin(name)
+        if record := await self.replayed(name, fingerprint):
+            return self.result_of(record, kind)
+        before = self._state_by_key()
+        with self.work(name) as work:
+            token = _enclosing.set(work)
+            try:
+                result = await attempt(partial(self._call_once, name, partial(function, *args, **kwargs)))
+                value = self._within_limits(
+                    name, values.encode_value(result, kind, f"the result of the step '{name}'")
+                )
+            except Exception as error:
+                await self.save(name, NOTHING, fingerprint, error=error, state_before=before)
+                raise
+            finally:
+                _enclosing.reset(token)
+            self.has_acted = True
+            await self.save(name, value, fingerprint, state_before=before)
+        return values.decode_value(value, kind)
+
+    async def stream(self, name: str, make_events: Callable[[], Events], source: Source) -> Events:
+        """A model's calls come only once they are recorded, since the agent acts on them."""
+        await self.begin(name)
+        if record := await self.replayed(name):
+            for event in values.decode_events(record.value):
+                yield event
+            self._pass(name, with_inner=True)
+            self.result_of(record, Any)
+            return
+        if self.replay and source == "model":
+            self.replay.end()
+        recorded: list[Any] = []
+        held: list[Event] = []
+        usage, failure, before = Usage(), None, self._state_by_key()
+        with self._streaming_work(name, source) as work:
+            try:
+                async with aclosing(make_events()) as events:
+                    async for event in events:
+                        if isinstance(event, Usage):
+                            usage += event
+                            yield event
+                            continue
+                        recorded.append(values.encode_event(event))
+                        if held or (source == "model" and type(event) is ToolCall):
+                            held.append(event)
+                        else:
+                            work.idle_since = monotonic()
+                            yield event
+                            work.idle_since = None
+            except GatewayError as error:
+                failure = error
+            value = Raw(json.encode(recorded))
+            await self.save(
+                name,
+                value,
+                usage=None if source == "tool loop" else usage,
+                error=failure,
+                state_before=before,
+            )
+        for event in held:
+            yield event
+        if failure:
+            raise failure
+        await self._commit_output(f"{name}/end")
+
+    async def begin(self, name: str) -> None:
+        """Commit the output so far, so that a crash during this step does not repeat it."""
+        if self.is_suspended:  # this is a `finally` block, and its time has not come
+            raise asyncio.CancelledError
+        self._pass(f"{name}/start")
+        await self._commit_output(f"{name}/start")
+
+    async def replayed(self, name: str, fingerprint: str = "") -> StepRecord | None:
+        if (record := self.records.get(name)) is None:
+            return None
+        if record.fingerprint != fingerprint:
+            message = f"The step '{name[:256]}' was replayed with other arguments than it ran with."
+            raise GatewayError(message, status=500, code="step_mismatch")
+        with self.work():
+            await self._await_turn(record.number)
+        self.replays += 1
+        if record.state or record.removed:
+            self._conversation.state.update(deepcopy(record.state or {}))
+            for key in record.removed or ():
+                self._conversation.state.pop(key, None)
+        return record
+
+    def result_of(self, record: StepRecord, kind: Any) -> Any:
+        if record.error:
+            raise values.decode_error(record.error)
+        return values.decode_value(record.value, kind)
+
+    async def save(
+        self,
+        name: str,
+        value: Raw,
+        fingerprint: str = "",
+        *,
+        usage: Usage | None = None,
+        error: Exception | None = None,
+        state_before: dict[str, bytes] | None = None,
+    ) -> None:
+        self._bytes += len(value)
+        if self.next_number >= MAX_STEPS or self._bytes > MAX_JOURNAL_BYTES:
+            message = (
+                f"The turn passed its limit of {MAX_STEPS} steps, or of {MAX_JOURNAL_BYTES} bytes in them."
+            )
+            raise GatewayError(message, status=500, code="journal_limit_exceeded")
+        record = StepRecord(
+            name, self.next_number, value, fingerprint, values.encode_error(error) if error else None, usage
+        )
+        if state_before is not None and (after := self._state_by_key()) != state_before and after is not None:
+            record.state = {
+                key: json.decode(data) for key, data in after.items() if state_before.get(key) != data
+            }
+            record.removed = [key for key in state_before if key not in after]
+        self.records[name], self.next_number = record, self.next_number + 1
+        if self.store_step:
+            await self.store_step(record)
+        else:
+            self.unsaved.append(record)
+
+    def start_epoch(self, state: dict[str, Any]) -> None:
+        """The agent has made a checkpoint, and from now on a replay starts there."""
+        saved = self._conversation.saved
+        check_json(saved, "the conversation")
+        self.point = ReplayPoint(
+            self.point.epoch + 1, deepcopy(state), deepcopy(saved), None, self.point.steps
+        )
+        if self.replay:
+            self.replay.marker = None
+            self.replay.end()
+
+    @contextmanager
+    def work(self, name: str = "") -> Iterator[ActiveStep]:
+        self.under_way.add(work := ActiveStep(self, name, self._outer()))
+        try:
+            yield work
+        finally:
+            self.under_way.discard(work)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """The steps around the caller cannot go on until its wait is over."""
+        outers = []
+        work = self._outer()
+        while work:
+            outers.append(work)
+            work.waits += 1
+            work = work.outer
+        try:
+            yield
+        finally:
+            for work in outers:
+                work.waits -= 1
+
+    def _outer(self) -> ActiveStep | None:
+        work = _enclosing.get()
+        return work if work and work.steps is self else None
+
+    @contextmanager
+    def _streaming_work(self, name: str, source: Source) -> Iterator[ActiveStep]:
+        """An agent or a tool loop is busy when one of its own steps is. A loop's text is theirs too."""
+        with self.work(name) as work:
+            work.waits += source != "model"
+            self._streaming += source != "tool loop"
+            try:
+                yield work
+            finally:
+                self._streaming -= source != "tool loop"
+
+    async def _call_once(self, name: str, call: "partial[Any]") -> Any:
+        if self._calls[name]:  # a retry comes to the same inner steps
+            self._used -= {each for each in self._used if each.startswith(name + "/")}
+        self._calls[name] += 1
+        is_async = inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(type(call.func).__call__)
+        result = call() if is_async else await to_thread.run_sync(call, abandon_on_cancel=True)
+        return await result if inspect.isawaitable(result) else result
+
+    async def _commit_output(self, marker: str) -> None:
+        """Not while a model is in mid-answer, which it would give anew after a crash, nor inside a step."""
+        if self.commit_output and not (
+            self._streaming or self._outer() or (self.replay and self.replay.marker)
+        ):
+            with self.work():
+                await self.commit_output(Checkpoint(marker))
+
+    def _pass(self, marker: str, with_inner: bool = False) -> None:
+        if self.replay:
+            self.replay.reached(marker, with_inner)
+
+    async def _await_turn(self, number: int) -> None:
+        """Replayed steps return in the order in which they finished, so that a race ends as it did."""
+        loop = asyncio.get_running_loop()
+        turn = loop.create_future()
+        heapq.heappush(self._replaying, (number, id(turn), turn))
+        if len(self._replaying) == 1:
+            loop.call_soon(self._release_next, REPLAY_PASSES)
+        await turn
+
+    def _release_next(self, passes: int) -> None:
+        if not passes:
+            if not (turn := heapq.heappop(self._replaying)[2]).done():
+                turn.set_result(None)
+            passes = REPLAY_PASSES
+        if self._replaying:
+            asyncio.get_running_loop().call_soon(self._release_next, passes - 1)
+
+    def _state_by_key(self) -> dict[str, bytes] | None:
+        if (saved := self._conversation.saved) is None:
+            return None
+        check_json(state := saved.get("state", {}), "the conversation's state")
+        return {key: json.encode(value) for key, value in state.items()}
+
+    def _within_limits(self, name: str, value: Raw) -> Raw:
+        if len(value) > MAX_VALUE_BYTES:
+            message = f"The result of the step '{name[:256]}' is over the limit of {MAX_VALUE_BYTES} bytes."
+            raise GatewayError(message, status=500, code="journal_limit_exceeded")
+        return value
+
+
+async def with_retries(call: Callable[[], Awaitable[Any]], retries: int, timeout: float | None) -> Any:
+    delay = FIRST_RETRY_SECONDS
+    while True:
+        try:
+            async with asyncio.timeout(timeout):
+                return await call()
+        except Exception:
+            if (retries := retries - 1) < 0:
+                raise
+        await asyncio.sleep(delay)
+        delay = min(2 * delay, LONGEST_RETRY_SECONDS)

@@ -1,0 +1,247 @@
+"""What a turn carries across crashes, pauses and turns: how it is loaded, and what its end writes."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.assembler import Assembler
+from gateway.core.context import EarlierOutput
+from gateway.core.conversation import CONVERSATION_HEADER, Conversation
+from gateway.core.errors import GatewayError
+from gateway.core.events import Checkpoint, Usage
+from gateway.core.history import last_answer_end
+from gateway.core.ids import CLIENT_ID, new_key
+from gateway.core.items import Item
+from gateway.core.json_values import check_json
+from gateway.core.outcome import Outcome
+from gateway.core.questions import Question, question_item
+from gateway.core.run_request import RunRequest
+from gateway.runtime.durable.answers import AnsweredPause
+from gateway.runtime.durable.steps import Steps
+from gateway.runtime.durable.waits import Waits
+from gateway.runtime.runtime import Runtime
+from gateway.store import pauses, states
+from gateway.store.database import Operation
+from gateway.store.pauses import Pause
+from gateway.store.records import ReplayPoint, SavedCheckpoint, SavedRequest
+from gateway.store.states import StoredState
+from gateway.store.steps import StepRecord, delete_journal, delete_steps, insert_steps, to_step_row
+
+MAX_STATE_BYTES = 32 * 2**20
+
+
+class Resumption(Struct):
+    """What a run had committed when its last owner let go of it."""
+
+    checkpoint: SavedCheckpoint
+    output: list[Item]
+    steps: list[StepRecord]
+    earlier_steps: int = 0  # that belong to the responses before this one
+
+    @property
+    def usage(self) -> Usage:
+        counted = self.checkpoint.point.steps if self.checkpoint.point else self.earlier_steps
+        return sum((s.usage for s in self.steps if s.usage and s.number >= counted), self.checkpoint.usage)
+
+
+def conversation_name(request: RunRequest) -> str | None:
+    """From the header, for a request that has no other link to earlier turns."""
+    storage = request.storage
+    if (name := request.headers.get(CONVERSATION_HEADER)) is None or (storage and storage.has_history):
+        return None
+    if not CLIENT_ID.fullmatch(name):
+        message = f"The header {CONVERSATION_HEADER} must be 1 to 256 characters of A-Z a-z 0-9 _ . : -"
+        raise GatewayError(message, param=CONVERSATION_HEADER)
+    return name
+
+
+async def load_state(runtime: Runtime, request: RunRequest) -> StoredState:
+    storage, tenant, store = request.storage, request.user.tenant, runtime.store
+    if name := conversation_name(request):
+        return await store.states.of_conversation(tenant, states.NAMED + name)
+    if storage and storage.conversation_id:
+        return await store.states.of_conversation(tenant, storage.conversation_id)
+    if storage and storage.unstored_history is not None:
+        return StoredState(storage.unstored_state or b"{}")
+    if storage and storage.previous_id:
+        return await store.states.of_chain(tenant, storage.previous_id)
+    return StoredState()
+
+
+def saved_request(request: RunRequest, turn_input: list[Item]) -> SavedRequest:
+    # Other headers may hold secrets, which are never stored.
+    headers = {
+        k: v for k, v in request.headers.items() if k.startswith("x-client-") or k == CONVERSATION_HEADER
+    }
+    return SavedRequest(replace(request.turns[0], input=turn_input, wire=None), headers, request.user)
+
+
+class TurnState:
+    def __init__(
+        self,
+        runtime: Runtime,
+        request: RunRequest,
+        stored: StoredState,
+        answered: AnsweredPause | None = None,
+        resumption: Resumption | None = None,
+    ) -> None:
+        pause, storage = answered.pause if answered else None, request.storage
+        self.answered = answered
+        self._runtime = runtime
+        self._request = request
+        self._stored = stored
+        self._name = conversation_name(request)
+        point, sent, records = (
+            (pause.point, pause.sent, answered.steps) if pause and answered else (None, [], [])
+        )
+        self.earlier_output = EarlierOutput() if pause else None
+        self._epoch_start: int | None = (
+            0  # None until the agent's last checkpoint has come through the stream
+        )
+        self._sent_before = sent  # by the responses before this one, since the agent's last checkpoint
+        if resumption:
+            saved, output, records = resumption.checkpoint, resumption.output, resumption.steps
+            if saved.point is None and (saved.state or (output and not records)):  # from format 1 or 2
+                saved = replace(saved, point=ReplayPoint(1, saved.state), epoch_start=len(output))
+            if saved.point and (point is None or saved.point.epoch != point.epoch):
+                self._sent_before = []
+            point, self._epoch_start = saved.point or point, saved.epoch_start
+            self.earlier_output = EarlierOutput(output, saved.held)
+            sent = [
+                *self._sent_before,
+                *output[saved.epoch_start :],
+                *(saved.held if point and point.marker else ()),
+            ]
+        conversation = (
+            self._first_state()
+            if point is None or point.conversation is None
+            else deepcopy(point.conversation)
+        )
+        self.conversation = Conversation(
+            self._name or (storage.conversation_id if storage else None), conversation
+        )
+        self.checkpoint_state = deepcopy(point.state) if point else {}
+        self.steps = Steps(pause.journal_id if pause else request.id, self.conversation, records, point, sent)
+        self.waits = Waits(runtime, request.user.tenant, self.steps, answered.answers if answered else {})
+        self._has_stored_steps = bool(records or answered)
+        self._pause: Pause | None = None
+        self._state_json: bytes | None = None
+
+    def detach(self) -> None:
+        """Let go of the run, so that no cycle keeps its request in memory."""
+        self.waits.suspend = self.steps.store_step = self.steps.commit_output = None
+
+    def start_epoch(self) -> None:
+        self.steps.start_epoch(self.checkpoint_state)
+        self._epoch_start, self._sent_before = None, []
+
+    def note_checkpoint(self, checkpoint: Checkpoint, assembler: Assembler) -> SavedCheckpoint:
+        """The event has come through the wrappers, and the assembler has closed its open item."""
+        if checkpoint.marker is None or self._epoch_start is None:
+            self._epoch_start = len(assembler.answer.items)
+        point = self.steps.point = replace(
+            self.steps.point, marker=checkpoint.marker, steps=self.steps.next_number
+        )
+        return SavedCheckpoint(
+            assembler.answer.usage, assembler.size, checkpoint.held, point, self._epoch_start
+        )
+
+    def pause(self, questions: Sequence[Question], assembler: Assembler, first: Pause) -> None:
+        """End the answer with the questions. `first` says how the first turn was asked."""
+        steps, earlier = self.steps, self.answered.pause if self.answered else None
+        for event in steps.replay.take_unmatched() if steps.replay and steps.replay.marker else ():
+            assembler.feed(event)
+        assembler.close()
+        own = [] if self._epoch_start is None else assembler.answer.items[self._epoch_start :]
+        still_open = {question.step: question for question in questions}
+        pause = self._pause = replace(
+            earlier or replace(first, id=new_key(), first_state=self._first_state()),
+            point=replace(steps.point, marker=f"{questions[-1].step}/start", steps=steps.next_number),
+            sent=[*self._sent_before, *own],
+            questions={id: q for id, q in earlier.questions.items() if still_open.get(q.step) == q}
+            if earlier
+            else {},
+        )
+        for question in questions:
+            id, item = question_item(
+                question, pause.id, pause.questions_asked, self._request.turns[0].protocol
+            )
+            pause.questions[id], pause.questions_asked = question, pause.questions_asked + 1
+            assembler.feed(item)
+            assembler.close()
+
+    def check_state(self) -> None:
+        """Raises if the conversation's state cannot be stored."""
+        if not (saved := {owner: part for owner, part in (self.conversation.saved or {}).items() if part}):
+            self._state_json = b"{}" if self.conversation.has_state else None
+            return
+        try:
+            check_json(saved.get("state", {}), "ctx.conversation.state")
+            data = msgspec.json.encode(saved)
+        except TypeError as error:
+            raise GatewayError(
+                f"The agent's state cannot be saved: {error}.", status=500, code="invalid_state"
+            ) from None
+        if len(data) > MAX_STATE_BYTES:
+            message = f"The conversation's state is over its limit of {MAX_STATE_BYTES} bytes."
+            raise GatewayError(message, status=500, code="state_limit_exceeded")
+        self._state_json = data
+
+    @property
+    def state_json(self) -> bytes:
+        return self._state_json or self._stored.json
+
+    def last_writes(self, outcome: Outcome, position: int | None) -> list[Operation[Any]]:
+        """What is committed with the run's end. `position` is the conversation's length before the turn."""
+        request, steps, tenant = self._request, self.steps, self._request.user.tenant
+        writes: list[Operation[Any]] = []
+        owner = self._state_owner()
+        if owner and outcome.is_remembered and self.state_json != self._stored.json:
+            row = states.to_state_row(tenant, owner, request.id, position or 0, self._stored, self.state_json)
+            writes.append(partial(states.put, row=row))
+        if self._pause:
+            rows = [to_step_row(tenant, steps.journal_id, record) for record in steps.unsaved]
+            put = partial(pauses.put, tenant=tenant, pause=self._pause, response_id=request.id)
+            seconds = self._runtime.settings.pause_days * 86400
+            conversation = owner if self.conversation.id else None
+            return [
+                *writes,
+                partial(insert_steps, rows=rows),
+                partial(put, conversation_id=conversation, seconds=seconds),
+            ]
+        if self.answered and not outcome.is_remembered:
+            return self._give_pause_back()
+        if self._has_stored_steps or request.background or self.waits.has_inbox:
+            writes.append(partial(delete_journal, tenant=tenant, journal_id=steps.journal_id))
+        return writes
+
+    def _give_pause_back(self) -> list[Operation[Any]]:
+        """The answer can be sent again. The steps that failed last are then tried anew, and no others."""
+        assert self.answered
+        key: dict[str, Any] = {"tenant": self._request.user.tenant, "journal_id": self.steps.journal_id}
+        succeeded = [record.number + 1 for record in self.steps.records.values() if not record.error]
+        keep = max([self.answered.pause.point.steps, *succeeded])
+        return [partial(pauses.give_back, **key), partial(delete_steps, **key, from_number=keep)]
+
+    def _state_owner(self) -> str | None:
+        storage = self._request.storage
+        if self._name:
+            return states.NAMED + self._name
+        if storage and storage.store and storage.unstored_history is None:
+            return storage.conversation_id or self._request.id
+        return None
+
+    def _first_state(self) -> dict[str, Any] | None:
+        if self.answered:
+            return deepcopy(self.answered.pause.first_state)
+        request = self._request
+        is_linked = self._name or (request.storage and request.storage.has_history)
+        if not is_linked and last_answer_end(request.turns[0].input):
+            return None
+        state: dict[str, Any] = msgspec.json.decode(self._stored.json)
+        return state

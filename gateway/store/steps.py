@@ -1,0 +1,75 @@
+"""Journals: the finished steps of a turn. One lasts through the turn's crashes, and through its pauses.
+
+A journal's id is that of the turn's first response.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway.core.events import Usage
+from gateway.store.database import Database, Transaction, to_json
+from gateway.store.groups import GroupWriter
+from gateway.store.lease import Lease
+
+JOURNAL = "tenant = $1 AND journal_id = $2"
+
+
+class SavedError(Struct, omit_defaults=True):
+    classes: list[str]  # as `module:name`, its own first and then its bases
+    args: list[Any] = []
+    attributes: dict[str, Any] = {}
+
+
+class StepRecord(Struct, omit_defaults=True):
+    name: str
+    number: int  # in the order in which they finished
+    value: Raw
+    fingerprint: str = ""  # of its arguments
+    error: SavedError | None = None
+    usage: Usage | None = None
+    state: dict[str, Any] | None = None  # the keys of the conversation's state that it changed
+    removed: list[str] | None = None  # and those that it removed
+
+
+StepRow = tuple[str, str, int, str]
+
+_decode_steps = msgspec.json.Decoder(list[StepRecord]).decode
+
+
+def to_step_row(tenant: str, journal_id: str, step: StepRecord) -> StepRow:
+    return tenant, journal_id, step.number, to_json(step)
+
+
+async def insert_steps(tx: Transaction, rows: Sequence[StepRow]) -> None:
+    if rows:
+        sql = "INSERT INTO gw_steps (tenant, journal_id, number, step) VALUES ($1, $2, $3, $4)"
+        await tx.many(sql + " ON CONFLICT DO NOTHING", rows)
+
+
+async def delete_steps(tx: Transaction, tenant: str, journal_id: str, from_number: int = 0) -> None:
+    await tx.run(f"DELETE FROM gw_steps WHERE {JOURNAL} AND number >= $3", tenant, journal_id, from_number)
+
+
+async def delete_journal(tx: Transaction, tenant: str, journal_id: str) -> None:
+    """With the pause and the messages that belong to it."""
+    for table in ("gw_pauses", "gw_steps", "gw_inbox"):
+        await tx.run(f"DELETE FROM {table} WHERE {JOURNAL}", tenant, journal_id)
+
+
+class Journals:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._groups: GroupWriter[StepRow] = GroupWriter(
+            database, lambda tx, entries: insert_steps(tx, [row for _, row in entries])
+        )
+
+    async def add(self, lease: Lease, row: StepRow) -> None:
+        await self._groups.write(lease, row)
+
+    async def read(self, tenant: str, journal_id: str) -> list[StepRecord]:
+        sql = f"SELECT {{concat}}(step, ',') FROM gw_steps WHERE {JOURNAL}"
+        [(text,)] = await self._database.rows(sql, tenant, journal_id)
+        return sorted(_decode_steps(f"[{text or ''}]"), key=lambda step: step.number)
