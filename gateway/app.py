@@ -281,10 +281,10 @@ class Gateway:
         """Another's server waits for its connections before it ends the lifespan, which is too late."""
         is_first = self._api is None
         await self.start()
-        if is_first:
-            tasks = self.runtime.tasks
+        if is_first and (api := self._api):
+            tasks = api.runtime.tasks
             self._signal_handlers.enter_context(
-                before_servers_handler(lambda: tasks.start_service(self.drain()))
+                before_servers_handler(lambda: tasks.start_service(api.drain_before_port_closes()))
             )
 
 

@@ -109,6 +109,11 @@ class Api:
                 await asyncio.sleep(0.02)
         self._last_request = monotonic()  # a connection may have been accepted just now
 
+    async def drain_before_port_closes(self) -> None:
+        """For another's server, which takes requests for a moment after its SIGTERM."""
+        self._quiet_seconds, self._last_request = QUIET_SECONDS, monotonic()
+        await self.drain()
+
     async def drain(self) -> None:
         """Serve until nothing is left to do, or the time is up. Then fail what is left."""
         runtime = self.runtime

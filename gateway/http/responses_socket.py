@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from gateway.core.errors import GatewayError, masked
 from gateway.core.history import lasting, since_compaction
 from gateway.core.items import ToolCall
-from gateway.http import foundry
+from gateway.http import body_limits, foundry
 from gateway.http import socket_frames as frames
 from gateway.http.answering import cancel_and_wait
 from gateway.http.exchange import BaseExchange
@@ -19,6 +20,7 @@ from gateway.http.socket_steering import Steering, with_steers
 from gateway.models import responses as wire
 from gateway.protocols.responses.encoder import ResponsesEncoder
 from gateway.protocols.wire import encode, one_line
+from gateway.runtime.capacity import Reservation
 from gateway.runtime.inputs import resolve_references
 from gateway.runtime.run import Run
 from gateway.runtime.start import start_run
@@ -67,13 +69,13 @@ class _Connection:
 
     async def _hear(self, data: bytes) -> None:
         try:
-            frame, extra = await frames.read(data, self._runtime.settings)
+            frame, extra, values = await frames.read(data, self._runtime.settings)
             self._exchange.access.count_request(self._exchange.user)
             if isinstance(frame, wire.SteerFrame):
                 return await self._steering.hear(frame, extra, len(data))
             if frame.background:
                 raise GatewayError("A WebSocket runs no background responses. Use HTTP.", param="background")
-            self._lanes.add(Create(frame, extra, len(data)))
+            self._lanes.add(Create(frame, extra, len(data), values=values))
         except GatewayError as error:
             await frames.send_error(self._socket, frames.lane_named_in(data), error)
 
@@ -86,7 +88,9 @@ class _Connection:
         if create.steered and not steers:
             return  # another successor has taken them
         try:
-            await self._run(lane, create, earlier, steers)
+            with Reservation(self._exchange.tenant) as reservation:
+                self._runtime.reserve_bytes(reservation, create.size)
+                await self._run(lane, create, earlier, steers)
         except Exception as error:
             if not isinstance(error, GatewayError):
                 log.exception("A WebSocket turn failed (%s)", self._exchange.request_id)
@@ -102,7 +106,8 @@ class _Connection:
         self, lane: Lane, create: Create, earlier: LaneTurn | None, steers: list[wire.Steer]
     ) -> None:
         frame = with_steers(create.frame, steers) if steers else create.frame
-        request = read_create(self._exchange, self._headers, frame, create.extra)
+        read = partial(read_create, self._exchange, self._headers, frame, create.extra)
+        request = await body_limits.translate(read, create.values)
         [asked], storage, size = request.turns, request.storage, create.size
         assert storage
         if earlier and earlier.memory is not None:

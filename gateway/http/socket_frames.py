@@ -23,7 +23,10 @@ class _Addressed(msgspec.Struct):
     stream_id: str = ""
 
 
-async def read(data: bytes, settings: Settings) -> tuple[wire.CreateFrame | wire.SteerFrame, dict[str, Any]]:
+async def read(
+    data: bytes, settings: Settings
+) -> tuple[wire.CreateFrame | wire.SteerFrame, dict[str, Any], int]:
+    """The frame, its unknown fields, and about how many values it has."""
     if len(data) > (max_bytes := settings.max_body_bytes):  # an outer app's server may allow more
         raise GatewayError(f"A frame has at most {max_bytes} bytes.", status=413)
     values = await body_limits.count_values(data, settings.max_body_values)
@@ -32,7 +35,7 @@ async def read(data: bytes, settings: Settings) -> tuple[wire.CreateFrame | wire
     if name is not None and not _STREAM_ID.fullmatch(name):
         message = "'stream_id' must be 1 to 256 characters of A-Z a-z 0-9 _ . -"
         raise GatewayError(message, code="invalid_stream_id", param="stream_id")
-    return frame, extra
+    return frame, extra, values
 
 
 def lane_named_in(data: bytes) -> str | None:

@@ -21,6 +21,7 @@ class Create(Struct):
     extra: dict[str, Any]
     size: int
     steered: bool = False  # made for steering input, not sent by the client
+    values: int = 0  # about how many a large frame has
 
 
 class LaneTurn(Struct):

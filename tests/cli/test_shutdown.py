@@ -64,6 +64,21 @@ def streaming(server, model, input="x", **more):
     return server.http.stream("POST", "/responses", json=body)
 
 
+@contextmanager
+def embedding(tmp_path, monkeypatch, command):
+    """An app that mounts a gateway, under a server that is not ours."""
+    (tmp_path / "main.py").write_text(EMBEDDING)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    port = free_port()
+    server = Server(f"http://127.0.0.1:{port}/ai")
+    with subprocess.Popen([sys.executable, "-m", *command.format(port).split()], cwd=tmp_path) as process:
+        try:
+            eventually(lambda: status(f"{server.url}/health"), 30)
+            yield server, process
+        finally:
+            process.kill()
+
+
 def until_text(response):
     events = iter_events(response)
     next(event for event in events if "delta" in event)
@@ -105,28 +120,32 @@ def test_the_process_exits_despite_a_thread_and_a_swallowed_cancellation(spawn, 
     "command", ["uvicorn main:app --port {}", slow("hypercorn main:app -w0 -b 127.0.0.1:{}")]
 )
 def test_sigterm_to_an_embedding_app_hands_over_while_a_client_follows(serve, tmp_path, monkeypatch, command):
-    (tmp_path / "main.py").write_text(EMBEDDING)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    port = free_port()
-    server = Server(f"http://127.0.0.1:{port}/ai")
-    with subprocess.Popen([sys.executable, "-m", *command.format(port).split()], cwd=tmp_path) as process:
-        try:
-            eventually(lambda: status(f"{server.url}/health"), 30)
-            other = serve(make_app(store=f"sqlite:///{tmp_path}/gateway.db", lease=1))
-            with (
-                streaming(server, "patient") as told,
-                streaming(server, "steps", "10", background=True) as run,
-            ):
-                waiting, followed = until_text(told), iter_events(run)
-                id = next(followed)["response"]["id"]
-                process.terminate()
-                assert texts(list(waiting)[-1]["response"]) == ["waiting, told"]
-                assert texts(list(followed)[-1]["response"]) == [f"step {n}" for n in range(10)]
-            process.wait(15)
-            assert 'gateway_recoveries_total{outcome="resumed"} 1' in other.http.get("/metrics").text
-            assert ended(other, id)["status"] == "completed"
-        finally:
-            process.kill()
+    with embedding(tmp_path, monkeypatch, command) as (server, process):
+        other = serve(make_app(store=f"sqlite:///{tmp_path}/gateway.db", lease=1))
+        with (
+            streaming(server, "patient") as told,
+            streaming(server, "steps", "10", background=True) as run,
+        ):
+            waiting, followed = until_text(told), iter_events(run)
+            id = next(followed)["response"]["id"]
+            process.terminate()
+            assert texts(list(waiting)[-1]["response"]) == ["waiting, told"]
+            assert texts(list(followed)[-1]["response"]) == [f"step {n}" for n in range(10)]
+        process.wait(15)
+        assert 'gateway_recoveries_total{outcome="resumed"} 1' in other.http.get("/metrics").text
+        assert ended(other, id)["status"] == "completed"
+
+
+@pytest.mark.slow
+def test_an_idle_embedding_app_refuses_nothing_before_its_server_stops(tmp_path, monkeypatch):
+    with embedding(tmp_path, monkeypatch, "uvicorn main:app --port {}") as (server, process):
+        assert server.post("/responses", model="echo", input="x").status_code == 200
+        time.sleep(0.3)
+        process.terminate()
+        with pytest.raises(httpx.TransportError):
+            while True:
+                time.sleep(0.01)
+                assert server.post("/responses", model="echo", input="x").status_code == 200
 
 
 @contextmanager

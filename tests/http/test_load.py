@@ -175,3 +175,14 @@ def test_a_reader_that_is_only_slow_is_kept(serve):
             size += len(piece)
             time.sleep(0.15)
     assert size > 20 * MEGABYTE
+
+
+def test_websocket_turns_count_among_the_bytes_in_flight(serve):
+    app = make_app(max_bytes_in_flight=MEGABYTE)
+    server, large = serve(app), {"model": "slow", "instructions": "x" * 3 * MEGABYTE, "store": False}
+    with open_socket(server, max_size=None) as one, open_socket(server, max_size=None) as two:
+        Socket(one).send(input="1000", **large)
+        Socket(one).until("response.output_text.delta")
+        assert Socket(two).turn(input="1", **large)["status"] == 429
+        assert server.post("/responses", input="1", **large).status_code == 429
+    eventually(lambda: app.runtime.input_bytes.used == 0)
