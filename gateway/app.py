@@ -254,12 +254,17 @@ class Gateway:
         assert self._api
         await self._api(scope, receive, send)
 
-    def _build(self) -> Api:
+    def add_default_upstream(self) -> None:
+        """Serve the `upstream` setting under any name. Starting the gateway does this."""
         settings = self.settings
         if settings.upstream and ANY not in self.models.entries:
             options = {"protocol": settings.upstream_protocol, "api_key_env": settings.upstream_key_env}
             given: dict[str, Any] = {name: value for name, value in options.items() if value}
             self.upstream(ANY, settings.upstream, profile=settings.profile, **given)
+
+    def _build(self) -> Api:
+        settings = self.settings
+        self.add_default_upstream()
         observers = make_observers(settings, self.models, self.observers, foundry.service_name())
         runtime = Runtime(settings, self.models, observers, has_tenants(settings, self.tenant_of))
         self.access = Access(settings, self.tenant_of, runtime.accounting.directory)

@@ -107,7 +107,13 @@ async def _serve_by_id(exchange: Exchange, handler: Handler | None, verb: str) -
 
 async def _serve(exchange: Exchange, handler: Handler, id: str, session: str) -> None:
     exchange.info.response_id = id
-    _set_state(exchange.scope, invocation_id=id, session_id=session, tenant=exchange.tenant)
+    _set_state(exchange.scope, invocation_id=id, session_id=session)
+    await serve_endpoint(exchange, handler, f"The invocation {id[:256]!r}")
+
+
+async def serve_endpoint(exchange: Exchange, handler: Handler, what: str) -> None:
+    """Answer with a Starlette endpoint of the user's. `what` names it in the log."""
+    _set_state(exchange.scope, tenant=exchange.tenant)
     request = _Request(exchange.scope, await exchange.body())
     exchange.abort_on_disconnect()
     try:
@@ -115,7 +121,7 @@ async def _serve(exchange: Exchange, handler: Handler, id: str, session: str) ->
     except (GatewayError, ClientDisconnect):
         raise
     except Exception:
-        log.exception("The invocation %r failed (%s)", id[:256], exchange.request_id)
+        log.exception("%s failed (%s)", what, exchange.request_id)
         raise GatewayError("Internal server error", status=500, code="internal_error") from None
 
 
@@ -158,7 +164,7 @@ async def _call(exchange: Exchange, handler: Handler, request: _Request) -> Resp
             raise GatewayError(f"The request body is not valid JSON: {error}.") from None
         raise
     if not isinstance(response, Response):
-        raise TypeError(f"an invocation handler returns a Starlette Response, not {type(response).__name__}")
+        raise TypeError(f"a handler returns a Starlette Response, not {type(response).__name__}")
     return response
 
 

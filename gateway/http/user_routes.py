@@ -8,6 +8,7 @@ from typing import Any
 from starlette.concurrency import run_in_threadpool
 
 from gateway.http.exchange import Exchange
+from gateway.http.invocations import serve_endpoint
 from gateway.http.routes import ROUTES, Endpoint
 
 
@@ -15,9 +16,7 @@ def user_endpoints(path: str, methods: Collection[str], function: Callable[..., 
     handler = function if inspect.iscoroutinefunction(function) else partial(run_in_threadpool, function)
 
     async def serve(exchange: Exchange) -> None:
-        from gateway.http.invocations import _serve
-
-        await _serve(exchange, handler, "", "")
+        await serve_endpoint(exchange, handler, f"The route {path}")
 
     methods = [method.upper() for method in ([methods] if isinstance(methods, str) else methods)]
     if not path.startswith("/") or path.startswith("/v1/"):

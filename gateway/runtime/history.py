@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gateway.core.errors import previous_not_found
+from gateway.core.errors import GatewayError, previous_not_found
 from gateway.core.items import Item
 from gateway.core.outcome import RUNNING, Status
 from gateway.core.run_request import StorageOptions
@@ -55,7 +55,11 @@ class History:
     async def _read(self) -> list[Item]:
         if (items := self._storage.unstored_history) is None:
             stored = await self._read_store()
-            self._runtime.reserve_bytes(self._reservation, stored.size)
+            try:
+                self._runtime.reserve_bytes(self._reservation, stored.size)
+            except GatewayError:
+                stored.items.clear()  # the error's traceback would keep them until the next collection
+                raise
             items = stored.items
         self.loaded = await self._runtime.sealer.open_items(self._tenant, items)
         return self.loaded

@@ -97,8 +97,9 @@ class Rounds(Struct, kw_only=True):
                     yield event
             answer = said.answer
             calls = [item for item in answer.items if type(item) is ToolCall]
-            theirs = [call for call in calls if call.namespace or call.name not in self.offered]
-            ours = [call for call in calls if not call.namespace and call.name in self.offered]
+            # A client that offered no tools cannot run one, so the model is told of its mistake here.
+            ours = [c for c in calls if not self.turn.tools or (not c.namespace and c.name in self.offered)]
+            theirs = [call for call in calls if not any(call is each for each in ours)]
             finish = answer.finish
             if not ours or finish.reason != "stop" or finish.stop_sequence is not None:
                 break
@@ -164,7 +165,8 @@ class Rounds(Struct, kw_only=True):
 
     async def _needs_approval(self, ctx: Context, index: int, call: ToolCall) -> bool:
         """A rule's verdict is recorded, so that a replay cannot take a way round a refusal."""
-        if isinstance(rule := self.offered[call.name].needs_approval, bool):
+        rule = self.offered[call.name].needs_approval if call.name in self.offered else False
+        if isinstance(rule, bool):
             return rule
         name = f"rule.{self.round}.{index}"
         if (needed := ctx.saved(name)) is None:
@@ -175,6 +177,10 @@ class Rounds(Struct, kw_only=True):
         self, ctx: Context, index: int, call: ToolCall, needs_approval: bool
     ) -> tuple[ToolRun, bool]:
         """What the model is told, and whether the call was made."""
+        if call.name not in self.offered:
+            return ToolRun(
+                call.name, output=f"There is no tool named {call.name[:256]}.", is_error=True
+            ), False
         tool, place, approval = self.offered[call.name], f"{self.round}.{index}", None
         if needs_approval:
             approval = await ctx.approve(
