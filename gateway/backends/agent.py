@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.backends.adapters import adapter_for
+from gateway.backends.adapters import AdaptedAgent, adapter_for
 from gateway.core.backend import Abilities, Backend, Plan, TokenCount
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
@@ -21,27 +21,34 @@ class Agent(Backend):
     reads_history = True
     has_side_effects = True
 
-    def __init__(self, agent: Any, honours: Iterable[str] = (), resumable: bool = False) -> None:
-        """`agent` is a handler, or another framework's agent."""
-        honours = frozenset([honours] if isinstance(honours, str) else honours)
-        adapter = adapter_for(agent)
-        self._takes_tools = adapter is None
-        if adapter:
-            adapter.check(agent, honours)
-            self._handler: Handler = lambda ctx: adapter.relay(agent, ctx, honours, {})
+    def __init__(
+        self, agent: Any, honours: Iterable[str] = (), resumable: bool = False, live: Iterable[str] = ()
+    ) -> None:
+        """`agent` is a handler, or another framework's agent. `live` names nodes of a graph."""
+        honours, live = _names(honours), _names(live)
+        self._adapted: AdaptedAgent | None = None
+        if adapter := adapter_for(agent):
+            self._adapted = AdaptedAgent(adapter, agent, honours, {"live": live} if live else {})
+            self._handler: Handler = self._adapted.answer
         else:
             _check_handler(agent)
+            if live:
+                raise ValueError("`live` names the nodes of a graph. In an `async def`, pass it to relay()")
             self._handler = agent
         self.abilities = Abilities("agent", honours)
         self.resumable = resumable
 
     async def plan(self, work: Work, ctx: Context) -> Plan:
         plan = await super().plan(work, ctx)
-        if isinstance(work, Turn) and work.tools and not self._takes_tools:
-            if work.tool_choice and work.tool_choice.mode == "required":
-                message = f"The agent '{work.model[:256]}' calls only tools of its own. Remove 'tool_choice'."
-                raise GatewayError(message, code="unsupported_parameter", param="tool_choice")
-            plan.verdicts["tools"] = "ignored"
+        if isinstance(work, Turn) and self._adapted:
+            if work.tools and not self._adapted.takes_tools:
+                if work.tool_choice and work.tool_choice.mode == "required":
+                    message = (
+                        f"The agent '{work.model[:256]}' calls only tools of its own. Remove 'tool_choice'."
+                    )
+                    raise GatewayError(message, code="unsupported_parameter", param="tool_choice")
+                plan.verdicts["tools"] = "ignored"
+            plan.verdicts |= self._adapted.verdicts(work, ctx)
         return plan
 
     def generate(self, turn: Turn, ctx: Context) -> Events:
@@ -54,6 +61,10 @@ class Agent(Backend):
     def _parts(self, ctx: Context) -> Events:
         answer = self._handler(ctx)
         return _returned(answer) if inspect.isawaitable(answer) else answer
+
+
+def _names(given: Iterable[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
 
 
 def _check_handler(handler: Any) -> None:
