@@ -88,3 +88,37 @@ def test_a_request_for_no_route_is_logged_with_its_path(spawn):
     server = spawn("--store", "memory")
     server.http.get("/v1/respones")
     eventually(lambda: "path=/v1/respones" in server.log)
+
+
+TALKATIVE = """
+import logging
+from gateway import Gateway
+app, log = Gateway(store="memory"), logging.getLogger("shop")
+
+def in_thread():
+    log.info("paying")
+
+@app.agent("shop")
+async def shop(ctx):
+    log.info("looking", extra={"order": 'a "b"', "level": "mine"})
+    log.debug("hidden")
+    await ctx.step("pay", in_thread)
+    return "done"
+"""
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_an_agents_lines_carry_the_responses_id(spawn, tmp_path, format):
+    (tmp_path / "agent.py").write_text(TALKATIVE)
+    server = spawn("agent.py", "--log-format", format)
+    id = server.post("/responses", model="shop", input="hi").json()["id"]
+    assert "hidden" not in server.log
+    if format == "text":
+        assert f'INFO looking level=mine order="a \\"b\\"" response_id={id}\n' in server.log
+        assert f"INFO paying response_id={id}\n" in server.log
+    else:
+        lines = [line for line in map(json.loads, server.log.splitlines()) if line["logger"] == "shop"]
+        assert [(line["level"], line.get("order"), line["response_id"]) for line in lines] == [
+            ("INFO", 'a "b"', id),
+            ("INFO", None, id),
+        ]

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from gateway import ToolCall
 from gateway.observe import tracing
 from tests.agents import make_app
 from tests.support import ROOT, iter_events
@@ -69,6 +71,53 @@ def test_prompt_text_is_opt_in(exporter, serve, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     serve(make_app()).events("/responses", model="echo", input="shown")
     assert "shown" in exporter.get_finished_spans()[0].attributes["gen_ai.input.messages"]
+
+
+def test_steps_tools_and_models_have_spans_in_their_conversation(exporter, app, serve):
+    exporter.open.set()
+    app.simulator("fake", fast=True, script=[ToolCall("look_up"), "Found."])
+
+    def look_up() -> str:
+        return "it"
+
+    def refuse():
+        raise KeyError("my secret")
+
+    @app.agent("outer")
+    async def outer(ctx):
+        async for part in ctx.generate("fake", tools=[look_up]):
+            yield part
+        await ctx.step("last", refuse)
+
+    serve(app).post("/responses", {"x-gateway-conversation": "c1"}, model="outer", input="hi")
+    spans = {span.name: span for span in exporter.get_finished_spans()}
+    names = ["invoke_agent outer", "chat fake", "execute_tool look_up", "step last"]
+    assert [spans[name].attributes["gen_ai.conversation.id"] for name in names] == ["c1"] * 4
+    assert spans["step last"].parent.span_id == spans["invoke_agent outer"].context.span_id
+    assert spans["step last"].attributes["error.type"] == "KeyError"
+    assert "secret" not in spans["step last"].to_json()
+
+
+def test_each_choice_is_one_output_message(exporter, app, serve, monkeypatch):
+    exporter.open.set()
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+
+    @app.agent("two", honours=["n"])
+    async def two(ctx):
+        yield "Looking."
+        if ctx.request.choice:
+            yield ToolCall("f", {})
+
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    serve(app).post(
+        "/chat/completions", model="two", n=2, tools=tools, messages=[{"role": "user", "content": "a"}]
+    )
+    [span] = [span for span in exporter.get_finished_spans() if span.name == "invoke_agent two"]
+    messages = json.loads(span.attributes["gen_ai.output.messages"])
+    assert [([part["type"] for part in each["parts"]], each["finish_reason"]) for each in messages] == [
+        (["text"], "stop"),
+        (["text", "tool_call"], "tool_call"),
+    ]
 
 
 def test_slow_exporter_delays_only_the_bodys_end(exporter, serve):

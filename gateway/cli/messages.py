@@ -22,6 +22,7 @@ def set_log_level(settings: Settings) -> None:
     """Without the setting, a level that the agent's file has chosen stays."""
     if settings.log_level:
         log.setLevel(settings.log_level.upper())
+        logging.getLogger().setLevel(max(log.level, logging.INFO))  # libraries' debug lines hold prompts
 
 
 def refuse(error: SettingsError) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from msgspec import Struct
@@ -11,6 +12,9 @@ from gateway.core.outcome import Outcome
 from gateway.core.prices import ListPrice, Price
 from gateway.core.run_request import User
 from gateway.core.turn import Work
+
+current_response_id: ContextVar[str | None] = ContextVar("current_response_id", default=None)
+"""Set in a run's tasks, and in the threads that they start."""
 
 
 class AnswerInfo(Struct):

@@ -7,12 +7,16 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.core.observer import Observer, RequestInfo
+from gateway.core.observer import Observer, RequestInfo, current_response_id
 from gateway.core.run_request import User
 
 access_log = logging.getLogger("gateway.access")
 
 MAX_VALUE = 256
+
+# These log each request at INFO, with its address, which may hold a secret.
+_QUIET_LOGGERS = ("httpx", "httpx2", "mcp", "azure", "google_adk", "google_genai", "agent_framework")
+_STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "fields"}
 
 # All that can move a cursor, end a line or turn text around, but for newline and tab.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,15 +36,31 @@ def configure(format: str) -> None:
     if not root.handlers:
         root.addHandler(handler := logging.StreamHandler())
         handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
+        root.setLevel(min(root.level, logging.INFO))
+        for library in map(logging.getLogger, _QUIET_LOGGERS):
+            library.setLevel(library.level or logging.WARNING)
     elif format == "json":
         for existing in root.handlers:
             existing.setFormatter(JsonFormatter())
+    for each in root.handlers:
+        each.addFilter(add_response_id)
     if (ours := logging.getLogger("gateway")).level == logging.NOTSET:
         ours.setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 
+def add_response_id(record: logging.LogRecord) -> bool:
+    """A filter for a handler. It gives a record that is logged during a run the attribute `response_id`."""
+    if id := current_response_id.get():
+        vars(record).setdefault("response_id", id)
+    return True
+
+
 class TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        extras = [f" {_word(name)}={_word(str(value))}" for name, value in _extras(record).items()]
+        return record.message + "".join(extras)
+
     def format(self, record: logging.LogRecord) -> str:
         # Only a record's first line starts at the margin, so no text inside one can pass for another.
         text = escape_controls(super().format(record)).replace("\n", "\n    ")
@@ -50,6 +70,7 @@ class TextFormatter(logging.Formatter):
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
+            **_extras(record),
             "time": _timestamp(record.created),
             "level": record.levelname,
             "logger": record.name,
@@ -58,7 +79,7 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
-        return json.dumps(entry, separators=(",", ":"), default=str)
+        return json.dumps(entry, separators=(",", ":"), default=str, skipkeys=True)
 
 
 class AccessLog(Observer):
@@ -68,6 +89,12 @@ class AccessLog(Observer):
         if access_log.isEnabledFor(logging.INFO):
             milliseconds = (time.monotonic() - info.started) * 1000
             access_log.info("%s", _text(info, milliseconds), extra={"fields": _fields(info, milliseconds)})
+
+
+def _extras(record: logging.LogRecord) -> dict[str, Any]:
+    """What was given as `extra=`, and the response's id."""
+    attributes = vars(record)
+    return {str(name): attributes[name] for name in sorted(attributes.keys() - _STANDARD_ATTRIBUTES, key=str)}
 
 
 def _text(info: RequestInfo, milliseconds: float) -> str:

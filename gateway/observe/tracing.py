@@ -1,19 +1,22 @@
-"""OpenTelemetry spans: one for each request, and one for each run, in the GenAI conventions."""
+"""OpenTelemetry spans: one for each request, run, step and tool call, in the GenAI conventions."""
 
 import asyncio
 import logging
 import os
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
 
-from gateway.core.items import Item, Message, Reasoning, ToolCall, ToolResult
+from gateway.core.items import Item, Message, Reasoning, ToolCall, ToolResult, ToolRun
 from gateway.core.observer import Observer, RequestInfo, RunInfo
+from gateway.core.outcome import Answer, Outcome
 from gateway.core.turn import Turn
 from gateway.version import __version__
 
@@ -85,6 +88,8 @@ class Tracing(Observer):
                 field != "stop" or self._with_content
             ):
                 attributes[f"gen_ai.request.{name}"] = value
+        if run.conversation_id:
+            attributes["gen_ai.conversation.id"] = run.conversation_id
         if is_agent:
             attributes["gen_ai.agent.name"] = run.backend
         if isinstance(turn, Turn) and turn.n > 1:
@@ -92,7 +97,8 @@ class Tracing(Observer):
         if ignored := run.answer.named("ignored"):
             attributes["gateway.ignored"] = ignored
         if self._with_content and isinstance(turn, Turn):
-            attributes["gen_ai.input.messages"] = _messages(turn.input)
+            messages = [{"role": role, "parts": [part]} for item in turn.input for role, part in _parts(item)]
+            attributes["gen_ai.input.messages"] = msgspec.json.encode(messages).decode()
         kind = SpanKind.CLIENT if run.kind == "upstream" else SpanKind.INTERNAL
         span = run.notes["span"] = self._tracer.start_span(
             f"{operation} {turn.model}", None, kind, attributes
@@ -102,14 +108,11 @@ class Tracing(Observer):
 
     def run_ended(self, run: RunInfo) -> None:
         span, outcome = run.notes["span"], run.outcome
-        ended_well = outcome.status in ("completed", "incomplete")
-        reasons = ["tool_call" if a.calls_tools else a.finish.reason for a in outcome.answers]
+        reasons = [_finish_reason(outcome, answer) for answer in outcome.answers]
         span.set_attributes(
             {
                 "gen_ai.response.model": run.answer.model or run.work.model,
-                "gen_ai.response.finish_reasons": reasons
-                if ended_well
-                else ["error" if outcome.error else "cancelled"],
+                "gen_ai.response.finish_reasons": reasons,
                 "gen_ai.usage.input_tokens": outcome.usage.input_tokens,
                 "gen_ai.usage.output_tokens": outcome.usage.output_tokens,
                 "gen_ai.usage.cache_read.input_tokens": outcome.usage.cached_tokens,
@@ -120,13 +123,42 @@ class Tracing(Observer):
         if run.first_event:
             span.set_attribute("gen_ai.response.time_to_first_chunk", run.first_event - run.started)
         if self._with_content:
-            span.set_attribute(
-                "gen_ai.output.messages", _messages([i for a in outcome.answers for i in a.items])
-            )
+            messages = [
+                {
+                    "role": "assistant",
+                    "parts": [part for item in answer.items for _, part in _parts(item)],
+                    "finish_reason": reason,
+                }
+                for answer, reason in zip(outcome.answers, reasons, strict=True)
+            ]
+            span.set_attribute("gen_ai.output.messages", msgspec.json.encode(messages).decode())
         if error := outcome.error:
             span.set_attribute("error.type", error.code or str(error.status))
             span.set_status(StatusCode.ERROR)  # with no message, which could quote the prompt
         span.end()
+
+    @contextmanager
+    def step(
+        self, response_id: str, conversation_id: str | None, name: str, tool: str | None
+    ) -> Iterator[object]:
+        attributes = {"gen_ai.response.id": response_id, "gateway.step": name}
+        if conversation_id:
+            attributes["gen_ai.conversation.id"] = conversation_id
+        if tool:
+            attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool}
+        # An exception's message is not recorded, since it could quote the prompt.
+        with self._tracer.start_as_current_span(
+            f"execute_tool {tool}" if tool else f"step {name}",
+            attributes=attributes,
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span
+            except Exception as error:
+                span.set_attribute("error.type", type(error).__qualname__)
+                span.set_status(StatusCode.ERROR)
+                raise
 
     async def flush(self) -> None:
         await self._flusher.flush()
@@ -174,26 +206,21 @@ class _Flusher:
             flushed.set_result(None)
 
 
-def _messages(items: list[Item]) -> str:
-    messages = []
-    for item in items:
-        part: dict[str, Any]
-        match item:
-            case Message():
-                role, part = str(item.role), {"type": "text", "content": item.text}
-            case Reasoning():
-                role, part = "assistant", {"type": "reasoning", "content": item.text}
-            case ToolCall():
-                role = "assistant"
-                part = {
-                    "type": "tool_call",
-                    "id": item.call_id,
-                    "name": item.name,
-                    "arguments": item.arguments,
-                }
-            case ToolResult():
-                role, part = "tool", {"type": "tool_call_response", "id": item.call_id, "response": item.text}
-            case _:
-                continue
-        messages.append({"role": role, "parts": [part]})
-    return msgspec.json.encode(messages).decode()
+def _finish_reason(outcome: Outcome, answer: Answer) -> str:
+    if outcome.status not in ("completed", "incomplete"):
+        return "error" if outcome.error else "cancelled"
+    return "tool_call" if answer.calls_tools else answer.finish.reason
+
+
+def _parts(item: Item) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with the role of its message."""
+    if isinstance(item, Message):
+        yield item.role, {"type": "text", "content": item.text}
+    if isinstance(item, Reasoning):
+        yield "assistant", {"type": "reasoning", "content": item.text}
+    if isinstance(item, ToolCall | ToolRun):
+        call = {"type": "tool_call", "id": item.call_id, "name": item.name, "arguments": item.arguments}
+        yield "assistant", call
+    if isinstance(item, ToolResult | ToolRun):
+        response = item.output if isinstance(item, ToolRun) else item.text
+        yield "tool", {"type": "tool_call_response", "id": item.call_id, "response": response}

@@ -11,7 +11,7 @@ from gateway.core.encoder import Encoder
 from gateway.core.errors import SERVER_ERROR, GatewayError, masked
 from gateway.core.events import Checkpoint, Usage
 from gateway.core.items import ToolRun
-from gateway.core.observer import RunInfo
+from gateway.core.observer import RunInfo, current_response_id
 from gateway.core.outcome import Answer, Outcome
 from gateway.runtime.choices import Choice, Choices
 from gateway.runtime.frames import FrameBuffer
@@ -103,6 +103,7 @@ class Run:
 
     async def _live(self) -> None:
         first = self.choices.all[0]
+        current_response_id.set(self.id)
         try:
             with observed(self._runtime, self.id, first.planned, first.ctx, nested=False) as info:
                 await self._run_backend(info)

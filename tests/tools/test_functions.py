@@ -156,12 +156,12 @@ def test_a_disconnect_cancels_the_tool(app, model, server):
     eventually(lambda: seen == ["started", "ended"])
 
 
-def test_max_tool_calls_drops_the_rest_and_withdraws_the_tools(model, server):
+def test_max_tool_calls_drops_the_rest_and_forbids_more(model, server):
     model.say([ToolCall("add", {"a": n}) for n in range(3)], "enough")
     answer = server.post("/v1/responses", model="m", input="hi", max_tool_calls=2)
-    assert [item.get("output") for item in answer.json()["output"]] == ["1", "2", None]
+    assert {item.get("output") for item in answer.json()["output"]} == {"1", "2", None}
     assert "x-gateway-ignored" not in answer.headers
-    assert model.asked[1].tools == []
+    assert (model.asked[1].tools, model.asked[1].tool_choice.mode) == (model.asked[0].tools, "none")
     assert len(model.asked[1].input) == 5
 
 
@@ -362,7 +362,7 @@ def test_parameters_may_be_written_for_pydantic(app, model, ask):
     calls = [booking, booking, ToolCall("invite", {"party": {"host": {"fullName": "C"}}}), ToolCall("wait")]
     bad = [("book", {"guests": [{}], "schema": 0}), ("wait", {"days": 6}), ("wait", {"x": 1}), ("wait", "{")]
     model.say(calls + [ToolCall(*call) for call in bad], "ok")
-    assert [item.status for item in ask().output[:-1]] == ["completed"] * 4 + ["failed"] * 4
+    assert sorted(item.status for item in ask().output[:-1]) == ["completed"] * 4 + ["failed"] * 4
     *good, refusal = results(model.asked[1])[:5]
     assert good == ['["default","B",1,"none",["hat","coat"]]'] * 2 + ["C", "2"]
     assert "`$.guests.0.fullName`" in refusal and "`$.schema`" in refusal

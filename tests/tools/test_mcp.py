@@ -73,7 +73,8 @@ def test_http_tools_are_listed_once_and_run(s):
         "ok",
     )
     response = s.ask()
-    listing, added, who, refused, drawn, _ = response.output
+    listing, *runs, _ = response.output
+    added, drawn, refused, who = sorted(runs, key=lambda run: run.name)  # they come as they finish
     assert [tool.name for tool in listing.tools] == ["add", "whoami", "refuse", "files.draw"]
     assert (added.server_label, added.output, who.output) == ("bank", "3", "Bearer t")
     assert refused.status == "failed" and "not today" in s.results()[2]
@@ -253,11 +254,11 @@ def test_an_approval_passes_through_an_agent_and_runs_once(s):
     )
 
 
-def test_a_protocol_without_approvals_is_not_offered_such_tools(s):
+def test_chat_is_offered_tools_that_need_approval(s):
     s.attach(require_approval=["pay"], allowed_tools=["add", "pay"])
     s.say("ok")
     s.clients.openai.chat.completions.create(model="m", messages=[{"role": "user", "content": "hi"}])
-    assert [tool.name for tool in s.model.asked[0].tools] == ["add"]
+    assert [tool.name for tool in s.model.asked[0].tools] == ["add", "pay"]
 
 
 def test_a_client_may_narrow_force_and_ask_for_approval(s):

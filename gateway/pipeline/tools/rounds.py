@@ -101,11 +101,14 @@ class Rounds(Struct, kw_only=True):
             ours = [c for c in calls if not self.turn.tools or (not c.namespace and c.name in self.offered)]
             theirs = [call for call in calls if not any(call is each for each in ours)]
             finish = answer.finish
-            if not ours or finish.reason != "stop" or finish.stop_sequence is not None:
+            if finish.reason != "stop" or finish.stop_sequence is not None:
                 break
-            if self.calls_left <= 0:
-                message = "The model went on calling tools after the limit on calls was reached."
+            # The answer is empty if the enforcer has dropped calls that `tool_choice` forbade.
+            if self.calls_left <= 0 and (ours or not answer.items):
+                message = "The model gave no answer after the limit on calls was reached."
                 raise GatewayError(message, status=502, code="tool_call_limit")
+            if not ours:
+                break
             ours = ours[: self.calls_left]
             yield BREAK
             needs_approval = [await self._needs_approval(ctx, index, call) for index, call in enumerate(ours)]
