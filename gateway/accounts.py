@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 from gateway.store import Store
 from gateway.store.accounts.admin import Accounts
-from gateway.store.accounts.records import ApiKey, Limits, Tenant
+from gateway.store.accounts.records import AccountLimits, ApiKey, Tenant
 
-__all__ = ["Accounts", "ApiKey", "Limits", "Tenant", "open_accounts"]
+__all__ = ["AccountLimits", "Accounts", "ApiKey", "Tenant", "open_accounts"]
 
 
 @asynccontextmanager

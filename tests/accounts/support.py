@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections import Counter
+import threading
+from collections import Counter, defaultdict
 from contextlib import redirect_stdout
 from io import StringIO
 
@@ -53,60 +54,67 @@ def chat(server, model="m", text="hi", **fields):
 
 
 class BillingServer:
-    """Speaks Chat. A word is a token, and the last message says what to do.
+    """Speaks Chat, and bills each request that it accepts, with the words that it has sent.
 
-    "refuse" gets 503 if `refuses` is set, "hang" stops after three words, and "break" cuts the stream there.
-    It bills a request that it accepts, with the words that it has sent.
+    A word is a token, and the last message says what to do. "refuse" gets 503 if `refuses` is set, and
+    "overflow" is too long if it is not. After three words, "hang" waits for `go_on` and "cut" ends a stream.
     """
 
     def __init__(self, refuses=False, answers=()):
-        self.bill = Counter()
-        self.refuses = refuses
-        self.answers = list(answers)
+        self.bills = defaultdict(Counter)  # by the prompt's first word
+        self.asked = None
+        self.go_on = threading.Event()
         self.app = Starlette(routes=[Route("/v1/chat/completions", self._answer, methods=["POST"])])
+        self._refuses = refuses
+        self._answers = list(answers)
+
+    @property
+    def bill(self):
+        return sum(list(self.bills.values()), Counter())
+
+    def agrees_with(self, rows, first_word=None):
+        bill = self.bills[first_word] if first_word else self.bill
+        for name in ("requests", "input_tokens", "cached_tokens", "output_tokens"):
+            assert sum(row[name] for row in rows) == bill[name], (name, rows, bill)
+        return True
 
     async def _answer(self, request):
-        body = await request.json()
-        texts = [_text(message) for message in body["messages"]]
-        if self.refuses and "refuse" in texts[-1]:
+        body = self.asked = await request.json()
+        prompt = " ".join(map(_text, body["messages"])).split()
+        if self._refuses and "refuse" in prompt:
             return JSONResponse({"error": {"message": "busy"}}, 503)
-        words = [
-            f"{word} " for word in (self.answers.pop(0) if self.answers else "one two ten six red").split()
-        ]
-        prompt, choices = len(" ".join(texts).split()), range(body.get("n") or 1)
+        if not self._refuses and "overflow" in prompt:
+            return JSONResponse({"error": {"message": "Too long.", "code": "context_length_exceeded"}}, 400)
+        answer = self._answers.pop(0) if self._answers else "one two ten six red"
+        words, choices = [f"{word} " for word in answer.split()], range(body.get("n") or 1)
         counts = {
-            "prompt_tokens": prompt,
+            "prompt_tokens": len(prompt),
             "completion_tokens": len(words) * len(choices),
-            "prompt_tokens_details": {"cached_tokens": texts[-1].count("cached")},
+            "prompt_tokens_details": {"cached_tokens": prompt.count("cached")},
         }
-        self.bill.update(requests=1, input_tokens=prompt, cached_tokens=texts[-1].count("cached"))
+        bill = self.bills[prompt[0]]
+        bill.update(requests=1, input_tokens=len(prompt), cached_tokens=prompt.count("cached"))
         if body.get("stream"):
-            return StreamingResponse(
-                self._stream(words, choices, counts, texts[-1]), media_type="text/event-stream"
-            )
-        self.bill.update(output_tokens=counts["completion_tokens"])
+            events = self._stream(words, choices, counts, prompt)
+            return StreamingResponse(events, media_type="text/event-stream")
+        bill.update(output_tokens=counts["completion_tokens"])
         message = {"role": "assistant", "content": "".join(words)}
         answers = [{"index": index, "message": message, "finish_reason": "stop"} for index in choices]
         return JSONResponse({"choices": answers, "usage": counts})
 
-    async def _stream(self, words, choices, counts, asked):
+    async def _stream(self, words, choices, counts, prompt):
         for number, word in enumerate(words):
-            if number == 3 and "break" in asked:
+            if number == 3 and "cut" in prompt:
                 return
-            if number == 3 and "hang" in asked:
-                await asyncio.Event().wait()
-            if "slow" in asked:
+            while number == 3 and "hang" in prompt and not self.go_on.is_set():
+                await asyncio.sleep(0.02)
+            if "slow" in prompt:
                 await asyncio.sleep(0.05)
-            self.bill.update(output_tokens=len(choices))
+            self.bills[prompt[0]].update(output_tokens=len(choices))
             yield _event(choices=[{"index": index, "delta": {"content": word}} for index in choices])
         yield _event(choices=[{"index": index, "delta": {}, "finish_reason": "stop"} for index in choices])
         yield _event(choices=[], usage=counts)
         yield "data: [DONE]\n\n"
-
-    def agrees_with(self, rows):
-        names = ("requests", "input_tokens", "cached_tokens", "output_tokens")
-        assert {name: sum(row[name] for row in rows) for name in names} == {n: self.bill[n] for n in names}
-        return True
 
 
 def abandon(server, path, **body):

@@ -12,8 +12,8 @@ from time import monotonic
 from gateway.runtime.capacity import Capacity
 from gateway.store.accounts import buckets, usage
 from gateway.store.accounts.directory import Directory
-from gateway.store.accounts.records import Limits
-from gateway.store.accounts.shared_call import SharedCall
+from gateway.store.accounts.records import AccountLimits
+from gateway.store.accounts.shared_query import SharedQuery
 from gateway.store.database import Database, Transaction
 
 FRESH_SECONDS = 0.5
@@ -42,7 +42,7 @@ class Bucket:
 
 
 class Allowance:
-    def __init__(self, scope: str, limits: Limits, database: Database, directory: Directory) -> None:
+    def __init__(self, scope: str, limits: AccountLimits, database: Database, directory: Directory) -> None:
         self.scope = scope
         self.limits = limits
         self.requests = Bucket(limits.rpm) if limits.rpm else None
@@ -55,8 +55,8 @@ class Allowance:
         self._month, self._spent = "", 0.0
         self._read_at = -FRESH_SECONDS
         self._waiting = 0
-        self._reading = SharedCall(self._read)
-        self._taking = SharedCall(self._take_permits)
+        self._reading = SharedQuery(self._read)
+        self._taking = SharedQuery(self._take_permits)
 
     @property
     def spent(self) -> float:

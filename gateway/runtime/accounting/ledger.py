@@ -23,7 +23,7 @@ from gateway.store.database import Database, Priority, StoreUnavailable
 log = logging.getLogger("gateway")
 
 WRITE_SECONDS = 0.5
-CLOSE_SECONDS = 5
+CLOSE_SECONDS = 3
 MAX_TOKENS = 2**32  # of one call. An upstream that reports more must not overflow a column
 MAX_NAMES = 100  # that one tenant's clients can choose in an hour, for a model that takes any name
 
@@ -68,16 +68,26 @@ class Ledger:
         self._open.rows[_row(user, model)].requests += 1
 
     def add_tokens(self, user: User, model: str, usage: Usage) -> None:
-        self._add_tokens(user, _row(user, model), _bounded(usage))
+        row = _row(user, model)
+        self._open.rows[row].estimated_requests += _is_estimate(usage)
+        self._add_tokens(user, row, _bounded(usage))
 
-    def add_call(self, user: User, model: str, source: Source, usage: Usage) -> None:
-        row, usage, price = _row(user, model, source.upstream), _bounded(usage), source.price
-        self._open.rows[row].requests += 1
+    def add_call(self, user: User, model: str, source: Source, usage: Usage, is_new: bool) -> None:
+        """A call that is not new has been counted with another of its choices, but for this usage."""
+        row, price, requests = _row(user, model, source.upstream), source.price, int(is_new)
+        sums = self._open.rows[row]
+        sums.requests += requests
+        sums.estimated_requests += is_new and _is_estimate(usage)
+        usage = _bounded(usage)
         self._add_tokens(user, row, usage)
+
+        async def add_list_cost(price: ListPrice) -> None:
+            self._add_cost(user, row, await list_cost(price, source.model or model, usage), requests)
+
         if isinstance(price, ListPrice) and may_be_listed(price):
-            self._pricing.start_service(self._add_list_cost(user, row, price, source.model or model, usage))
+            self._pricing.start_service(add_list_cost(price))
         else:
-            self._add_cost(user, row, price.of(usage) if isinstance(price, Price) else None)
+            self._add_cost(user, row, price.of(usage) if isinstance(price, Price) else None, requests)
 
     async def write_forever(self) -> None:
         while True:
@@ -111,15 +121,14 @@ class Ledger:
         sums.input_tokens += usage.input_tokens
         sums.cached_tokens += usage.cached_tokens
         sums.output_tokens += usage.output_tokens
-        sums.estimated_requests += bool(usage.native_to("responses").get("estimated"))
         for allowance in self._limiter.allowances_of(user):
             if allowance.tokens:
                 allowance.tokens.add(usage.total_tokens)
                 self._open.tokens[allowance.scope, allowance.tokens.limit] += usage.total_tokens
 
-    def _add_cost(self, user: User, row: UsageKey, cost: float | None) -> None:
+    def _add_cost(self, user: User, row: UsageKey, cost: float | None, requests: int) -> None:
         if cost is None:
-            self._open.rows[row].unpriced_requests += 1
+            self._open.rows[row].unpriced_requests += requests
         elif cost:
             self._open.rows[row].cost += cost
             month = month_of(row.hour)
@@ -127,11 +136,6 @@ class Ledger:
                 self._open.costs[scope, month] += cost
             for allowance in self._limiter.allowances_of(user):
                 allowance.spend(month, cost)
-
-    async def _add_list_cost(
-        self, user: User, row: UsageKey, price: ListPrice, model: str, usage: Usage
-    ) -> None:
-        self._add_cost(user, row, await list_cost(price, model, usage))
 
 
 def _this_hour() -> int:
@@ -142,10 +146,14 @@ def _row(user: User, model: str, upstream: str = "") -> UsageKey:
     return UsageKey(_this_hour(), user.tenant, user.key_id or "", model, upstream)
 
 
+def _is_estimate(usage: Usage) -> bool:
+    return bool(usage.native_to("responses").get("estimated"))
+
+
 def _bounded(usage: Usage) -> Usage:
     """Counts that a column can hold and that agree with each other, whatever a backend has reported."""
     input = max(0, min(int(usage.input_tokens), MAX_TOKENS))
     cached = max(0, min(int(usage.cached_tokens), input))
     cache_write = max(0, min(int(usage.cache_write_tokens), input - cached))
     output = max(0, min(int(usage.output_tokens), MAX_TOKENS))
-    return Usage(input, output, cached, cache_write, native=usage.native)
+    return Usage(input, output, cached, cache_write)

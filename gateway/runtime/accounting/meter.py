@@ -66,12 +66,11 @@ class ModelMeter(Meter):
             raise
         finally:
             if source or not has_failed:  # a model charges nothing for a call that it refuses
+                is_call = bool(usage and usage.input_tokens) or not _shares_call(work, ctx)
                 if not (has_ended and usage):
-                    usage = _with_estimate(usage or Usage(), work, uncounted)
-                # Choices that shared one upstream request leave all of its usage to the first.
-                if usage.total_tokens or not (isinstance(work, Turn) and work.choice):
-                    model = self._ledger.model_name(ctx.user, self._name, work.model)
-                    self._ledger.add_call(ctx.user, model, source or Source.of(ctx.answer_info), usage)
+                    usage = _with_estimate(usage or Usage(), work if is_call else None, uncounted)
+                model = self._ledger.model_name(ctx.user, self._name, work.model)
+                self._ledger.add_call(ctx.user, model, source or Source.of(ctx.answer_info), usage, is_call)
 
 
 class AgentMeter(Meter):
@@ -98,9 +97,15 @@ class AgentMeter(Meter):
                 self._ledger.add_tokens(ctx.user, model, _with_estimate(Usage(), work, said))
 
 
-def _with_estimate(usage: Usage, work: Work, uncounted: list[Any]) -> Usage:
+def _shares_call(work: Work, ctx: Context) -> bool:
+    """Whether this choice came from the upstream request that the first choice made."""
+    return isinstance(work, Turn) and work.choice > 0 and ctx.answer_info.verdicts.get("n") == "honoured"
+
+
+def _with_estimate(usage: Usage, prompt: Work | None, uncounted: list[Any]) -> Usage:
     """Adds what the backend had no chance to report."""
     output = "".join([event.text if isinstance(event, Message) else written(event) for event in uncounted])
     if usage.input_tokens and usage.output_tokens and not output:
         return usage
-    return usage + estimated(0 if usage.input_tokens else estimate_prompt(work), estimate_text(output))
+    input_tokens = estimate_prompt(prompt) if prompt and not usage.input_tokens else 0
+    return usage + estimated(input_tokens, estimate_text(output))

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from gateway.config.settings import TENANT_NAME, refuse_unknown
 from gateway.config.tables import converted
 from gateway.store.accounts import records, usage
-from gateway.store.accounts.records import NO_LIMITS, ApiKey, Limits, Tenant
+from gateway.store.accounts.records import NO_LIMITS, AccountLimits, ApiKey, Tenant
 from gateway.store.database import Database, Transaction, storable
 
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -130,8 +130,8 @@ async def _find_key(tx: Transaction, id: str) -> ApiKey:
     return key
 
 
-def _changed(limits: Limits, changes: LimitChanges) -> Limits:
-    return converted({**asdict(limits), **changes}, Limits, "limit")
+def _changed(limits: AccountLimits, changes: LimitChanges) -> AccountLimits:
+    return converted({**asdict(limits), **changes}, AccountLimits, "limit")
 
 
 def _checked_tenant(name: str) -> str:

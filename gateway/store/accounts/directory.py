@@ -6,8 +6,8 @@ from functools import partial
 from time import monotonic
 
 from gateway.store.accounts import records
-from gateway.store.accounts.records import NO_LIMITS, ApiKey, Limits
-from gateway.store.accounts.shared_call import SharedCall
+from gateway.store.accounts.records import NO_LIMITS, AccountLimits, ApiKey
+from gateway.store.accounts.shared_query import SharedQuery
 from gateway.store.database import Database
 
 POLL_SECONDS = 0.4
@@ -20,12 +20,12 @@ class Directory:
         self.is_reachable = False
         self.by_digest: dict[str, ApiKey] = {}  # revoked and expired ones too
         self.by_id: dict[str, ApiKey] = {}
-        self.limits: dict[str, Limits] = {}  # by scope, of those that have any
+        self.limits: dict[str, AccountLimits] = {}  # by scope, of those that have any
         self._database = database
         self._on_change = on_change
         self._revision = 0
         self._asked_at = 0.0
-        self._reading = SharedCall(self._read)
+        self._reading = SharedQuery(self._read)
 
     async def refresh(self) -> None:
         self.is_reachable = await self._reading.succeeds()

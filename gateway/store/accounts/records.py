@@ -14,7 +14,7 @@ SECRET_PREFIX = "gw-"
 PerMinute = Annotated[int, Meta(ge=1, le=10**12)]
 
 
-class Limits(Struct, frozen=True):
+class AccountLimits(Struct, frozen=True):
     """Requests and tokens a minute, and dollars in a calendar month of UTC. None is no limit."""
 
     rpm: PerMinute | None = None
@@ -22,7 +22,7 @@ class Limits(Struct, frozen=True):
     budget: Annotated[float, Meta(ge=0, le=1e12)] | None = None
 
 
-NO_LIMITS = Limits()
+NO_LIMITS = AccountLimits()
 
 
 class ApiKey(Struct, frozen=True, kw_only=True, tag="key"):
@@ -33,7 +33,7 @@ class ApiKey(Struct, frozen=True, kw_only=True, tag="key"):
     name: str | None = None
     digest: str
     models: tuple[str, ...] | None = None
-    limits: Limits = NO_LIMITS
+    limits: AccountLimits = NO_LIMITS
     created_at: float
     expires_at: float | None = None
     revoked_at: float | None = None
@@ -51,7 +51,7 @@ class ApiKey(Struct, frozen=True, kw_only=True, tag="key"):
 
 class Tenant(Struct, frozen=True, tag="tenant"):
     name: str
-    limits: Limits = NO_LIMITS
+    limits: AccountLimits = NO_LIMITS
 
     @property
     def scope(self) -> str:

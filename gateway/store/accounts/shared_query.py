@@ -9,7 +9,7 @@ from gateway.store.database import StoreUnavailable
 PATIENCE_SECONDS = 2  # a store that takes longer counts as away
 
 
-class SharedCall:
+class SharedQuery:
     def __init__(self, call: Callable[[], Awaitable[None]]) -> None:
         self._call = call
         self._task: asyncio.Task[bool] | None = None
