@@ -23,7 +23,16 @@ def add_agents(app: Gateway, table: Any, folder: Path) -> None:
                 raise SettingsError(_SHAPE)
             _check_options(options)
             source, _, attribute = target.partition(":")
-            _add(app, name, import_source(source, folder), attribute, options)
+            module = import_source(source, folder)
+            _add(app, name, module, attribute, options)
+            for own in _gateways_in(module):
+                if own.tenant_of:  # without it, its users would see each other's data
+                    raise SettingsError("its file's Gateway has a tenant_of: serve that file instead")
+                app.models.hooks += [hook for hook in own.models.hooks if hook not in app.models.hooks]
+
+
+def _gateways_in(module: ModuleType) -> list[Gateway]:
+    return [value for value in vars(module).values() if isinstance(value, Gateway)]
 
 
 def _check_options(options: dict[str, Any]) -> None:
@@ -42,10 +51,8 @@ def _add(app: Gateway, name: str, module: ModuleType, attribute: str, options: d
         refuse_unknown([attribute], [each for each in names if not each.startswith("__")], "name")
     handler = names.get(attribute or name)
     # An agent that its file has declared with `@app.agent` keeps the options that it was given there.
-    gateways = [handler] if isinstance(handler, Gateway) else names.values()
-    declared = [
-        g.models.entries[name] for g in gateways if isinstance(g, Gateway) and name in g.models.entries
-    ]
+    gateways = [handler] if isinstance(handler, Gateway) else _gateways_in(module)
+    declared = [each.models.entries[name] for each in gateways if name in each.models.entries]
     if declared:
         if options:
             raise SettingsError(f"its file declares it with @app.agent, so set '{min(options)}' there")

@@ -38,7 +38,7 @@ def refuse(error: SettingsError) -> int:
 def announce(target: Target, listener: socket.socket) -> None:
     app = target.gateways[0]
     host, port = listener.getsockname()[:2]
-    scheme = "http"
+    scheme = "https" if app.settings.tls_cert else "http"
     url = _url(scheme, host, port)
     reachable = _url(scheme, _OWN_ADDRESS.get(host, host), port) + target.prefix
     kinds = {name: str(entry.backend.abilities.kind) for name, entry in app.models.entries.items()}

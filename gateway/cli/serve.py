@@ -8,6 +8,7 @@ from typing import Any
 
 from gateway.accounts import open_accounts
 from gateway.cli.messages import announce, refuse, set_log_level
+from gateway.cli.reloading import hangups_held
 from gateway.cli.target import Target, load
 from gateway.cli.worker import exit_despite_threads, run_worker
 from gateway.config.settings import Settings, SettingsError, Sources, all_settings, refuse_unknown
@@ -15,12 +16,14 @@ from gateway.config.simulator import SimulatorOptions
 from gateway.http.access import is_loopback
 from gateway.observe import logs
 from gateway.server.serve import listen
+from gateway.server.tls import tls_context
 from gateway.store.database import StoreUnavailable
 
 
 def main(argv: list[str]) -> int:
     try:
-        return _serve(*read_arguments(argv, "gateway serve"))
+        with hangups_held():
+            return _serve(*read_arguments(argv, "gateway serve"))
     except SettingsError as error:
         return refuse(error)
 
@@ -37,6 +40,7 @@ def refuse_conflicts(loaded: Target) -> None:
     settings = loaded.settings
     if settings.workers > 1 and settings.store == "memory":
         raise SettingsError("workers cannot share the memory store: use SQLite or PostgreSQL")
+    tls_context(settings)
 
 
 def _refuse_arguments(unknown: list[str]) -> None:

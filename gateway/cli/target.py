@@ -1,17 +1,18 @@
 """From what `gateway serve` was told to serve, to an app."""
 
 import importlib
-import importlib.util
 import inspect
 import os
 import sys
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from gateway.app import Gateway, mounted_gateways
 from gateway.backends.adapters import adapter_for
+from gateway.cli.importing import import_source
 from gateway.config.settings import Settings, SettingsError, given
 from gateway.runtime.registry import ANY
 
@@ -21,6 +22,8 @@ _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", importlib.__file__
 class Target(NamedTuple):
     app: Any  # a gateway, or an ASGI app that holds some
     gateways: list[Gateway]
+    config_file: str | None = None  # if it was loaded from one
+    flags: Mapping[str, Any] = {}
 
     @property
     def settings(self) -> Settings:
@@ -32,11 +35,11 @@ class Target(NamedTuple):
         return next(mounted_gateways(self.app), ("", None))[0]
 
 
-def load(target: str | None, flags: dict[str, Any]) -> Target:
+def load(target: str | None, flags: Mapping[str, Any]) -> Target:
     """Raises only SettingsError. If the fault is in the user's own logic, that is its `__cause__`."""
     try:
         with given(flags=flags):
-            return _load(target)
+            return _load(target)._replace(flags=flags)
     except SyntaxError as error:
         raise SettingsError(f"{_short(error.filename or '')}:{error.lineno}: {error.msg}") from None
     except Exception as error:
@@ -84,13 +87,13 @@ def _load(target: str | None) -> Target:
         from gateway.cli.config_file import load_config
 
         app = load_config(Path(target))
-        return Target(app, [app])
+        return Target(app, [app], target)
     return _from_python(target)
 
 
 def _from_python(target: str) -> Target:
     source, _, name = target.partition(":")
-    module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+    module = import_source(source, Path())
     apps = {key: value for key, value in vars(module).items() if isinstance(value, Gateway)}
     outer = getattr(module, name or "app", None)
     if mounted := [gateway for _, gateway in mounted_gateways(outer)]:
@@ -115,28 +118,3 @@ def _advice(source: str, module: ModuleType, apps: dict[str, Gateway]) -> str:
         if adapter_for(value):
             return f'add app = Gateway() and app.agent("{name}")({name})'
     return "add app = Gateway()"
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise SettingsError(f"there is no file {path}")
-    sys.path.insert(0, str(path.resolve().parent))
-    name = f"_{path.stem}" if path.stem in sys.modules else path.stem
-    spec = importlib.util.spec_from_file_location(name, path.resolve())
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _import_module(name: str) -> ModuleType:
-    sys.path.insert(0, str(Path.cwd()))
-    hint = f"cannot find '{name}': name a file (agent.py), a module (package.module:app) or gateway.toml"
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise SettingsError(hint)
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            raise SettingsError(hint) from None
-        raise

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from gateway.cli.garbage import pace_collections
+from gateway.cli.reloading import Reloader
 from gateway.cli.target import Target
 from gateway.config.settings import SettingsError
 from gateway.http import foundry
@@ -19,6 +20,7 @@ from gateway.observe import telemetry
 from gateway.server.outer_app import OuterApp
 from gateway.server.serve import serve
 from gateway.server.signals import on_signals
+from gateway.server.tls import Certificate
 
 log = logging.getLogger("gateway")
 
@@ -68,6 +70,7 @@ def exit_despite_threads(status: int) -> None:
 
 
 async def _serve(target: Target, listener: socket.socket, until: Callable[[], Awaitable[None]]) -> None:
+    certificate = Certificate(target.settings)
     async with contextlib.AsyncExitStack() as lifespans:
         try:
             telemetry.set_global_provider(foundry.service_name())
@@ -82,11 +85,14 @@ async def _serve(target: Target, listener: socket.socket, until: Callable[[], Aw
             raise SettingsError(str(error)) from None
         runtime = target.gateways[0].runtime
         runtime.tasks.start_service(pace_collections(runtime.runs))
+        runtime.tasks.start_service(Reloader(target, certificate).reload_on_hangups())
         if target.app in target.gateways:
-            await serve(target.app, target.settings, listener, until, target.gateways)
+            await serve(target.app, target.settings, listener, until, target.gateways, certificate.context)
         else:
             outer = OuterApp(target.app, target.settings.drain)
-            await serve(outer, target.settings, listener, until, [outer, *target.gateways])
+            await serve(
+                outer, target.settings, listener, until, [outer, *target.gateways], certificate.context
+            )
 
 
 async def _cancel_other_tasks() -> None:

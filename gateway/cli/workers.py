@@ -15,7 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gateway.cli.messages import CANNOT_START, refuse
+from gateway.cli.messages import CANNOT_START, refuse, set_log_level
+from gateway.cli.reloading import take_hangup
 from gateway.cli.target import folder_of, load
 from gateway.cli.worker import exit_despite_threads, run_worker
 from gateway.config.settings import Settings, SettingsError
@@ -92,6 +93,8 @@ class Supervisor:
                     log.info("Reloaded")
                 elif changed:
                     log.warning("Not reloaded: the last version that started is still serving")
+                if take_hangup():
+                    self._pass_on_hangup()
                 self._replace_dead()
         except (OSError, ValueError):
             if not self._stopping:  # else a signal has closed the listener under a worker's start
@@ -119,6 +122,12 @@ class Supervisor:
         for worker in new:
             worker.process.join()
         return started
+
+    def _pass_on_hangup(self) -> None:
+        """Each worker reloads by itself, so that its streams go on."""
+        for worker in self._workers:
+            if worker.process.is_alive() and worker.process.pid:
+                os.kill(worker.process.pid, signal.SIGHUP)
 
     def _replace_dead(self) -> None:
         for index, worker in enumerate(self._workers):
@@ -173,6 +182,7 @@ def _work(
             loaded = load(target, flags)
         finally:
             logs.configure(log_format)
+        set_log_level(loaded.settings)
         # A terminal signals every process, and the supervisor signals again: only it may insist.
         run_worker(loaded, listener, lambda: tells.send(True), insist=lambda _: None)
         exit_despite_threads(0)

@@ -50,6 +50,8 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     ) = None
     # Longer than a balancer keeps an idle connection (600 s at Google), so that it is the one to close.
     idle_timeout: Annotated[float, _is("seconds that a connection may wait for a request's head", gt=0)] = 620
+    tls_cert: Annotated[str, _is("serve HTTPS with the certificate chain in this PEM file")] | None = None
+    tls_key: Annotated[str, _is("the certificate's key, if it is in a file of its own")] | None = None
     no_inspector: Annotated[bool, _is("do not serve the inspector at /ui")] = False
     log_level: (
         Annotated[Literal["debug", "info", "warning", "error"], _is("the least that is logged; else info")]
@@ -208,6 +210,8 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
             settings = Settings(**values)
         except ValueError as error:
             raise SettingsError(str(error)) from None
+        if settings.tls_key and not settings.tls_cert:
+            raise SettingsError("tls_key needs tls_cert")
         return settings
 
     def for_simulator(self, own: Mapping[str, Any]) -> SimulatorOptions:

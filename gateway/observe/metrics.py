@@ -54,6 +54,7 @@ FAMILIES = {
     "ignored_fields": Family("counter", "Request fields that were openly ignored.", ("model", "field")),
     "upstream_healthy": Family("gauge", "1 if the server is in use.", ("model", "upstream"), merge="livemin"),
     "upstream_in_flight": Family("gauge", "Requests open to the server.", ("model", "upstream")),
+    "store_healthy": Family("gauge", "1 if the store answers within two seconds.", merge="livemin"),
     "recoveries": Family("counter", "Runs taken over from a dead replica.", ("outcome",)),
 }
 
@@ -70,6 +71,7 @@ class Metrics(Observer):
         self._families = {name: _metric(name, family, self._registry) for name, family in FAMILIES.items()}
         self._series: Callable[..., Any] = cache(self._find_series)
         self._publisher: asyncio.Task[None] | None = None
+        self._upstreams: dict[tuple[str, str], tuple[bool, int]] = {}
         for outcome in ("resumed", "ended"):
             self._series("recoveries", outcome)
 
@@ -113,6 +115,9 @@ class Metrics(Observer):
     def recovered(self, resumed: bool) -> None:
         self._series("recoveries", "resumed" if resumed else "ended").inc()
 
+    def store_checked(self, is_reachable: bool) -> None:
+        self._series("store_healthy").set(is_reachable)
+
     async def start(self) -> None:
         if self._folder:
             self._publisher = asyncio.create_task(self._publish_forever())
@@ -136,10 +141,14 @@ class Metrics(Observer):
         return self._families[name].labels(*labels) if labels else self._families[name]
 
     def _publish_health(self) -> None:
+        # A series cannot be taken out of the shared folder, so a server that a reload removed is shown idle.
+        self._upstreams = dict.fromkeys(self._upstreams, (True, 0))
         for entry in self._models.entries.values():
             for label, healthy, in_flight in entry.backend.health():
-                self._series("upstream_healthy", entry.name, label).set(healthy)
-                self._series("upstream_in_flight", entry.name, label).set(in_flight)
+                self._upstreams[entry.name, label] = (healthy, in_flight)
+        for labels, (healthy, in_flight) in self._upstreams.items():
+            self._series("upstream_healthy", *labels).set(healthy)
+            self._series("upstream_in_flight", *labels).set(in_flight)
 
     async def _publish_forever(self) -> None:
         """For the scrapes that other workers answer."""

@@ -4,14 +4,17 @@ import asyncio
 import errno
 import os
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from typing import Any, Protocol
 
 from gateway.config.settings import Settings, SettingsError
 from gateway.server import ProtocolFactory
 
 BACKLOG = 4096
+LAST_HANDSHAKE_SECONDS = 2  # so that a silent client does not hold up the drain
 
 
 class Drainable(Protocol):
@@ -38,6 +41,7 @@ async def serve(
     listener: socket.socket,
     until: Callable[[], Awaitable[object]],
     gateways: Sequence[Drainable] = (),
+    tls: ssl.SSLContext | None = None,
 ) -> None:
     """Serve any ASGI app on this socket. Then close the socket, and drain the gateways that the app holds."""
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # so that the kernel, too, lets go of a client that reads nothing
@@ -45,14 +49,15 @@ async def serve(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     loop = asyncio.get_running_loop()
     async with _started(app, settings) as new_protocol:
-        server = await loop.create_server(new_protocol, sock=listener.dup(), backlog=BACKLOG)
+        server = await loop.create_server(new_protocol, sock=listener.dup(), backlog=BACKLOG, ssl=tls)
         try:
             await until()
             await asyncio.gather(*(gateway.announce_shutdown() for gateway in gateways))
         finally:
             server.close()
-        for connection in _close_listener(listener):
-            await loop.connect_accepted_socket(new_protocol, connection)
+        patience = LAST_HANDSHAKE_SECONDS if tls else None
+        accept = partial(loop.connect_accepted_socket, new_protocol, ssl=tls, ssl_handshake_timeout=patience)
+        await asyncio.gather(*map(accept, _close_listener(listener)), return_exceptions=True)
         await asyncio.gather(*(gateway.drain() for gateway in gateways))
 
 
