@@ -25,6 +25,7 @@ from gateway.core.items import (
     merged,
 )
 from gateway.core.outcome import Answer
+from gateway.core.vendor_fields import VendorFields
 
 # Each event counts for this much besides its text, so that an endless run of empty ones meets the limit.
 EVENT_WEIGHT = 8
@@ -85,6 +86,8 @@ class Assembler:
             self.listener.refusal(event.text)
         elif isinstance(event, Citation):
             self._add_citation(event)
+        elif isinstance(event, VendorFields):
+            self.listener.vendor_fields(event)
         elif isinstance(event, Progress):
             self.size += _weighed(event)
             self.listener.progress(event.text)

@@ -1,10 +1,12 @@
 """Verdicts on what a conversation holds: media, a vendor's own items, and markers."""
 
 from base64 import b64decode
+from functools import cache
 from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
 
+from gateway.core.history import last_turn_start
 from gateway.core.items import (
     Audio,
     Carrier,
@@ -30,6 +32,7 @@ from gateway.fields.table import ECHOES, OPENAI
 from gateway.fields.table import TURN_ROWS as ROWS
 
 _MEDIA = {Image: "images", File: "files", Audio: "audio"}
+_NOUNS = {Image: "an image", File: "a file", Audio: "a recording"}
 
 
 def judge_content(resolver: FieldResolver[Turn]) -> list[Tool]:
@@ -37,11 +40,13 @@ def judge_content(resolver: FieldResolver[Turn]) -> list[Tool]:
     items = resolver.work.input
     offers: list[Tool] = []
     changed: dict[int, Item | None] = {}
+    turn_start = cache(lambda: last_turn_start(items))
     for index, item in enumerate(items):
         if type(item) is Message or type(item) is ToolResult:
             for part in item.content:
                 if type(part) is not Text or part.native:
-                    parts = [new for old in item.content if (new := _part(resolver, old, item)) is not None]
+                    given = (_part(resolver, old, item, index < turn_start()) for old in item.content)
+                    parts = [new for new in given if new is not None]
                     if parts != item.content:
                         changed[index] = replace(item, content=parts)
                     break
@@ -56,8 +61,8 @@ def judge_content(resolver: FieldResolver[Turn]) -> list[Tool]:
         if item.native:
             judge_markers(resolver, item)
     if changed:
-        given = (changed.get(index, item) for index, item in enumerate(items))
-        resolver.changes["input"] = [item for item in given if item is not None]
+        kept = (changed.get(index, item) for index, item in enumerate(items))
+        resolver.changes["input"] = [item for item in kept if item is not None]
     return offers
 
 
@@ -122,7 +127,7 @@ def _takes(resolver: FieldResolver[Turn], item: Opaque | Compaction | Picture) -
     return False
 
 
-def _part(resolver: FieldResolver[Turn], part: Part, item: Item) -> Part | None:
+def _part(resolver: FieldResolver[Turn], part: Part, item: Item, is_earlier: bool) -> Part | None:
     """The part as the backend is given it, if at all."""
     if isinstance(part, OpaquePart):
         return part if resolver.agent else _vendor_part(resolver, part, item)
@@ -131,24 +136,40 @@ def _part(resolver: FieldResolver[Turn], part: Part, item: Item) -> Part | None:
     if resolver.agent or not isinstance(part, (Image, File, Audio)):
         return part
     if not isinstance(part, Audio) and part.file_id:
-        if "file_ids" in resolver.honours and resolver.may_name_resources:
+        if "file_ids" in resolver.honours and resolver.may_name_resources and _has_form(resolver, part):
             return part
-        return _lacking(resolver, "file_ids")
+        return _lacking(resolver, "file_ids", part, is_earlier)
     kind = _MEDIA[type(part)]
-    if kind in resolver.honours:
+    if kind in resolver.honours and _has_form(resolver, part):
         if isinstance(part, Image) and part.detail not in (None, "auto"):
             resolver.verdicts["detail"] = "honoured" if resolver.abilities.protocol in OPENAI else "ignored"
         return part
     if isinstance(part, File) and part.url and part.url[:10].lower() == "data:text/":
         return _inlined(resolver, part.url, part.name)
-    return _lacking(resolver, kind)
+    return _lacking(resolver, kind, part, is_earlier)
 
 
-def _lacking(resolver: FieldResolver[Turn], kind: str) -> Part | None:
-    if kind not in resolver.ignore and resolver.abilities.kind != "simulator":
-        raise resolver.unsupported(resolver.input_field, ROWS[kind].note)
+def _has_form(resolver: FieldResolver[Turn], part: Image | File | Audio) -> bool:
+    """Chat cannot give an image by its id, or a file by its address."""
+    if resolver.abilities.protocol != "chat" or isinstance(part, Audio):
+        return True
+    return part.url is not None if isinstance(part, Image) else (part.url or "data:").startswith("data:")
+
+
+def _lacking(
+    resolver: FieldResolver[Turn], kind: str, part: Image | File | Audio, is_earlier: bool
+) -> Part | None:
+    """In an earlier turn it is named to the model. A refusal there would repeat with every later turn."""
+    name = part.name if isinstance(part, File) else None
+    what = f"the file '{name[:256]}'" if name else _NOUNS[type(part)]
+    if kind in resolver.ignore or resolver.abilities.kind == "simulator":
+        note = None
+    elif is_earlier:
+        note = Text(f"[This message had {what}, which this model cannot read.]")
+    else:
+        raise resolver.unsupported(resolver.input_field, f"It cannot read {what}. {ROWS[kind].note}")
     _ignore(resolver, kind)
-    return None
+    return note
 
 
 def _inlined(resolver: FieldResolver[Turn], url: str, name: str | None) -> Text:

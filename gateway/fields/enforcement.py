@@ -12,13 +12,17 @@ from gateway.core.context import Context, EarlierOutput
 from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Break, Checkpoint, Event, Events, Finish, Progress, Usage
 from gateway.core.items import Item, Message, Reasoning
+from gateway.core.signatures import tagged_signature
 from gateway.core.turn import Turn
+from gateway.core.vendor_fields import VendorFields
 from gateway.fields.answers import JsonCheck, LogprobCheck
+from gateway.fields.arguments import ArgumentsCheck
 from gateway.fields.calls import CallCheck
 from gateway.fields.cuts import CapCheck, Cut, StopCheck
 from gateway.fields.estimates import estimated
 from gateway.fields.output import Check, ConstraintViolation, unpacked, written
 from gateway.fields.resolver import OutputConstraints, ResolvedRequest
+from gateway.fields.think_tags import with_think_tags_read
 from gateway.tokens import estimate_prompt, estimate_text
 
 ATTEMPTS = 3
@@ -47,21 +51,22 @@ def enforce(
     constraints = resolved.constraints
     if constraints is None:
         return generate(turn)
-    if not constraints.agent and (constraints.calls or constraints.format or constraints.logprobs):
+    if constraints.think_tags:
+        generate = _reading_think_tags(generate)
+    can_fail = constraints.calls or constraints.format or constraints.logprobs or constraints.mends_arguments
+    if can_fail and not constraints.agent:
         events = _retried(constraints, generate, turn, count)
-    elif (
-        constraints.stop
-        or constraints.cap is not None
-        or constraints.calls
-        or constraints.format
-        or constraints.logprobs
-    ):
+    elif can_fail or constraints.stop or constraints.cap is not None:
         events = _checked(constraints, generate(turn), turn, count, ctx.earlier_output)
     else:
         events = generate(turn)
     if constraints.hide_reasoning or constraints.drop_reasoning:
         events = _without_reasoning(events, None if constraints.drop_reasoning else ctx)
     return _echoed(events, constraints.echo) if constraints.echo else events
+
+
+def _reading_think_tags(generate: Generate) -> Generate:
+    return lambda turn: with_think_tags_read(generate(turn))
 
 
 class _Rejected(GatewayError):
@@ -74,7 +79,7 @@ class _Rejected(GatewayError):
         super().__init__(f"The {who} {violation}.", status=status, code=violation.code, param=violation.param)
 
 
-def _checks(constraints: OutputConstraints) -> list[Check]:
+def _checks(constraints: OutputConstraints, streams: bool) -> list[Check]:
     checks: list[Check] = []
     if constraints.stop:
         checks.append(StopCheck(constraints.stop, constraints.echoed))
@@ -82,6 +87,8 @@ def _checks(constraints: OutputConstraints) -> list[Check]:
         checks.append(CapCheck(constraints.cap))
     if constraints.logprobs:
         checks.append(LogprobCheck(constraints.logprobs))
+    if constraints.mends_arguments:
+        checks.append(ArgumentsCheck(streams))
     if constraints.calls:
         checks.append(CallCheck(constraints.calls, patient=not constraints.agent))
     if constraints.format:
@@ -130,7 +137,7 @@ async def _checked(
     earlier: EarlierOutput | None = None,
 ) -> Events:
     """One attempt."""
-    checks = _checks(constraints)
+    checks = _checks(constraints, turn.stream)
     cuts = [check for check in checks if isinstance(check, Cut)]
     feed = checks[0].feed if len(checks) == 1 else lambda event: _through(checks, (event,))
     reported = Usage()
@@ -278,7 +285,7 @@ def _corrected(turn: Turn, constraints: OutputConstraints, rejection: GatewayErr
 
 
 def _shows(event: Event) -> bool:
-    return bool(written(event)) or not isinstance(event, (str, Break, Finish, Message))
+    return bool(written(event)) or not isinstance(event, (str, Break, Finish, Message, VendorFields))
 
 
 def _drained(*queues: list[Event]) -> list[Event]:
@@ -294,31 +301,54 @@ def _too_long() -> GatewayError:
 
 async def _without_reasoning(events: Events, sealer: Context | None) -> Events:
     """Drops reasoning, or with a sealer moves its text into its signature."""
-    pieces: list[str] | None = None  # of the open reasoning
-    signed = False
-    size = 0
+    hidden: _HiddenReasoning | None = None  # the open one
     async with aclosing(events):
         async for event in events:
             if isinstance(event, Reasoning):
-                if sealer is None:
-                    continue
-                if pieces is None or event.signature or event.native:
-                    yield replace(event, text="")
-                if pieces is None:
-                    pieces, signed = [], False
-                pieces.append(event.text)
-                # A vendor's signature holds the reasoning already, and only it is good for a replay.
-                signed = signed or bool(event.signature)
-                if (size := size + len(event.text) + 1) > MAX_HELD:
-                    raise _too_long()
+                if sealer is not None:
+                    is_first, hidden = hidden is None, hidden or _HiddenReasoning(sealer)
+                    event = hidden.add(event)
+                    if is_first or event.signature or event.native:
+                        yield event
                 continue
-            if pieces is not None and event != "" and not isinstance(event, (Usage, Progress)):
-                if sealer and not signed and any(pieces):
-                    yield Reasoning(signature=await sealer.seal("".join(pieces)))
-                pieces = None
+            if hidden and event != "" and not isinstance(event, (Usage, Progress)):
+                for each in await hidden.ending():
+                    yield each
+                hidden = None
             yield event
-    if sealer and pieces and not signed and any(pieces):
-        yield Reasoning(signature=await sealer.seal("".join(pieces)))
+    for each in await hidden.ending() if hidden else ():
+        yield each
+
+
+class _HiddenReasoning:
+    def __init__(self, sealer: Context) -> None:
+        self._sealer = sealer
+        self._pieces: list[str] = []
+        self._size = 0
+        self._is_signed = False
+        self._chat_signature: str | None = None
+
+    def add(self, event: Reasoning) -> Reasoning:
+        """Returns what the client may see of it."""
+        self._pieces.append(event.text)
+        self._size += len(event.text) + 1
+        if self._size > MAX_HELD:
+            raise _too_long()
+        if (signature := tagged_signature(event.signature)) and signature.protocol == "chat":
+            # A Chat server needs the text back as well, so this signature gets an item of its own.
+            self._chat_signature = event.signature
+            return replace(event, text="", signature=None)
+        # Any other holds the reasoning already, and only it is good for a replay.
+        self._is_signed = self._is_signed or bool(event.signature)
+        return replace(event, text="")
+
+    async def ending(self) -> list[Event]:
+        events: list[Event] = []
+        if any(self._pieces) and not self._is_signed:
+            events.append(Reasoning(signature=await self._sealer.seal("".join(self._pieces))))
+        if self._chat_signature:
+            events += [*([BREAK] if events else ()), Reasoning(signature=self._chat_signature)]
+        return events
 
 
 async def _echoed(events: Events, prompt: str) -> Events:

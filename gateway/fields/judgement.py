@@ -98,6 +98,14 @@ def _turn(resolver: FieldResolver[Turn], turn: Turn) -> None:
         judge_tools(resolver, offers)
     if turn.format is not None:
         _format(resolver, turn, turn.format)
+    # A client of the server's own protocol may read the tags itself, as it would without the gateway.
+    if (
+        resolver.upstream
+        and (turn.format or not resolver.native)
+        and turn.prompt is None
+        and not turn.prefill
+    ):
+        resolver.constraints.think_tags = True
 
 
 def _temperature(resolver: FieldResolver[Turn], temperature: float, top_p: float | None) -> None:

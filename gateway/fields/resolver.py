@@ -27,7 +27,6 @@ class CallRules(Struct):
     single: bool = False
     strict: dict[ToolKey, Validate] = {}
     served: set[str] = set()  # the server tools whose use meets `required`
-    mends: bool = False  # arguments that are not JSON are mended, or else rejected
 
 
 class FormatRules(Struct):
@@ -45,6 +44,8 @@ class OutputConstraints(Struct):
     stop: list[str] = []
     cap: int | None = None
     calls: CallRules | None = None
+    mends_arguments: bool = False  # those that are not JSON are mended, or else rejected
+    think_tags: bool = False  # a leading <think> element is reasoning
     format: FormatRules | None = None
     logprobs: str | None = None  # the field that asked for them
     hide_reasoning: bool = False

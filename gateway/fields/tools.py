@@ -26,7 +26,7 @@ def judge_tools(resolver: FieldResolver[Turn], offers: list[Tool]) -> None:
         resolver.withhold("parallel_tool_calls")
         return
     rules = resolver.constraints.calls = CallRules(resolver.spell(ROWS["tool_choice.required"]))
-    rules.mends = resolver.upstream
+    resolver.constraints.mends_arguments = resolver.upstream and resolver.abilities.enforces
     if sent:
         resolver.rule(ROWS["tools"], honoured=True)
         refuse_outside_references([tool.parameters for tool in sent], resolver.spell(ROWS["tools"]))
@@ -51,7 +51,7 @@ def judge_tools(resolver: FieldResolver[Turn], offers: list[Tool]) -> None:
     if offers:
         items = resolver.changes.get("input", turn.input)
         resolver.changes["input"] = [_with_given(item, given) for item in items]
-    has_rules = rules.allowed is not None or rules.required or rules.single or rules.strict or rules.mends
+    has_rules = rules.allowed is not None or rules.required or rules.single or rules.strict
     if not (has_rules and resolver.abilities.enforces):
         resolver.constraints.calls = None
 

@@ -13,12 +13,15 @@ from gateway.core.events import Usage
 from gateway.core.items import Item, Message, Opaque, Picture, ToolCall, ToolResult, ToolRun
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.turn import Turn
+from gateway.core.vendor_fields import VendorFields
 from gateway.models import chat as wire
 from gateway.models import completions
 from gateway.protocols.errors import openai_error
 from gateway.protocols.wire import data_frame, encode, spelled, unmapped_fields
 
 PROTOCOL = "chat"
+# The keys of a finish's `native` for an upstream's unknown fields. The answer's own are under "chat".
+CHOICE_FIELDS, MESSAGE_FIELDS, LAST_FIELDS = "chat.choice", "chat.message", "chat.last"
 DONE = b"data: [DONE]\n\n"
 
 Request = wire.CreateChatCompletion | completions.CreateCompletion
@@ -104,14 +107,33 @@ class ChoiceListener(Listener):
     """Streams one choice, whose messages are joined into one text."""
 
     def __init__(self) -> None:
-        self._closed: list[Item] = []
+        self.closed: list[Item] = []
+        self.waiting: VendorFields | None = None  # for the next frame
+
+    def vendor_fields(self, fields: VendorFields) -> None:
+        self.waiting = self.waiting or VendorFields()
+        self.waiting.add(fields)
+
+    def frame(self, chunk: Any) -> bytes:
+        fields, self.waiting = self.waiting, None
+        if fields:
+            chunk = msgspec.to_builtins(chunk) | fields.answer
+            chunk["choices"] = [with_choice_fields(chunk["choices"][0], fields.choice, fields.message)]
+        return data_frame(chunk)
+
+    def last_frame(self, chunk: Any, answer: Answer, tells_usage: bool) -> bytes:
+        if answer.finish.native:
+            native = answer.finish.native_to
+            fields = native(PROTOCOL) | ({} if tells_usage else native(LAST_FIELDS))
+            self.vendor_fields(VendorFields("", fields, native(CHOICE_FIELDS), native(MESSAGE_FIELDS)))
+        return self.frame(chunk)
 
     def item_opened(self, item: Item) -> None:
-        if type(item) is Message and (gap := separator(self._closed, len(self._closed))):
+        if type(item) is Message and (gap := separator(self.closed, len(self.closed))):
             self.text(gap, None)
 
     def item_closed(self, item: Item) -> None:
-        self._closed.append(item)
+        self.closed.append(item)
 
 
 class ChoicesEncoder(Encoder):
@@ -122,7 +144,7 @@ class ChoicesEncoder(Encoder):
         self.model = turn.model
         self.created = int(time.time())
         options = turn.wire.stream_options
-        self._tells_usage = bool(options and options.include_usage)
+        self.tells_usage = bool(options and options.include_usage)
 
     @abstractmethod
     def chunk(self, choices: list[Any]) -> Any:
@@ -138,26 +160,36 @@ class ChoicesEncoder(Encoder):
     def end(self, outcome: Outcome) -> bytes:
         if error := _failure(outcome):
             return data_frame(openai_error(error)[1])
-        if not self._tells_usage:
+        if not self.tells_usage:
             return DONE
         last = self.chunk([])
         last.usage = usage_to_wire(outcome.usage)
-        return data_frame(last) + DONE
+        return data_frame(_with_fields(last, outcome.answers[0].finish.native_to(LAST_FIELDS))) + DONE
 
     def body(self, outcome: Outcome) -> bytes:
         if error := _failure(outcome):
             raise error
         whole = self.whole(outcome.answers)
         whole.usage = usage_to_wire(outcome.usage)
-        return encode(labelled(whole, outcome.answers[0]))
+        if not any(answer.finish.native for answer in outcome.answers):
+            return encode(whole)
+        natives = [answer.finish.native_to for answer in outcome.answers]
+        whole.choices = [
+            with_choice_fields(choice, native(CHOICE_FIELDS), native(MESSAGE_FIELDS))
+            for choice, native in zip(whole.choices, natives, strict=True)
+        ]
+        return encode(_with_fields(whole, natives[0](PROTOCOL) | natives[0](LAST_FIELDS)))
 
 
-def labelled(struct: Any, answer: Answer) -> Any:
-    """With what an upstream said of itself, such as its `system_fingerprint`."""
-    for name, value in answer.finish.native_to(PROTOCOL).items():
-        if name in struct.__struct_fields__:
-            setattr(struct, name, value)
-    return struct
+def with_choice_fields(choice: Any, own: dict[str, Any], of_message: dict[str, Any]) -> Any:
+    if not (own or of_message):
+        return choice
+    fields = msgspec.to_builtins(choice) | own
+    return fields | {key: fields[key] | of_message for key in ("delta", "message") if key in fields}
+
+
+def _with_fields(struct: Any, fields: dict[str, Any]) -> Any:
+    return msgspec.to_builtins(struct) | fields if fields else struct
 
 
 def _failure(outcome: Outcome) -> GatewayError | None:

@@ -19,6 +19,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from msgspec import Struct, to_builtins
 
 from gateway.core.backend import Drawing, Embeddings, Limits
+from gateway.core.errors import GatewayError
 from gateway.core.events import Event, Usage
 from gateway.core.paths import overlaid
 from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
@@ -117,6 +118,12 @@ def make_request(
         if dialect.body:
             body = overlaid(dialect.body, body)
     return Request(path, encode(body), headers)
+
+
+def cannot_be_carried(what: object) -> GatewayError:
+    """Not the server's fault, so the request is not tried again."""
+    message = f"The model's answer has '{str(what)[:64]}', which the gateway cannot carry to this client."
+    return GatewayError(f"{message} Ask in the upstream's own protocol.", code="unsupported_output")
 
 
 class Reader(ABC, Generic[E]):

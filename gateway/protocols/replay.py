@@ -7,6 +7,9 @@ ERROR_MARKER = "[tool error]"
 # The user's turn after a final assistant message that is no prefill. Some servers refuse an empty one.
 GO_ON = "Continue."
 
+# Stands for a user's message of white space only, on a server that refuses one.
+BLANK = "(empty)"
+
 
 def retold(item: Item) -> tuple[Item, ...]:
     if isinstance(item, ToolRun):

@@ -66,12 +66,18 @@ class ToolNameMap:
     def restored(self, name: str, call_id: str) -> ToolCall:
         """A call by this name, without its arguments."""
         tool = self._by_name.get(name)
-        if tool is None:  # models leave the namespace out
-            alike = [tool for tool in self._tools if tool.name == name]
+        if tool is None:  # models leave the namespace out, or change the letter case
+            alike = [tool for tool in self._tools if tool.name == name] or self._in_other_case(name)
             tool = alike[0] if len(alike) == 1 else None
         if tool is None or tool.kind == "server":
             return ToolCall(name, "", call_id)
         return ToolCall(tool.name, "", call_id, tool.kind, tool.namespace)
+
+    def _in_other_case(self, name: str) -> list[Tool]:
+        folded = name.casefold()
+        return [
+            tool for sent, tool in self._by_name.items() if folded in (sent.casefold(), tool.name.casefold())
+        ]
 
     def _flat(self, tool: Tool, about: str | None) -> Tool:
         # Chat templates read the description and the parameters without looking whether they are there.

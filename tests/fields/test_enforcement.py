@@ -133,10 +133,10 @@ def test_no_call_that_breaks_a_field_is_ever_ready_to_run(steps, choice, single,
 
 
 def test_a_call_that_is_not_strict_streams_and_a_whole_strict_one_is_not_delayed():
-    result = run(
-        Deaf([ToolCall("b"), Arguments("{"), Arguments("}"), ToolCall("a", GOOD)]), tools=STRICT, stream=True
-    )
-    assert result.progress == [1, 2, 3, 4]
+    events = [ToolCall("b"), Arguments('{"x"'), Arguments(":1}"), ToolCall("a", GOOD)]
+    assert run(Deaf(events, kind="agent"), tools=STRICT, stream=True).progress == [1, 2, 3, 4]
+    # A model's last piece waits for the next event, since it may have to be mended.
+    assert run(Deaf([*events, Finish()]), tools=STRICT, stream=True).progress == [1, 2, 4, 5, 5]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -287,7 +287,7 @@ def test_a_request_becomes_a_turn(server):
     assert server.items == [
         Message("developer", [Text("Be brief.")]),
         Message("user", parts),
-        Reasoning("hm"),
+        Reasoning("hm", native={"chat.reasoning": {"reasoning": True}}),
         ToolCall("patch", "x", "a", "custom"),
         ToolResult("a", [Text("done")], kind="custom"),
     ]

@@ -141,9 +141,13 @@ def test_an_answer_loses_nothing_and_returns_without_our_ids(front, form):
     assert essence(first["output"]) == essence(EVERYTHING) and first["usage"] == USAGE
 
     front.answers(response(said("ok")))
-    front.post("/v1/responses", model="m", previous_response_id=first["id"], input="And?")
+    results = [
+        {"type": "custom_tool_call_output", "call_id": "c", "output": "done"},
+        {"type": "function_call_output", "call_id": "a", "output": "1"},
+    ]
+    front.post("/v1/responses", model="m", previous_response_id=first["id"], input=results)
     assert front.sent["store"] is False and "previous_response_id" not in front.sent
-    assert essence(front.sent["input"]) == essence([*HI, *EVERYTHING, {"role": "user", "content": "And?"}])
+    assert essence(front.sent["input"]) == essence([*HI, *EVERYTHING, *results])
     assert [item["id"] for item in front.sent["input"] if "id" in item] == ["ws_up"]
 
 
@@ -186,7 +190,11 @@ def test_a_messages_client(front):
     first = front.post(
         "/v1/messages", **request, messages=HI, tool_choice={"type": "tool", "name": "f"}
     ).json()
-    assert first["content"][0] == {"type": "thinking", "thinking": "One\n\nTwo", "signature": "e1"}
+    assert first["content"][0] == {
+        "type": "thinking",
+        "thinking": "One\n\nTwo",
+        "signature": "gws:openai:responses:e1",
+    }
     assert (first["content"][1]["input"], first["stop_reason"]) == ({}, "tool_use")
     assert (first["usage"]["input_tokens"], first["usage"]["cache_read_input_tokens"]) == (20, 30)
     assert front.sent["tool_choice"] == {"type": "function", "name": "f"}
@@ -234,11 +242,11 @@ def test_llama_cpp_names_a_call_by_its_call_id_and_hides_a_cut(front):
             {"type": "response.output_item.added", "item": item | {"arguments": ""}},
             {"type": "response.function_call_arguments.delta", "item_id": "fc_1", "delta": '{"x":1}'},
             {"type": "response.output_item.done", "item": item},
-            {"type": "response.completed", "response": response(item)},
+            {"type": "response.completed", "response": response(item, usage=USAGE | {"output_tokens": 16})},
         ]
     )
     assert essence(front.post("/v1/responses", **ASK).json()["output"]) == [item]
-    capped = front.post("/v1/responses", **ASK, max_output_tokens=USAGE["output_tokens"]).json()
+    capped = front.post("/v1/responses", **ASK, max_output_tokens=16).json()
     assert capped["incomplete_details"] == {"reason": "max_output_tokens"}
 
 
@@ -317,7 +325,7 @@ def test_reading_undoes_encoding():
             "completed" if answer.finish.reason == "stop" else "incomplete", [answer], answer.usage, None, 1
         )
         body = encoder.body(outcome)
-        plain, stream = reader(Turn(), Dialect()), reader(Turn(), Dialect())
+        plain, stream = (reader(Turn(protocol="responses"), Dialect()) for _ in range(2))
         plain.whole(body)
         for frame in [*frames, encoder.end(outcome)]:
             stream.feed(frame.partition(b"data: ")[2].strip())

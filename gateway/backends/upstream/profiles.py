@@ -127,6 +127,8 @@ def _changed(table: Mapping[str, Any], protocol: UpstreamProtocol | None) -> Pro
         with within(f"models: '{pattern}'"):
             _check_pattern(pattern)
             _with_model_changes(profile, rule)
+    if protocol != "responses" and "least_cap" not in table:  # the built-in one is that of Responses
+        profile = replace(profile, least_cap=0)
     if protocol == "chat":
         return profile
     # The built-in switches are spelled for Chat.
@@ -136,8 +138,6 @@ def _changed(table: Mapping[str, Any], protocol: UpstreamProtocol | None) -> Pro
         "no_thinking_body": {},
         "renames": {},
     }
-    if protocol == "responses":
-        defaults["least_cap"] = 16
     unset = {key: value for key, value in defaults.items() if key not in table}
     return replace(profile, counts_with=protocol, names_stop=True, **unset)
 

@@ -30,6 +30,7 @@ _HOSTED_KEYS: Table = {
     "reasoning_fields": (),
     "signed_fields": (),
     "needs_results": True,
+    "least_cap": 16,
     "call_id_pattern": ".+",
     "tool_schemas": "complete",
 }
@@ -77,7 +78,7 @@ _CLAUDE_MODELS = {
 }
 
 TABLES: dict[str, Table] = {
-    "generic": {"honours": _COMMON, "trims": True, "vendor": None},
+    "generic": {"honours": _COMMON, "trims": True, "vendor": None, "least_cap": 16},
     "vllm": _ENGINE_KEYS
     | {
         "honours": _ENGINE | _CHOICES | _names("n json_object echo audio"),

@@ -7,8 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
-from gateway.core.events import Arguments, Event
-from gateway.core.items import ToolCall
+from gateway.core.events import BREAK, Arguments, Event
+from gateway.core.items import Reasoning, ToolCall
+from gateway.protocols.chat.signatures import EXTRA_CONTENT, SignedFields
+from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.tool_names import ToolNameMap, raw_input
 from gateway.protocols.upstream_errors import upstream_fault
 from gateway.protocols.wire import encode
@@ -31,6 +33,7 @@ class Fragment(Struct, gc=False):
     id: str | None = None
     function: Body | None = None
     custom: Body | None = None
+    extra_content: Any = None  # Gemini's signature
 
 
 class _Call(Struct, eq=False):
@@ -39,6 +42,8 @@ class _Call(Struct, eq=False):
     name: str = ""
     raw: bool = False  # it came as a custom call, so its text is not JSON
     pieces: list[str] = []
+    extra_content: Any = None
+    vendor_fields: dict[str, Any] = {}
     opened: ToolCall | None = None
 
     @property
@@ -61,7 +66,8 @@ class _Call(Struct, eq=False):
 class CallReader:
     """The first call flows. What follows it waits until its arguments are whole, or the answer ends."""
 
-    def __init__(self, tool_names: ToolNameMap, events: list[Event]) -> None:
+    def __init__(self, tool_names: ToolNameMap, events: list[Event], vendor: str) -> None:
+        self._vendor = vendor
         self._tool_names = tool_names
         self._events = events
         self._flowing: _Call | None = None
@@ -70,7 +76,7 @@ class CallReader:
         self._by_id: dict[str, _Call] = {}
         self._size = 0
 
-    def add(self, fragment: Fragment) -> bool:
+    def add(self, fragment: Fragment, vendor_fields: dict[str, Any]) -> bool:
         """Returns whether the fragment had any arguments."""
         body = fragment.function or fragment.custom or Body()
         text = body.input if body.arguments is None else body.arguments
@@ -83,6 +89,8 @@ class CallReader:
             call = _Call(fragment.index, raw=fragment.function is None and fragment.custom is not None)
             self._queue(call)
         self._by_index[fragment.index] = self._by_index[None] = call
+        call.extra_content = call.extra_content or fragment.extra_content
+        call.vendor_fields |= vendor_fields
         if fragment.id and not call.id:
             call.id = fragment.id
         if body.name and body.name != call.name and not call.opened:
@@ -164,9 +172,15 @@ class CallReader:
         call.opened = self._tool_names.restored(
             call.name, call.id if self._by_id.get(call.id) is call else ""
         )
-        if not call.is_wrapped:
-            call.opened.arguments = "".join(call.pieces)
+        if call.vendor_fields:
+            call.opened.native = {PROTOCOL: call.vendor_fields}
+        if call.extra_content:
+            signed = SignedFields({EXTRA_CONTENT: call.extra_content}, on_call=True)
+            self._events += (BREAK, Reasoning(signature=signed.signature(self._vendor)))
         self._events.append(call.opened)
+        if call.pieces and not call.is_wrapped:  # apart, since they may be snapshots and not deltas
+            call.opened.arguments = call.pieces[0]
+            self._events += map(Arguments, call.pieces[1:])
 
     def _count(self, chars: int) -> None:
         self._size += chars + _WEIGHT

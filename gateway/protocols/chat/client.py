@@ -1,31 +1,38 @@
 """A turn as a Chat request, and the upstream's answer as events."""
 
-from typing import Literal
+import re
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from gateway.core.events import Event
-from gateway.core.items import Citation, Logprob, Message, Reasoning, Refusal, Text
+from gateway.core.events import BREAK, Event
+from gateway.core.items import Citation, Logprob, Message, Picture, Reasoning, Refusal, Text
 from gateway.core.turn import Format, Turn
 from gateway.models import chat as wire
 from gateway.protocols.chat.calls import Body, CallReader, Fragment
 from gateway.protocols.chat.history import messages_for
+from gateway.protocols.chat.signatures import DETAILS, EXTRA_CONTENT, SignedFields, came_in, joined_details
 from gateway.protocols.chat.tools import choice_to_wire, tool_to_wire
 from gateway.protocols.choice_reader import (
     ChoiceReader,
+    Chunk,
     Ending,
-    Labelled,
     Score,
     logprobs_from_wire,
     settings,
 )
 from gateway.protocols.choices import PROTOCOL
-from gateway.protocols.client import Dialect, Request, make_request
+from gateway.protocols.client import Dialect, Request, cannot_be_carried, make_request
+from gateway.protocols.fitting import fitted
+from gateway.protocols.signatures import vendor_of
 from gateway.protocols.tool_names import ToolNameMap
+
+_INLINE_IMAGE = re.compile(r"data:image/(\w+);base64,")
 
 
 def request(turn: Turn, dialect: Dialect) -> Request:
+    turn = fitted(turn, dialect, PROTOCOL)
     tool_names = ToolNameMap(turn, PROTOCOL)
     body = settings(turn, dialect)
     body["messages"] = messages_for(turn, dialect, tool_names)
@@ -61,6 +68,7 @@ def _format(format: Format) -> wire.Format:
 class _Piece(Struct):
     """Mistral's content is a list of these."""
 
+    type: str = "text"
     text: str = ""
     thinking: "str | list[_Piece]" = ""
 
@@ -84,6 +92,10 @@ class _Delta(Struct, gc=False):
     tool_calls: list[Fragment] | None = None
     function_call: Body | None = None
     annotations: list[_Annotation] | None = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    extra_content: Any = None
+    images: list[Any] | None = None
+    audio: Any = None
 
 
 class _Scores(Struct, gc=False):
@@ -105,6 +117,10 @@ class _Words(Struct, gc=False):
     tool_calls: tuple[()] | None = None
     function_call: None = None
     annotations: tuple[()] | None = None
+    reasoning_details: tuple[()] | None = None
+    extra_content: None = None
+    images: None = None
+    audio: None = None
 
 
 class _WordsChoice(Struct, gc=False):
@@ -116,31 +132,72 @@ class _WordsChunk(Struct, gc=False):
     choices: tuple[_WordsChoice]
     usage: None = None
     error: None = None
+    x_groq: None = None
+
+
+# The same for a Chat client, which is to get any other field too.
+class _OnlyWords(_Words, gc=False, forbid_unknown_fields=True):
+    role: str | None = None
+
+
+class _OnlyWordsChoice(_WordsChoice, gc=False, forbid_unknown_fields=True):
+    delta: _OnlyWords
+    index: int | None = None
+    logprobs: None = None
+    stop_reason: None = None
+    matched_stop: None = None
+    token_ids: None = None
+
+
+class _OnlyWordsChunk(_WordsChunk, gc=False, forbid_unknown_fields=True):
+    choices: tuple[_OnlyWordsChoice]
+    id: Raw = Raw()
+    object: Raw = Raw()
+    created: Raw = Raw()
+    model: Raw = Raw()
+    system_fingerprint: Raw = Raw()
+    service_tier: Raw = Raw()
+    obfuscation: Raw = Raw()
 
 
 _decode_words = msgspec.json.Decoder(_WordsChunk).decode
-_decode_labelled = msgspec.json.Decoder(Labelled[_Choice]).decode
+_decode_only_words = msgspec.json.Decoder(_OnlyWordsChunk).decode
+_decode_chunk = msgspec.json.Decoder(Chunk[_Choice]).decode
 
 
 class ChatReader(ChoiceReader[_Choice]):
     def __init__(self, turn: Turn, dialect: Dialect) -> None:
-        super().__init__(turn, _decode_labelled)
+        super().__init__(turn, _decode_chunk, as_sent=turn.protocol == PROTOCOL)
+        self._dialect = dialect
+        self._decode_words = _decode_only_words if self.as_sent else _decode_words
         self._calls: CallReader | None = None
         self._scores: list[Logprob] = []  # of tokens whose text is yet to come, such as half a character
         self._simple = turn.logprobs is None  # text can go straight out
+        self._has_thought = self._has_answered = False
+        self._reasoning_field: str | None = None  # if only its signature can tell where it is to go back
+        self._details: list[dict[str, Any]] = []
+        self._extra_content: Any = None
 
     def feed(self, data: bytes) -> None:
         if not self._simple:
-            return self.read(data)
+            return self._read_slowly(data)
         try:
-            delta = _decode_words(data).choices[0].delta
+            delta = self._decode_words(data).choices[0].delta
         except msgspec.DecodeError:
-            return self.read(data)
+            return self._read_slowly(data)
         self.began = True
         if thought := delta.reasoning_content or delta.reasoning:
-            self.events.append(Reasoning(thought))
+            self.events.append(
+                Reasoning(thought) if self._has_thought else self._first_thought(thought, delta)
+            )
         if delta.content:
+            self._has_answered = True
             self.events.append(delta.content)
+
+    def _read_slowly(self, data: bytes) -> None:
+        self.read(data)
+        waits = self._calls or self._details or (self.waiting and self.is_relayed)
+        self._simple = self.turn.logprobs is None and not waits
 
     def take(self, choice: _Choice) -> None:
         delta = choice.delta or choice.message
@@ -149,13 +206,22 @@ class ChatReader(ChoiceReader[_Choice]):
         text, thought = delta.content or "", delta.reasoning_content or delta.reasoning
         if isinstance(text, list):
             thought = thought or "".join([_joined(piece.thinking) for piece in text])
+            if other := next((p.type for p in text if p.type not in ("text", "thinking", "reference")), None):
+                raise cannot_be_carried(other)
             text = _joined(text)
         if self.turn.prefill and choice.delta is None and isinstance(start := self.turn.input[-1], Message):
             text = text.removeprefix(start.text)  # llama.cpp repeats it, in a plain answer only
         if self.turn.logprobs is not None and choice.logprobs and choice.logprobs.content:
             self._scores += logprobs_from_wire(choice.logprobs.content, self.turn.logprobs)
         if thought:
-            self._say(Reasoning(thought), thought)
+            self._say(
+                Reasoning(thought) if self._has_thought else self._first_thought(thought, delta), thought
+            )
+        self._details += delta.reasoning_details or ()
+        self._extra_content = delta.extra_content or self._extra_content
+        if self._details and not self._has_answered and (text or delta.tool_calls):
+            self._sign()
+        self._has_answered = self._has_answered or bool(text or delta.tool_calls)
         if text:
             self._say(Text(text, self._scores) if self._scores else text, text)
         for annotation in delta.annotations or ():
@@ -165,6 +231,8 @@ class ChatReader(ChoiceReader[_Choice]):
                 )
         if delta.refusal:
             self._say(Refusal(delta.refusal), delta.refusal)
+        if (delta.images or delta.audio) and not self.as_sent:
+            self._add_media(delta)
         fragments = delta.tool_calls or (
             [Fragment(function=delta.function_call)] if delta.function_call else []
         )
@@ -172,8 +240,8 @@ class ChatReader(ChoiceReader[_Choice]):
             if choice.delta is None:  # in a whole answer each is a call, whatever its index says
                 fragment.index = position
             if self._calls is None:
-                self._calls, self._simple = CallReader(ToolNameMap(self.turn, PROTOCOL), self.events), False
-            self.withheld += self._calls.add(fragment)
+                self._calls = CallReader(ToolNameMap(self.turn, PROTOCOL), self.events, self._vendor)
+            self.withheld += self._calls.add(fragment, self.call_fields[position] if self.call_fields else {})
         if text or thought or fragments:
             self._scores = []
 
@@ -184,7 +252,41 @@ class ChatReader(ChoiceReader[_Choice]):
             if cap and self.usage and self.usage.output_tokens >= cap and calls.is_broken:
                 self.finish.reason = "length"
             calls.end(cut=self.finish.reason != "stop")
+        self._calls = None
+        # After a cut, another item would close the last one as if it were whole.
+        if (self._details or self._extra_content) and self.finish.reason == "stop":
+            self._sign()
         super().flush()
+
+    @property
+    def _vendor(self) -> str:
+        return vendor_of(self._dialect, PROTOCOL)
+
+    def _first_thought(self, text: str, delta: _Delta | _Words) -> Reasoning:
+        """It notes the field that it came in, since some servers take it back in no other."""
+        self._has_thought = True
+        if self.as_sent:
+            return Reasoning(text, native=came_in(delta.reasoning_content, delta.reasoning))
+        if delta.reasoning_content or not delta.reasoning or self._dialect.vendor:
+            return Reasoning(text)
+        self._reasoning_field = "reasoning"
+        return Reasoning(text, SignedFields(reasoning_field="reasoning").signature(self._vendor))
+
+    def _sign(self) -> None:
+        fields = {DETAILS: joined_details(self._details), EXTRA_CONTENT: self._extra_content}
+        signed = SignedFields({k: v for k, v in fields.items() if v}, reasoning_field=self._reasoning_field)
+        self._details, self._extra_content = [], None
+        self.events += (Reasoning(signature=signed.signature(self._vendor)), BREAK)
+
+    def _add_media(self, delta: _Delta) -> None:
+        if delta.audio:
+            raise cannot_be_carried("audio")
+        for image in delta.images or ():
+            match image:
+                case {"image_url": {"url": str(url)}} if inline := _INLINE_IMAGE.match(url):
+                    self._say(Picture(url[inline.end() :], inline[1]), url)
+                case _:
+                    raise cannot_be_carried("images")
 
     def _say(self, event: Event, text: str) -> None:
         if self._calls:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.core.encoder import Listener
 from gateway.core.errors import GatewayError
@@ -20,21 +21,27 @@ from gateway.core.items import (
     ToolRun,
 )
 from gateway.core.outcome import Answer
+from gateway.core.signatures import tagged_signature
 from gateway.core.turn import Turn
+from gateway.core.vendor_fields import VendorFields
 from gateway.models import chat as wire
 from gateway.protocols.chat.parts import logprobs_to_wire
+from gateway.protocols.chat.signatures import CAME_IN, DETAILS, add_signed, as_detail, signed_fields
 from gateway.protocols.chat.tools import call_to_wire
 from gateway.protocols.choices import (
+    PROTOCOL,
     ChoiceListener,
     ChoicesEncoder,
     around_text,
     as_markdown,
     finish_reason,
-    labelled,
     separator,
+    with_choice_fields,
 )
 from gateway.protocols.tool_names import flat_name
-from gateway.protocols.wire import data_frame, encode, one_line
+from gateway.protocols.wire import data_frame, encode, one_line, with_native
+
+_USUAL_FIELD: tuple[str, ...] = ("reasoning_content",)
 
 
 class ChatEncoder(ChoicesEncoder):
@@ -51,7 +58,10 @@ class ChatEncoder(ChoicesEncoder):
         return wire.ChatCompletionChunk(id=self.id, created=self.created, model=self.model, choices=choices)
 
     def whole(self, answers: list[Answer]) -> Any:
-        choices = [self.choice(index, answer) for index, answer in enumerate(answers)]
+        choices = [
+            with_choice_fields(self.choice(index, answer), {}, _signed_message(answer))
+            for index, answer in enumerate(answers)
+        ]
         return wire.ChatCompletion(id=self.id, created=self.created, model=self.model, choices=choices)
 
     def choice(self, index: int, answer: Answer) -> wire.Choice:
@@ -59,6 +69,7 @@ class ChatEncoder(ChoicesEncoder):
         calls: list[ToolCall] = []
         annotations: list[wire.Annotation] = []
         logprobs: list[Logprob] = []
+        thought_fields = _USUAL_FIELD
         for number, item in enumerate(answer.items):
             if isinstance(item, Message):
                 content += separator(answer.items, number)
@@ -71,9 +82,10 @@ class ChatEncoder(ChoicesEncoder):
                     elif isinstance(part, Refusal):
                         refusal += part.text
             elif isinstance(item, ToolCall):
-                calls.append(item)
+                calls.append(_signed_call(item, answer.items[number - 1] if number else None))
             elif isinstance(item, Reasoning):
                 thought += item.text
+                thought_fields = tuple(item.native_to(CAME_IN)) or thought_fields
             elif isinstance(item, Picture):
                 content += self.picture(item)
             else:
@@ -81,9 +93,10 @@ class ChatEncoder(ChoicesEncoder):
         message = wire.ResponseMessage(
             content=content or (None if calls or refusal else ""),
             refusal=refusal or None,
-            reasoning_content=thought or None,
             annotations=annotations or None,
         )
+        for field in thought_fields:
+            setattr(message, field, thought or None)
         if calls and self.legacy:
             message.function_call = wire.FunctionCall(name=flat_name(calls[0]), arguments=calls[0].arguments)
         elif calls:
@@ -112,10 +125,11 @@ class _Chunks(ChoiceListener):
         self._custom = False  # the open call's kind
         self._text = around_text(self._frame(wire.Delta(content="")), b"content")
         self._thought = b""
+        self._thought_fields = _USUAL_FIELD
         self._send(wire.Delta(role="assistant"))
 
     def text(self, delta: str, logprobs: list[Logprob] | None) -> None:
-        if logprobs:
+        if logprobs or self.waiting is not None:
             self._emit(self._frame(wire.Delta(content=delta), self._encoder.scores(logprobs)))
         else:
             self._emit(self._text % one_line(encode(delta)))
@@ -125,8 +139,12 @@ class _Chunks(ChoiceListener):
             self._send(wire.Delta(refusal=delta))
 
     def reasoning(self, delta: str) -> None:
+        if self.waiting is not None or len(self._thought_fields) > 1:
+            return self._send(self._thought_delta(delta))
         if not self._thought:
-            self._thought = around_text(self._frame(wire.Delta(reasoning_content="")), b"reasoning_content")
+            self._thought = around_text(
+                self._frame(self._thought_delta("")), self._thought_fields[0].encode()
+            )
         self._emit(self._thought % one_line(encode(delta)))
 
     def item_opened(self, item: Item) -> None:
@@ -134,14 +152,16 @@ class _Chunks(ChoiceListener):
         if isinstance(item, ToolCall):
             self._call_index += 1
             self._custom = item.kind == "custom"
-            self._send_call(item.call_id, flat_name(item), "")
+            self._send_call(_signed_call(item, self.closed[-1] if self.closed else None), "")
+        elif isinstance(item, Reasoning) and (fields := tuple(item.native_to(CAME_IN))):
+            self._thought_fields, self._thought = fields, b""
         elif isinstance(item, Picture):
             self.text(self._encoder.picture(item), None)
         elif not isinstance(item, (Message, Reasoning)):
             self.reasoning(_note(item))
 
     def arguments(self, delta: str) -> None:
-        self._send_call(None, None, delta)
+        self._send_call(None, delta)
 
     def progress(self, text: str) -> None:
         chunk = self._encoder.chunk([wire.ChunkChoice(index=self._index, delta=wire.Delta())])
@@ -152,10 +172,17 @@ class _Chunks(ChoiceListener):
         # Annotations come at once: OpenAI's stream helper cannot add to a list whose members lack an index.
         if whole.message.annotations or whole.message.content == "":
             self._send(wire.Delta(content="", annotations=whole.message.annotations))
+        if signed := _signed_message(answer):
+            self.vendor_fields(VendorFields(message=signed))
+            self._send(wire.Delta())
         last = wire.ChunkChoice(index=self._index, delta=wire.Delta(), finish_reason=whole.finish_reason)
-        self._emit(data_frame(labelled(self._encoder.chunk([last]), answer)))
+        self._emit(self.last_frame(self._encoder.chunk([last]), answer, self._encoder.tells_usage))
 
-    def _send_call(self, id: str | None, name: str | None, text: str) -> None:
+    def _thought_delta(self, text: str) -> wire.Delta:
+        return replace(wire.Delta(), **dict.fromkeys(self._thought_fields, text))
+
+    def _send_call(self, opened: ToolCall | None, text: str) -> None:
+        id, name = (opened.call_id, flat_name(opened)) if opened else (None, None)
         if self._encoder.legacy:
             return self._send(wire.Delta(function_call=wire.FunctionCallDelta(name=name, arguments=text)))
         call = wire.ToolCallDelta(index=self._call_index, id=id)
@@ -163,14 +190,32 @@ class _Chunks(ChoiceListener):
             call.type, call.custom = id and "custom", wire.CustomCallDelta(name=name, input=text)
         else:
             call.type, call.function = id and "function", wire.FunctionCallDelta(name=name, arguments=text)
-        self._send(wire.Delta(tool_calls=[call]))
+        self._send(wire.Delta(tool_calls=[with_native(PROTOCOL, call, opened) if opened else call]))
 
     def _send(self, delta: wire.Delta) -> None:
         self._emit(self._frame(delta))
 
     def _frame(self, delta: wire.Delta, logprobs: wire.Logprobs | None = None) -> bytes:
         choice = wire.ChunkChoice(index=self._index, delta=delta, logprobs=logprobs)
-        return data_frame(self._encoder.chunk([choice]))
+        return self.frame(self._encoder.chunk([choice]))
+
+
+def _signed_call(call: ToolCall, before: Item | None) -> ToolCall:
+    signed = signed_fields(before) if isinstance(before, Reasoning) else None
+    if not (signed and signed.on_call):
+        return call
+    return replace(call, native={PROTOCOL: call.native_to(PROTOCOL) | signed.fields})
+
+
+def _signed_message(answer: Answer) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for item in answer.items:
+        if type(item) is Reasoning and (signature := tagged_signature(item.signature)):
+            if signature.protocol != PROTOCOL:
+                add_signed(fields, as_detail(item, len(fields.get(DETAILS, ()))))
+            elif (signed := signed_fields(item)) and not signed.on_call:
+                add_signed(fields, signed.fields)
+    return fields
 
 
 def _annotations(part: Text, offset: int) -> list[wire.Annotation]:

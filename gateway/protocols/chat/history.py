@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
+import msgspec
+
 from gateway.core.errors import GatewayError
 from gateway.core.history import paired_calls
 from gateway.core.items import (
@@ -14,21 +16,22 @@ from gateway.core.items import (
     Message,
     OpaquePart,
     Part,
-    Picture,
     Reasoning,
     Role,
     Text,
     ToolCall,
     ToolResult,
-    ToolRun,
     text_of,
 )
+from gateway.core.paths import overlaid
 from gateway.core.turn import Turn
+from gateway.protocols.chat.demands import as_demanded
 from gateway.protocols.chat.parts import part_to_wire
+from gateway.protocols.chat.signatures import CAME_IN, add_signed, signed_fields
 from gateway.protocols.chat.tools import call_to_wire
 from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.client import Dialect
-from gateway.protocols.replay import ERROR_MARKER, GO_ON, retold
+from gateway.protocols.replay import ERROR_MARKER, GO_ON
 from gateway.protocols.tool_names import ToolNameMap
 
 Wire = dict[str, Any]
@@ -38,6 +41,7 @@ _PLAIN = frozenset({Message, ToolCall, ToolResult})
 
 
 def messages_for(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> list[Wire]:
+    """For a turn that has been `fitted`."""
     items = _plain_items(turn)
     writer = _Writer(dialect, tool_names, turn.protocol == PROTOCOL)
     leading: list[Message] = []
@@ -54,7 +58,7 @@ def messages_for(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> list[
         else:
             writer.add(item, position in answered)
     writer.close_turn()
-    messages = writer.messages
+    messages = as_demanded(writer.messages, dialect)
     if not messages:
         raise GatewayError("The input holds nothing that this model can read.", param="input")
     last = messages[-1]
@@ -69,10 +73,8 @@ def _plain_items(turn: Turn) -> list[Item]:
     if _PLAIN.issuperset(map(type, turn.input)):
         return items + turn.input
     for item in turn.input:
-        if isinstance(item, (Message, ToolCall, ToolResult)) or (isinstance(item, Reasoning) and item.text):
+        if isinstance(item, (Message, ToolCall, ToolResult, Reasoning)):
             items.append(item)
-        elif isinstance(item, (ToolRun, Picture)):
-            items += retold(item)
         elif isinstance(item, Compaction):
             raise GatewayError("This model cannot read another server's compaction item.", param="input")
     return items
@@ -114,6 +116,9 @@ class _Writer:
         self._tool_names = tool_names
         self._as_sent = as_sent  # a Chat client's own messages and parts stay apart
         self._thoughts: list[str] = []
+        self._thought_fields: set[str] = set()  # those that the reasoning came in, if that is known
+        self._signed: Wire = {}
+        self._signed_call: Wire = {}  # for the next call
         self._said: list[Message] = []
         self._calls: list[Any] = []
         self._awaited: set[str] = set()
@@ -151,19 +156,39 @@ class _Writer:
                 self.close_turn()
             if answered:
                 self._awaited.add(item.call_id)
-            if answered or item.status != "incomplete":  # a call that was cut short was never made
-                self._calls.append(self._replayed(item))
+            call, signed, self._signed_call = self._replayed(item), self._signed_call, {}
+            defaults = {} if self._calls else self._dialect.first_call_defaults
+            self._calls.append(
+                overlaid(defaults | signed, msgspec.to_builtins(call)) if defaults or signed else call
+            )
         elif isinstance(item, Reasoning):
+            self._add_reasoning(item)
+
+    def _add_reasoning(self, reasoning: Reasoning) -> None:
+        signed = signed_fields(reasoning, self._dialect)
+        if reasoning.text or (signed and signed.fields and not signed.on_call):
             self._go_on()
-            self._thoughts.append(item.text)
+        if reasoning.text:
+            self._thoughts.append(reasoning.text)
+            if self._as_sent:
+                self._thought_fields.update(reasoning.native_to(CAME_IN) or ("reasoning_content",))
+        if signed:
+            if signed.reasoning_field:
+                self._thought_fields.add(signed.reasoning_field)
+            add_signed(self._signed_call if signed.on_call else self._signed, signed.fields)
 
     def close_turn(self) -> None:
         said = self._said
-        if len(said) == 1 and not (self._calls or self._thoughts) and _is_plain(said[0].content):
+        if (
+            len(said) == 1
+            and not (self._calls or self._thoughts or self._signed)
+            and _is_plain(said[0].content)
+        ):
             self.messages.append(self._message(said.pop(), "assistant"))
         elif said or self._calls or self._thoughts:
             self.messages.append(self._assistant())
-            self._thoughts, self._said, self._calls = [], [], []
+            self._thoughts, self._said, self._calls, self._thought_fields = [], [], [], set()
+        self._signed = {}
         if self._results:
             self.messages += self._results
             if self._media:
@@ -195,14 +220,21 @@ class _Writer:
             texts = ["".join([text_of([part]) for part in said.content]) for said in self._said]
             message["content"] = "\n\n".join(filter(None, texts))
         if self._calls:
-            message["tool_calls"] = self._calls
+            message |= {"tool_calls": self._calls, **self._dialect.caller_defaults}
         if self._thoughts:
-            message |= dict.fromkeys(self._dialect.reasoning_fields, "\n\n".join(self._thoughts))
+            message |= dict.fromkeys(self._reasoning_fields(), "\n\n".join(self._thoughts))
+        message |= self._signed
         for said in self._said:
             message |= said.native_to(PROTOCOL)
         if media := [part for part in parts if isinstance(part, _MEDIA)]:
             self._after.insert(0, {"role": "user", "content": self._content([Text("You showed:"), *media])})
         return message
+
+    def _reasoning_fields(self) -> Sequence[str]:
+        """A server that is not known may refuse any field but the one that it wrote."""
+        fields = self._dialect.reasoning_fields
+        came_in = [field for field in fields if field in self._thought_fields]
+        return came_in if came_in and self._dialect.vendor is None else fields
 
     def _add_result(self, result: ToolResult) -> None:
         parts: list[Part] = [part for part in result.content if not isinstance(part, _MEDIA)]
@@ -232,6 +264,8 @@ class _Writer:
         """A string where one will do, since every server takes that."""
         if _is_plain(parts):
             return parts[0].text
+        if not self._dialect.blank_text:
+            parts = [part for part in parts if type(part) is not Text or part.text.strip()]
         if parts and (self._as_sent or any(isinstance(part, _MEDIA) for part in parts)):
             return [part_to_wire(part) for part in parts]
         return text_of(parts)

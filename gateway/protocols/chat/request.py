@@ -1,6 +1,6 @@
 """A Chat request as a turn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gateway.core.errors import GatewayError
@@ -8,6 +8,7 @@ from gateway.core.items import CallKind, Item, Message, Native, Reasoning, Refus
 from gateway.core.turn import Format, Turn
 from gateway.models import chat as wire
 from gateway.protocols.chat.parts import parts_from_wire
+from gateway.protocols.chat.signatures import came_in, take_signed
 from gateway.protocols.chat.tools import call_from_wire, choice_from_wire, tool_from_wire
 from gateway.protocols.choices import PROTOCOL, TRANSLATED, base_turn
 from gateway.protocols.unknown_fields import Place, has_fields_in_lists, numbered, tie_unknown_fields
@@ -95,14 +96,17 @@ def _items(messages: list[wire.Message], extra: dict[str, Any]) -> tuple[list[It
     """With the position of each message's first item."""
     items: list[Item] = []
     starts = []
+    signed = take_signed(extra) if extra else {}
     with_own_fields = {path.rpartition(".")[0] for path in extra}
     kinds: dict[str, CallKind] = {}
     legacy_id = ""  # legacy calls have no id, and a result answers the last one
     for number, message in enumerate(messages):
         starts.append(len(items))
         if type(message) is wire.AssistantMessage:  # by type: a failed isinstance would cost most here
+            _add_thought(message, items, signed.get((number, None), ()))
             _add_said(message, items, bool(extra) and f"messages[{number}]" in with_own_fields)
-            for sent in message.tool_calls or ():
+            for index, sent in enumerate(message.tool_calls or ()):
+                items += signed.get((number, index), ())
                 items.append(call := call_from_wire(sent))
                 kinds[call.call_id] = call.kind
             if function := message.function_call:
@@ -127,11 +131,16 @@ def _named(name: str | None) -> Native | None:
     return {PROTOCOL: {"name": name}} if name else None
 
 
+def _add_thought(message: wire.AssistantMessage, items: list[Item], signed: Sequence[Reasoning]) -> None:
+    thought = message.reasoning_content or message.reasoning
+    if thought and not any(each.text for each in signed):
+        items.append(Reasoning(thought, native=came_in(message.reasoning_content, message.reasoning)))
+    items += signed
+
+
 def _add_said(message: wire.AssistantMessage, items: list[Item], has_own_fields: bool) -> None:
     if message.audio:  # it names a recording in the upstream's account
         raise GatewayError("An assistant message cannot have 'audio'. Send its transcript.", param="messages")
-    if thought := message.reasoning_content or message.reasoning:
-        items.append(Reasoning(thought))
     parts = parts_from_wire(message.content or None)
     if message.refusal:
         parts.append(Refusal(message.refusal))

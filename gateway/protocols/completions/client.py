@@ -3,7 +3,7 @@
 from itertools import zip_longest
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.core.items import Logprob, Text
 from gateway.core.turn import Turn
@@ -11,12 +11,11 @@ from gateway.protocols.choice_reader import (
     ChoiceReader,
     Chunk,
     Ending,
-    Labelled,
     Score,
     logprobs_from_wire,
     settings,
 )
-from gateway.protocols.client import END, Dialect, Request, make_request
+from gateway.protocols.client import Dialect, Request, make_request
 
 
 def request(turn: Turn, dialect: Dialect) -> Request:
@@ -40,22 +39,44 @@ class _Choice(Ending, gc=False):
     logprobs: _Scores | None = None
 
 
+# Nearly every chunk holds some text and nothing else. These two structs fit only such a chunk.
+class _TextChoice(Struct, gc=False, forbid_unknown_fields=True):
+    text: str
+    index: int | None = None
+    finish_reason: None = None
+    logprobs: None = None
+    stop_reason: None = None
+    matched_stop: None = None
+    token_ids: None = None
+    prompt_token_ids: None = None
+
+
+class _TextChunk(Struct, gc=False, forbid_unknown_fields=True):
+    choices: tuple[_TextChoice]
+    usage: None = None
+    id: Raw = Raw()
+    object: Raw = Raw()
+    created: Raw = Raw()
+    model: Raw = Raw()
+    system_fingerprint: Raw = Raw()
+
+
+_decode_text = msgspec.json.Decoder(_TextChunk).decode
 _decode_chunk = msgspec.json.Decoder(Chunk[_Choice]).decode
-_decode_labelled = msgspec.json.Decoder(Labelled[_Choice]).decode
 
 
 class CompletionsReader(ChoiceReader[_Choice]):
     def __init__(self, turn: Turn, dialect: Dialect) -> None:
-        super().__init__(turn, _decode_labelled)
+        super().__init__(turn, _decode_chunk, as_sent=turn.protocol == "completions")
 
     def feed(self, data: bytes) -> None:
-        if self.turn.logprobs is None and END not in data[:8]:
-            chunk = _decode_chunk(data)
-            choices = chunk.choices
-            if choices and len(choices) == 1 and not (chunk.usage or chunk.error or choices[0].finish_reason):
-                self.began = True
-                return self.take(choices[0])
-        self.read(data)
+        try:
+            text = _decode_text(data).choices[0].text
+        except msgspec.DecodeError:
+            return self.read(data)
+        self.began = True
+        if text:
+            self.events.append(text)
 
     def take(self, choice: _Choice) -> None:
         wanted = self.turn.logprobs

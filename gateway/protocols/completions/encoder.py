@@ -15,7 +15,6 @@ from gateway.protocols.choices import (
     around_text,
     as_markdown,
     finish_reason,
-    labelled,
     separator,
 )
 from gateway.protocols.wire import data_frame, encode, one_line
@@ -70,8 +69,10 @@ class _Chunks(ChoiceListener):
 
     def text(self, delta: str, logprobs: list[Logprob] | None) -> None:
         if logprobs and self._encoder.scored:
-            self._emit(data_frame(self._chunk(delta, logprobs=_logprobs_to_wire(logprobs, self._offset))))
+            self._emit(self.frame(self._chunk(delta, logprobs=_logprobs_to_wire(logprobs, self._offset))))
             self._offset += sum(len(p.token) for p in logprobs)
+        elif self.waiting is not None:
+            self._emit(self.frame(self._chunk(delta)))
         else:
             self._emit(self._text % one_line(encode(delta)))
 
@@ -84,7 +85,8 @@ class _Chunks(ChoiceListener):
             self.text(text, None)
 
     def finished(self, answer: Answer) -> None:
-        self._emit(data_frame(labelled(self._chunk("", finish_reason=finish_reason(answer)), answer)))
+        last = self._chunk("", finish_reason=finish_reason(answer))
+        self._emit(self.last_frame(last, answer, self._encoder.tells_usage))
 
     def _chunk(self, text: str, **fields: Any) -> Any:
         return self._encoder.chunk([wire.Choice(index=self._index, text=text, **fields)])

@@ -29,6 +29,8 @@ from gateway.models import messages as wire
 from gateway.protocols.wire import carried, with_native
 
 PROTOCOL = "messages"
+# The keys of `native` for the unknown fields of an upstream's Message, and of its `message_delta` event.
+MESSAGE_FIELDS, EVENT_FIELDS = "messages.message", "messages.event"
 
 # Several clients replay only thinking that has a signature, so thinking without one gets this.
 UNSIGNED = "unsigned"

@@ -4,10 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.core.items import Tool
+from gateway.core.items import Item, Message, Reasoning, Tool, ToolCall
 from gateway.core.turn import Format, Turn
 from gateway.models import messages as wire
 from gateway.protocols.client import Dialect, Request, make_request
+from gateway.protocols.fitting import fitted
 from gateway.protocols.messages.blocks import PROTOCOL
 from gateway.protocols.messages.history import prompt
 from gateway.protocols.messages.reader import MessagesReader
@@ -18,6 +19,8 @@ Json = dict[str, Any]
 
 _HEADERS = {"anthropic-version": "2023-06-01"}
 _LEAST_BUDGET = 1024
+_BINDING = "block_binding"
+_BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 
 
 def request(turn: Turn, dialect: Dialect) -> Request:
@@ -30,23 +33,33 @@ def request(turn: Turn, dialect: Dialect) -> Request:
         "top_p": turn.top_p,
         "top_k": turn.top_k,
     }
-    return make_request("/messages", body, turn, dialect, _HEADERS)
+    return make_request("/messages", body, turn, dialect, _headers(body))
 
 
 def count_request(turn: Turn, dialect: Dialect) -> Request:
     counted = wire.CountTokens.__struct_fields__
     other = {name: value for name, value in turn.other.items() if name.partition(".")[0] in counted}
     body = _prompting(turn, dialect)
-    return make_request("/messages/count_tokens", body, replace(turn, other=other), dialect, _HEADERS)
+    return make_request("/messages/count_tokens", body, replace(turn, other=other), dialect, _headers(body))
 
 
 def reader(turn: Turn, dialect: Dialect) -> MessagesReader:
-    return MessagesReader(ToolNameMap(turn, PROTOCOL))
+    return MessagesReader(turn, dialect)
+
+
+def _headers(body: Json) -> dict[str, str]:
+    return _HEADERS | _BINDING_BETA if _BINDING in (body["thinking"] or ()) else _HEADERS
 
 
 def _prompting(turn: Turn, dialect: Dialect) -> Json:
+    turn = fitted(turn, dialect, PROTOCOL)
     tool_names = ToolNameMap(turn, PROTOCOL)
     body = {"model": turn.model, **prompt(turn, dialect, tool_names), "thinking": _thinking(turn)}
+    if turn.thinking == "enabled" and dialect.vendor == "anthropic" and _goes_on_unsigned(turn.input):
+        body["thinking"] = None
+    if dialect.binds_thinking and _may_break_binding(turn):
+        dropping = {_BINDING: {"prefix_mismatch_behavior": "drop_block"}}
+        body["thinking"] = (body["thinking"] or {"type": "adaptive"}) | dropping
     if turn.tools:
         body |= _tools(turn, tool_names)
     config: Json = {}
@@ -76,6 +89,30 @@ def _thinking(turn: Turn) -> Json | None:
     elif getattr(getattr(turn.wire, "thinking", None), "display", None) == "summarized":
         thinking["display"] = "summarized"  # which is not every model's default
     return thinking
+
+
+def _goes_on_unsigned(items: list[Item]) -> bool:
+    """Whether another vendor began this round of calls. Anthropic refuses to start thinking in the middle."""
+    has_calls = False
+    for item in reversed(items):
+        if type(item) is Reasoning and item.signature:
+            return False
+        if type(item) is Message and item.role == "assistant" and not has_calls:
+            break
+        if type(item) is Message and item.role == "user" and has_calls:
+            break
+        has_calls = has_calls or type(item) is ToolCall
+    return has_calls
+
+
+def _may_break_binding(turn: Turn) -> bool:
+    """A retry's hint, a narrowed list of tools or a hidden tool run changes what stands before a block.
+
+    Anthropic then refuses the request, unless it is told to leave that block out.
+    """
+    has_chosen = any(path.startswith(f"thinking.{_BINDING}") for path in turn.extra)
+    has_blocks = any(type(item) is Reasoning and item.signature for item in turn.input)
+    return has_blocks and not has_chosen and turn.thinking in (None, "adaptive")
 
 
 def _tools(turn: Turn, tool_names: ToolNameMap) -> Json:

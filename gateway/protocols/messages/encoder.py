@@ -8,6 +8,7 @@ from gateway.core.encoder import Emit, Encoder, Listener
 from gateway.core.errors import GatewayError, unavailable
 from gateway.core.events import Usage
 from gateway.core.items import (
+    Carrier,
     Citation,
     Item,
     Logprob,
@@ -25,6 +26,8 @@ from gateway.core.turn import Turn
 from gateway.models import messages as wire
 from gateway.protocols.errors import anthropic_error
 from gateway.protocols.messages.blocks import (
+    EVENT_FIELDS,
+    MESSAGE_FIELDS,
     PROTOCOL,
     citation_to_wire,
     json_object,
@@ -33,9 +36,10 @@ from gateway.protocols.messages.blocks import (
 )
 from gateway.protocols.messages.request import BETA_HEADER
 from gateway.protocols.messages.usage import usage_to_wire
-from gateway.protocols.wire import data_frame, encode, event_frame, one_line
+from gateway.protocols.wire import data_frame, encode, event_frame, one_line, with_native
 
 _MESSAGE_STOP = event_frame(wire.MessageStop())
+_NO_STOP = msgspec.to_builtins(wire.Stop())
 _TEXT_DELTA = (
     b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,'
     b'"delta":{"type":"text_delta","text":%b}}\n\n'
@@ -55,12 +59,13 @@ class MessagesEncoder(Encoder, Listener):
         self._turn = turn
         self._index = -1
         self._open = False
+        self._opened = Carrier()  # the part or item whose block starts with its first delta
         self._emit: Emit = lambda frame: None
 
     def begin(self, emit: Emit, usage: Usage) -> None:
         self._emit = emit
         message = wire.Message(id=self._id, model=self._turn.model, usage=usage_to_wire(usage))
-        emit(event_frame(wire.MessageStart(message=message)))
+        emit(event_frame(wire.MessageStart(message=with_native(MESSAGE_FIELDS, message, usage))))
 
     def listener(self, index: int) -> Listener:
         return self
@@ -68,13 +73,15 @@ class MessagesEncoder(Encoder, Listener):
     def end(self, outcome: Outcome) -> bytes:
         if error := _failure(outcome):
             return b"event: error\ndata: %b\n\n" % one_line(encode(anthropic_error(error)[1]))
-        stop = _stop(outcome.answers[0])
+        answer = outcome.answers[0]
+        stop: Any = _NO_STOP | _stop(answer)
         delta = wire.MessageDelta(
             context_management=stop.pop("context_management", None),
-            delta=wire.Stop(**stop),
+            delta=stop,
             usage=usage_to_wire(outcome.usage, wire.DeltaUsage),
         )
-        return event_frame(delta) + _MESSAGE_STOP
+        frame = data_frame(with_native(EVENT_FIELDS, delta, answer.finish))
+        return b"event: message_delta\n" + frame + _MESSAGE_STOP
 
     def body(self, outcome: Outcome) -> bytes:
         if error := _failure(outcome):
@@ -83,11 +90,17 @@ class MessagesEncoder(Encoder, Listener):
         self.finished(answer)
         content = [block for item in answer.items for block in self._blocks(item)]
         usage = usage_to_wire(outcome.usage)
+        message = wire.Message(id=self._id, model=self._turn.model, content=content, usage=usage)
+        native = answer.finish.native_to
         return encode(
-            wire.Message(id=self._id, model=self._turn.model, content=content, usage=usage, **_stop(answer))
+            msgspec.to_builtins(message) | native(MESSAGE_FIELDS) | native(EVENT_FIELDS) | _stop(answer)
         )
 
+    def part_opened(self, part: Text | Refusal) -> None:
+        self._opened = part
+
     def item_opened(self, item: Item) -> None:
+        self._opened = item
         if isinstance(item, ToolCall) and self._is_eager(item):
             self._start(_tool_use(item, {}))
         elif isinstance(item, Picture):
@@ -96,7 +109,7 @@ class MessagesEncoder(Encoder, Listener):
     def text(self, delta: str, logprobs: list[Logprob] | None) -> None:
         if delta:
             if not self._open:
-                self._start(wire.TextBlock(text=""))
+                self._start(with_native(PROTOCOL, wire.TextBlock(text=""), self._opened))
             self._emit(_TEXT_DELTA % (self._index, one_line(encode(delta))))
 
     def refusal(self, delta: str) -> None:
@@ -110,7 +123,7 @@ class MessagesEncoder(Encoder, Listener):
 
     def reasoning(self, delta: str) -> None:
         if not self._open:
-            self._start(wire.ThinkingBlock(thinking=""))
+            self._start(with_native(PROTOCOL, wire.ThinkingBlock(thinking=""), self._opened))
         self._delta(wire.ThinkingDelta(thinking=delta))
 
     def arguments(self, delta: str) -> None:
@@ -150,10 +163,16 @@ class MessagesEncoder(Encoder, Listener):
     def _blocks(self, item: Item) -> list[Any]:
         match item:
             case Message():
-                blocks = [_text_block(part) for part in item.content if isinstance(part, Text | Refusal)]
-                return [block for block in blocks if block.text or block.citations]
+                blocks = [
+                    (_text_block(part), part) for part in item.content if isinstance(part, Text | Refusal)
+                ]
+                return [
+                    with_native(PROTOCOL, block, part)
+                    for block, part in blocks
+                    if block.text or block.citations
+                ]
             case Reasoning() if item.text or item.signature:
-                return [thinking_block(item)]
+                return [with_native(PROTOCOL, thinking_block(item), item)]
             case ToolCall() if (arguments := _input(item)) is not None:
                 return [_tool_use(item, arguments)]
             case ToolRun() if self._has_beta("mcp-client"):  # without it, a client may not know the blocks
@@ -216,10 +235,8 @@ def _input(call: ToolCall) -> dict[str, Any] | None:
     return json_object(call.arguments) if call.status == "completed" else None
 
 
-def _tool_use(call: ToolCall, arguments: dict[str, Any]) -> wire.ToolUseBlock:
-    block = wire.ToolUseBlock(id=call.call_id, name=call.name, input=arguments)
-    block.caller = call.native_to(PROTOCOL).get("caller", block.caller)
-    return block
+def _tool_use(call: ToolCall, arguments: dict[str, Any]) -> Any:
+    return with_native(PROTOCOL, wire.ToolUseBlock(id=call.call_id, name=call.name, input=arguments), call)
 
 
 def _text_block(part: Text | Refusal) -> wire.TextBlock:

@@ -8,13 +8,23 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
-from gateway.core.history import without_unmade_calls
-from gateway.core.items import Compaction, Item, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from gateway.core.items import (
+    Compaction,
+    Item,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from gateway.core.turn import Turn
 from gateway.protocols.client import Dialect
 from gateway.protocols.messages.blocks import PROTOCOL, json_object, part_to_block, thinking_block
 from gateway.protocols.messages.request import Request, is_billing_line
-from gateway.protocols.replay import GO_ON, retold
+from gateway.protocols.replay import BLANK, GO_ON
 from gateway.protocols.tool_names import ToolNameMap
 
 Json = dict[str, Any]
@@ -34,16 +44,18 @@ class _Speech(Struct):
 
 
 def prompt(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> Json:
+    """For a turn that has been `fitted`."""
     writer = _Writer(dialect, tool_names, as_sent=turn.protocol == PROTOCOL)
     if isinstance(turn.wire, Request) and isinstance(turn.wire.system, list):
         writer.system += _blocks([Text(block.text) for block in turn.wire.system if is_billing_line(block)])
     writer.system += _blocks([Text(turn.instructions or "")])
-    for each in without_unmade_calls(turn.input):
-        for item in retold(each):
-            writer.add(item)
+    for item in turn.input:
+        writer.add(item)
     messages = writer.messages()
     # In this protocol a final assistant message is a prefill.
-    if turn.protocol != PROTOCOL and not turn.prefill and messages and messages[-1]["role"] == "assistant":
+    if not messages or (
+        turn.protocol != PROTOCOL and not turn.prefill and messages[-1]["role"] == "assistant"
+    ):
         messages.append({"role": "user", "content": GO_ON})
     return {"system": _content(writer.system) or None, "messages": messages}
 
@@ -84,6 +96,11 @@ class _Writer:
         messages: list[Json] = []
         results: list[Json] = []
         for speech in self._speeches:
+            # Anthropic refuses a message that ends in thinking, as one does that the cap cut short.
+            while not speech.calls and speech.blocks and _is_thinking(speech.blocks[-1]):
+                speech.blocks.pop()
+            if not (speech.blocks or speech.calls or speech.fields):
+                continue
             if results and speech.role != "user":
                 messages.append({"role": "user", "content": results})
                 results = []
@@ -107,6 +124,8 @@ class _Writer:
                 self.system += blocks
                 return
             role = "system" if self._as_sent or (is_text and self._dialect.late_system) else "user"
+        if not blocks and message.role == "user" and not (self._speeches and self._speeches[-1].results):
+            blocks = _blocks([Text(BLANK)])
         if blocks or fields:
             speech = self._speech(role)
             speech.blocks += blocks
@@ -132,8 +151,12 @@ class _Writer:
 
 
 def _blocks(parts: list[Part]) -> list[Any]:
-    """Anthropic refuses an empty text."""
-    return [part_to_block(part) for part in parts if getattr(part, "text", None) != ""]
+    """Anthropic refuses a text that is empty, or of white space only."""
+    return [part_to_block(p) for p in parts if not isinstance(p, (Text, Refusal)) or p.text.strip()]
+
+
+def _is_thinking(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in ("thinking", "redacted_thinking")
 
 
 def _content(blocks: list[Any]) -> str | list[Any]:

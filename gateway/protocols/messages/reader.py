@@ -6,12 +6,22 @@ import msgspec
 from msgspec import Struct, field
 
 from gateway.core.events import Arguments, Event, Finish, FinishReason, Usage
-from gateway.core.items import REDACTED, Opaque, Reasoning
-from gateway.protocols.client import upstream_error
+from gateway.core.items import REDACTED, Native, Opaque, Reasoning, Text, merged
+from gateway.core.turn import Turn
+from gateway.protocols.client import Dialect, cannot_be_carried, upstream_error
 from gateway.protocols.indexed_reader import IndexedReader, unreadable
-from gateway.protocols.messages.blocks import PROTOCOL, UNSIGNED, citation_from_wire, json_object
+from gateway.protocols.messages.blocks import (
+    EVENT_FIELDS,
+    MESSAGE_FIELDS,
+    PROTOCOL,
+    UNSIGNED,
+    citation_from_wire,
+    json_object,
+)
 from gateway.protocols.messages.usage import usage_from_wire
+from gateway.protocols.signatures import for_client
 from gateway.protocols.tool_names import ToolNameMap, raw_input
+from gateway.protocols.upstream_errors import upstream_fault
 from gateway.protocols.wire import encode
 
 Json = dict[str, Any]
@@ -23,6 +33,8 @@ _REASONS: dict[str | None, FinishReason] = {
 }
 # These follow from the core's finish and items, so they stay true when an enforcer changes those.
 _DERIVED = (None, "end_turn", "stop_sequence", "tool_use", "max_tokens", "refusal")
+# The answer is not over. Anthropic's own clients know to ask for the rest.
+_PAUSES = ("pause_turn", "compaction", "server_timeout")
 
 
 # Looser than the wire structs, which refuse the types and fields that a vendor adds over time.
@@ -73,11 +85,19 @@ class _Event(Struct):
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_message = msgspec.json.Decoder(_Message).decode
 
+_MESSAGE_KEYS = frozenset({"id", "type", "role", "model", *_Message.__struct_fields__})
+_EVENT_KEYS = frozenset(_Event.__struct_fields__)
+_BLOCK_KEYS = frozenset(_Piece.__struct_fields__)
+
 
 class MessagesReader(IndexedReader):
-    def __init__(self, tool_names: ToolNameMap) -> None:
+    def __init__(self, turn: Turn, dialect: Dialect) -> None:
         super().__init__()
-        self._tool_names = tool_names
+        self._turn = turn
+        self._dialect = dialect
+        self._as_sent = turn.protocol == PROTOCOL  # so the client gets the fields that we do not know
+        self._vendor_fields: Native = {}
+        self._tool_names = ToolNameMap(turn, PROTOCOL)
         self._wrapped: dict[int, list[str]] = {}  # the arguments of open calls that stand for a custom tool's
         self._usage: Json = {}
         self._told: Usage | None = None
@@ -98,8 +118,14 @@ class MessagesReader(IndexedReader):
         elif kind == "content_block_stop":
             self._stop(event.index)
         elif kind == "message_start" and isinstance(event.message, _Message):
+            if self._as_sent:
+                self._keep(MESSAGE_FIELDS, msgspec.json.decode(data)["message"], _MESSAGE_KEYS)
             self._message(event.message)
         elif kind == "message_delta":
+            if self._as_sent:
+                fields = msgspec.json.decode(data)
+                self._keep(EVENT_FIELDS, fields, _EVENT_KEYS)
+                self._keep(PROTOCOL, fields.get("delta", {}), _MESSAGE_KEYS)
             self._ending(event.delta, event.usage, event.context_management)
         elif kind == "message_stop":
             self.finished = self.closed = True
@@ -114,6 +140,8 @@ class MessagesReader(IndexedReader):
             raise upstream_error(body)
         if message.content is None:
             raise unreadable("it is not a Message")
+        if self._as_sent:
+            self._keep(MESSAGE_FIELDS, msgspec.json.decode(body), _MESSAGE_KEYS)
         self._message(message)
         self.finished = True
 
@@ -123,7 +151,15 @@ class MessagesReader(IndexedReader):
         super().flush()
         total, told = usage_from_wire(self._usage), self._told or Usage()
         rest = {name: getattr(total, name) - getattr(told, name) for name in Usage.__match_args__}
+        self._finish.native = merged(self._finish.native, self._vendor_fields) or None
         self.events += (Usage(**rest, native=total.native), self._finish)
+
+    def _keep(self, place: str, fields: Json, known: frozenset[str]) -> None:
+        if unknown := {name: value for name, value in fields.items() if name not in known}:
+            self._vendor_fields[place] = self._vendor_fields.get(place, {}) | unknown
+
+    def _signature(self, value: str) -> str:
+        return for_client(value, self._turn, self._dialect, PROTOCOL)
 
     def _message(self, message: _Message) -> None:
         self._ending(message, message.usage, message.context_management)
@@ -134,6 +170,10 @@ class MessagesReader(IndexedReader):
     def _ending(self, stop: _Stop, usage: Json | None, context_management: Json | None) -> None:
         self._usage |= {name: value for name, value in (usage or {}).items() if value is not None}
         reason = stop.stop_reason
+        is_known = reason in _DERIVED or reason in _REASONS or reason in _PAUSES
+        # Its output is not to be used, and a client that does not know the reason would run its calls.
+        if reason == "schema_enforcement_failed" or not (is_known or self._as_sent):
+            raise upstream_fault(f"The upstream gave up on the answer ({str(reason)[:100]}).")
         fields = {
             "stop_reason": None if reason in _DERIVED else reason,
             "stop_details": stop.stop_details,
@@ -144,34 +184,45 @@ class MessagesReader(IndexedReader):
         if reason:
             self.finished = True
             sequence = stop.stop_sequence if reason == "stop_sequence" else None
-            self._finish = Finish(_REASONS.get(reason, "stop"), sequence)
+            is_cut = reason in _PAUSES and not self._as_sent
+            self._finish = Finish(_REASONS.get(reason, "length" if is_cut else "stop"), sequence)
         self._finish.native = {PROTOCOL: native} if native else None
 
     def _add(self, index: int, event: Event) -> None:
         if self._told is None:
             # The input's count goes first, but not sooner: until an event, the request can be retried.
             self._told = usage_from_wire(self._usage)
+            if opening := self._vendor_fields.get(MESSAGE_FIELDS):  # `message_start` is made from this event
+                self._told.native = merged(self._told.native, {MESSAGE_FIELDS: opening})
             self.events.append(self._told)
         self.add(index, event)
 
     def _start(self, index: int, fields: Json) -> None:
         kind = fields.get("type")
         if kind not in ("text", "thinking", "redacted_thinking", "tool_use"):
+            # Another client can do without the record of work that the vendor did on the way.
+            if not (self._as_sent or str(kind).endswith(("_tool_use", "_tool_result", "compaction"))):
+                raise cannot_be_carried(kind)
             self._vendors[index] = fields, []
             return
         block = msgspec.convert(fields, _Piece)
+        unknown = {k: v for k, v in fields.items() if k not in _BLOCK_KEYS and v is not None}
+        native = {PROTOCOL: unknown} if unknown and self._as_sent else None
         if kind == "tool_use":
             call = self._tool_names.restored(block.name, block.id)
             if call.kind == "custom":
                 self._wrapped[index] = []
+            call.native = native
             if block.caller and block.caller.get("type") != "direct":
-                call.native = {PROTOCOL: {"caller": block.caller}}
+                call.native = merged(native, {PROTOCOL: {"caller": block.caller}})
             self._add(index, call)
             if block.input:
                 self._delta(index, _Piece(partial_json=encode(block.input).decode()))
         elif kind == "redacted_thinking":
-            self._add(index, Reasoning(signature=REDACTED + block.data))
+            self._add(index, Reasoning(signature=self._signature(REDACTED + block.data), native=native))
         else:
+            if native:
+                self._add(index, Text("", native=native) if kind == "text" else Reasoning(native=native))
             self._delta(index, block)
 
     def _delta(self, index: int, delta: _Piece) -> None:
@@ -187,7 +238,7 @@ class MessagesReader(IndexedReader):
         elif delta.partial_json:
             self._add(index, Arguments(delta.partial_json))
         elif (signature := delta.signature if delta.signature != UNSIGNED else None) or delta.thinking:
-            self._add(index, Reasoning(delta.thinking, signature or None))
+            self._add(index, Reasoning(delta.thinking, self._signature(signature) if signature else None))
         if delta.citation or delta.citations:
             # They come before their text, and the core measures a citation's span as it arrives.
             cited = [delta.citation] if delta.citation else delta.citations or []

@@ -5,9 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gateway.core.history import without_unmade_calls
 from gateway.core.items import (
-    REDACTED,
     Item,
     Message,
     Opaque,
@@ -21,7 +19,8 @@ from gateway.core.items import (
 from gateway.core.turn import Format, ToolChoice, Turn
 from gateway.models import responses as wire
 from gateway.protocols.client import Dialect, Request, make_request
-from gateway.protocols.replay import ERROR_MARKER, retold
+from gateway.protocols.fitting import fitted
+from gateway.protocols.replay import ERROR_MARKER
 from gateway.protocols.responses.items import is_representable, item_to_wire
 from gateway.protocols.responses.reader import ResponsesReader
 from gateway.protocols.responses.request import LOGPROBS
@@ -54,10 +53,12 @@ def count_request(turn: Turn, dialect: Dialect) -> Request:
 
 
 def reader(turn: Turn, dialect: Dialect) -> ResponsesReader:
-    return ResponsesReader(turn)
+    return ResponsesReader(turn, dialect)
 
 
 def _prompting(turn: Turn, dialect: Dialect) -> Json:
+    servers = {tool.native_to(PROTOCOL).get("server_label") for tool in turn.tools if tool.kind == "server"}
+    turn = fitted(turn, dialect, PROTOCOL, servers)
     body: Json = {"model": turn.model, "instructions": turn.instructions, "input": _input(turn, dialect)}
     if turn.tools:
         body["tools"] = _tools(turn) or None
@@ -71,17 +72,16 @@ def _prompting(turn: Turn, dialect: Dialect) -> Json:
 
 
 def _input(turn: Turn, dialect: Dialect) -> list[Json]:
-    servers = {tool.native_to(PROTOCOL).get("server_label") for tool in turn.tools if tool.kind == "server"}
     sent: list[Json] = []
-    for each in filter(is_representable, without_unmade_calls(turn.input)):
+    for each in filter(is_representable, turn.input):
         if type(each) is Opaque:  # under the id that the upstream gave it, if any
             sent.append(each.native_to(PROTOCOL))
-        elif type(each) is ToolRun and each.server in servers:
+        elif type(each) is ToolRun:
             sent.append(msgspec.to_builtins(item_to_wire(each)))
         elif type(each) is Reasoning:
             sent += _reasoning(each, dialect)
         else:
-            sent += [_item(item if turn.protocol == PROTOCOL else _plain(item)) for item in retold(each)]
+            sent.append(_item(each if turn.protocol == PROTOCOL else _plain(each)))
     return sent
 
 
@@ -108,7 +108,7 @@ def _item(item: Item) -> Json:
 
 def _reasoning(item: Reasoning, dialect: Dialect) -> list[Json]:
     if item.signature:
-        return [] if item.signature.startswith(REDACTED) else [_item(item)]
+        return [_item(item)]
     if not (item.text and dialect.reasoning_fields):  # OpenAI reads only its own, encrypted
         return []
     return [{"content": [wire.ReasoningText(text=item.text)]} | _item(item)]

@@ -24,6 +24,7 @@ from gateway.protocols.responses.items import (
     part_to_wire,
     usage_to_wire,
 )
+from gateway.protocols.responses.tools import PROTOCOL
 from gateway.protocols.wire import encode, event_frame
 
 Template = dict[str, Any]
@@ -47,6 +48,8 @@ def response(template: Template, outcome: Outcome) -> Any:
         "status": status,
         "output": [_item(template, i) for i in answer.items if is_representable(i)],
     }
+    if answer.finish.native:
+        whole |= answer.finish.native_to(PROTOCOL)
     if outcome.ended_at is not None:
         whole["usage"] = usage_to_wire(outcome.usage)
     if status == "completed":

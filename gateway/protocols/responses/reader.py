@@ -8,23 +8,50 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.events import Arguments, Finish, Usage
-from gateway.core.items import Citation, Item, Message, Opaque, Reasoning, Refusal, Text, ToolCall, ToolRun
+from gateway.core.items import (
+    Citation,
+    Item,
+    Message,
+    Opaque,
+    Picture,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolRun,
+    merged,
+)
 from gateway.core.turn import Turn
 from gateway.models import responses as wire
 from gateway.models.decode import InvalidRequest, convert
-from gateway.protocols.client import upstream_error
+from gateway.protocols.client import Dialect, cannot_be_carried, upstream_error
 from gateway.protocols.indexed_reader import IndexedReader, unreadable
 from gateway.protocols.responses.items import citation_from_wire, item_from_wire, logprobs_from_wire
 from gateway.protocols.responses.tools import PROTOCOL
+from gateway.protocols.signatures import for_client
+from gateway.protocols.tool_names import ToolNameMap
 
 Json = dict[str, Any]
 
 _STREAMED = {"message": "content", "function_call": "arguments", "custom_tool_call": "input"}
 _TRANSLATED = {*_STREAMED, "reasoning", "tool_search_call", "mcp_call", "compaction"}
+# A client of another protocol can do without the record of work that the vendor did on the way.
+_VENDORS_WORK = {
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "mcp_list_tools",
+    "tool_search_output",
+}
 _ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _USAGE = {"input_tokens", "output_tokens", "total_tokens", "input_tokens_details", "output_tokens_details"}
+# The gateway's own Response has these. The upstream's `service_tier` says what it did, not what was asked.
+_RESPONSE_KEYS = frozenset({"object", "output_text", *wire.Response.__struct_encode_fields__}) - {
+    "service_tier"
+}
+_MESSAGE_KEYS = frozenset({"type", *wire.Message.__struct_encode_fields__})
 
 
 # Looser than the wire structs: servers leave out fields that OpenAI requires, and vendors add types.
@@ -51,6 +78,7 @@ class _Event(Struct):
 
 
 class _Part(Struct):
+    type: str = ""
     text: str | None = None
     refusal: str | None = None
     annotations: list[Json] | None = None
@@ -70,12 +98,16 @@ class _Heard(Struct):
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_response = msgspec.json.Decoder(_Response).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_logprobs = msgspec.json.Decoder(list[wire.Logprob] | None).decode
 
 
 class ResponsesReader(IndexedReader):
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, dialect: Dialect) -> None:
         super().__init__()
+        self._turn = turn
+        self._dialect = dialect
+        self._as_sent = turn.protocol == PROTOCOL  # so the client gets the fields that we do not know
         self._logprobs = turn.logprobs is not None
         self._cap = turn.max_output_tokens
         self._heard: dict[Hashable, _Heard] = {}
@@ -103,6 +135,8 @@ class ResponsesReader(IndexedReader):
         elif kind in _ENDS and event.response:
             self.closed = True
             self._ending(replace(event.response, status=kind.removeprefix("response.")))
+            if self._as_sent:
+                self._keep_vendor_fields(_decode_fields(data)["response"])
         elif kind == "error" or event.error:
             raise upstream_error(data)
 
@@ -111,10 +145,35 @@ class ResponsesReader(IndexedReader):
         if response.output is None and not response.error:
             raise unreadable("it is not a Response")
         self._ending(response)
+        if self._as_sent:
+            self._keep_vendor_fields(body)
 
     def flush(self) -> None:
         super().flush()
         self.events += (self._usage, self._finish)
+
+    def _keep_vendor_fields(self, response: bytes | msgspec.Raw) -> None:
+        fields = _decode_fields(response)
+        unknown = {
+            name: msgspec.json.decode(raw) for name, raw in fields.items() if name not in _RESPONSE_KEYS
+        }
+        self._finish.native = {PROTOCOL: unknown} if unknown else None
+
+    def _item(self, fields: Json) -> Item:
+        item, unknown = _item(fields)
+        if unknown and self._as_sent:
+            item.native = merged(item.native, {PROTOCOL: unknown})
+        if type(item) is Reasoning and item.signature:
+            item.signature = for_client(item.signature, self._turn, self._dialect, PROTOCOL)
+        elif type(item) is ToolCall and all(tool.name != item.name for tool in self._turn.tools):
+            item.name = ToolNameMap(self._turn, PROTOCOL).restored(item.name, "").name
+        elif type(item) is Opaque and not self._as_sent:
+            kind = str(fields.get("type"))
+            if kind == "image_generation_call" and isinstance(fields.get("result"), str):
+                return Picture(fields["result"], str(fields.get("output_format") or "png"))
+            if kind not in _VENDORS_WORK:
+                raise cannot_be_carried(kind)
+        return item
 
     def _of(self, item_key: Hashable) -> _Heard:
         return self._heard.get(item_key) or self._heard.setdefault(item_key, _Heard())
@@ -144,10 +203,10 @@ class ResponsesReader(IndexedReader):
         kind = fields.get("type")
         if kind in ("function_call", "custom_tool_call") or (kind == "message" and fields.get("phase")):
             self._of(item_key).opened = True
-            self.add(item_key, _item(fields | {_STREAMED[kind]: None}))
+            self.add(item_key, self._item(fields | {_STREAMED[kind]: None}))
 
     def _done(self, item_key: Hashable, fields: Json) -> None:
-        heard, item = self._of(item_key), _item(fields)
+        heard, item = self._of(item_key), self._item(fields)
         if heard.done:
             return
         heard.done = True
@@ -199,39 +258,44 @@ def _part_lane(item_key: Hashable, event: _Event) -> Hashable:
     return (item_key, event.content_index) if event.content_index else item_key
 
 
-def _converted(fields: Json, shape: Any) -> Any:
+def _converted(fields: Json, shape: Any) -> tuple[Any, Json]:
     try:
-        return convert(fields, shape)[0]
+        return convert(fields, shape)
     except InvalidRequest as error:
         raise unreadable(error.message.rstrip(".")) from None
 
 
 def _citation(fields: Json) -> Citation:
     if fields.get("type") == "url_citation":
-        return citation_from_wire(_converted(fields, wire.Annotation))
+        return citation_from_wire(_converted(fields, wire.Annotation)[0])
     return Citation(native={PROTOCOL: fields})
 
 
-def _item(fields: Json) -> Item:
+def _item(fields: Json) -> tuple[Item, Json]:
+    """With its unknown fields."""
     kind, id = fields.get("type"), fields.get("id")
     if not isinstance(kind, str) or kind not in _TRANSLATED:
-        return Opaque(id=id if isinstance(id, str) else None, native={PROTOCOL: fields})
+        return Opaque(id=id if isinstance(id, str) else None, native={PROTOCOL: fields}), {}
     if kind == "message":
         parts = [_part(part) for part in msgspec.convert(fields.get("content") or [], list[_Part])]
         native = {PROTOCOL: {"phase": fields["phase"]}} if fields.get("phase") else None
-        return Message("assistant", [part for part in parts if part], native=native)
+        unknown = {k: v for k, v in fields.items() if k not in _MESSAGE_KEYS and v is not None}
+        return Message("assistant", [part for part in parts if part], native=native), unknown
     given = {"call_id": "", _STREAMED[kind]: ""} if kind in _STREAMED else {}
     given |= {name: value for name, value in fields.items() if value is not None}
-    item = item_from_wire(_converted(given, wire.Item))
+    struct, unknown = _converted(given, wire.Item)
+    item = item_from_wire(struct)
     if not isinstance(item, Opaque | ToolRun):  # the upstream needs those back under its own ids
         item.id = None
     if isinstance(item, ToolCall) and kind == "function_call":
         item.arguments = given["arguments"]  # none mean "{}" only if the call was not cut short
-    return item
+    return item, {name: value for name, value in unknown.items() if name in fields}
 
 
 def _part(part: _Part) -> Text | Refusal | None:
     if part.text is None:
+        if part.type not in ("", "output_text", "refusal"):
+            raise cannot_be_carried(part.type)
         return None if part.refusal is None else Refusal(part.refusal)
     citations = [_citation(annotation) for annotation in part.annotations or ()]
     return Text(part.text, logprobs_from_wire(part.logprobs or ()), citations or None)

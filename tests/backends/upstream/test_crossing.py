@@ -99,9 +99,9 @@ def test_settings_on_a_message_that_only_holds_results_are_refused(post, model):
     assert answer.status_code == 400 and "messages.2.output_config" in answer.text
 
 
-def test_a_raw_prompt_has_no_effort(gateway, upstream):
+def test_the_effort_of_a_raw_prompt_is_not_called_honoured(gateway, upstream):
     answer = gateway.post("/v1/completions", model="vllm", prompt="hi", reasoning_effort="low")
-    assert (answer.status_code, answer.json()["error"]["param"]) == (400, "reasoning_effort")
+    assert answer.headers["x-gateway-forwarded"] == "reasoning_effort"
 
 
 def test_no_tool_goes_to_a_responses_upstream_with_a_null(post, upstream):

@@ -440,6 +440,7 @@ def test_no_retry_after_output(gateway, upstream):
 @pytest.mark.parametrize("model", SAYING)
 def test_strict_and_its_schema_arrive(gateway, upstream, protocol, model):
     schema = {"type": "object", "properties": {"x": {"const": 1}}, "additionalProperties": False}
+    schema["required"] = ["x"]
     upstream.will(SAYING[model]())
     Client(gateway, protocol, False).ask(model, tools=[tool_for(protocol, "f", schema, strict=True)])
     [tool] = upstream.sent["tools"]
