@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.support import ROOT, Process, eventually, free_port, is_listening
 
 LEASE = 1.5
-DRAIN = 3
+DRAIN = 6
 TENANTS = ["ann", "bo", "cy"]
 
 

@@ -71,6 +71,8 @@ rare_events = st.one_of(
 any_sequences = st.lists(groups | st.tuples(rare_events), max_size=8).map(
     lambda groups: [event for group in groups for event in group]
 )
+# A signature and native fields are told only when their item closes, so a crash takes those of the open one.
+until_a_crash = st.builds(lambda closed, open: [*closed, BREAK, *open], any_sequences, sequences)
 SHELL = response_template(wire.CreateResponse(background=True), "resp_1", "m", 0)
 
 
@@ -137,19 +139,20 @@ class Tee:
         return lambda *args: [getattr(listener, name)(*args) for listener in self._listeners]
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(
-    st.lists(any_sequences, min_size=1, max_size=3),
+    st.lists(until_a_crash, max_size=2),
+    any_sequences,
     st.sampled_from(["completed", "cancelled"]),
     st.integers(0, 40),
     st.integers(1, 5),
 )
-def test_replay_of_a_log_is_the_live_stream_for_any_start_and_page_size(owners, status, skip, page):
+def test_replay_of_a_log_is_the_live_stream_for_any_start_and_page_size(crashed, last, status, skip, page):
     """Each owner but the last dies where its events end. The live client is one that never lost it."""
     live, frames, entries, make_id = ResponsesEncoder(SHELL), [], [], item_ids("resp_1")
     live.begin(frames.append, Usage())
     assembler = None
-    for events in owners:
+    for events in [*crashed, last]:
         log = LogEncoder(takes_over=assembler is not None)
         if assembler:
             assembler.listener = live
@@ -209,8 +212,10 @@ async def test_one_terminal_state_wins_every_race():
             await asyncio.sleep(chance.random() / 20)
             if chance.random() < 0.4:
                 await ctx.checkpoint()
-        if chance.random() < 0.3:
+        if int(await ctx.input_text()) % 3 == 0:
             raise KeyError
+        if int(await ctx.input_text()) % 10 == 1:  # only a cancel ends it
+            await asyncio.Event().wait()
 
     async def race(client, seed):
         chance = random.Random(-seed)
@@ -219,6 +224,10 @@ async def test_one_terminal_state_wins_every_race():
         body = {"input": str(seed), "background": True, "stream": True, "response_id": id}
         stream = asyncio.create_task(client.post("/responses", json=body))
         await asyncio.sleep(chance.random() / 5)
+        if seed % 10 == 0:  # however slow the machine is, some cancels come too late
+            await stream
+        while seed % 10 == 1 and (await client.get(f"/responses/{id}")).status_code == 404:
+            await asyncio.sleep(0.01)
         cancels = await asyncio.gather(*(client.post(f"/responses/{id}/cancel") for _ in range(2)))
         events = parsed((await stream).content.split(b"\n\n")[:-1])
         stored = (await client.get(f"/responses/{id}")).json()

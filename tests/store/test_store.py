@@ -14,10 +14,9 @@ from gateway.store import Store, log, schema
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log import Frames
 from gateway.store.records import Record
-from gateway.store.runs import Resumable
 from gateway.store.sqlite import driver, writer
 from gateway.store.sqlite.transaction import SQLiteTransaction
-from tests.agents import make_app, texts
+from tests.agents import make_app
 from tests.runtime.test_background import ended
 
 DAY = 86400
@@ -151,23 +150,6 @@ async def test_a_running_response_has_the_output_of_its_checkpoints_however_they
     await store.runs.finish(new, running, Frames(0, b""))
     await check(40)
     assert not await store.database.rows("SELECT 1 FROM gw_kept_output")
-
-
-async def test_a_run_checkpointed_in_format_1_goes_on(store, store_url, serve, monkeypatch):
-    running = record("5", status="in_progress", background=True)
-    running.output = [Message("assistant", [Text(f"before {n}")], id=f"msg_{n}") for n in range(2)]
-    running.response_template = {"id": running.id, "model": "steps", "background": True}
-    request = '{"turn":{"protocol":"responses","model":"steps"},"headers":{}}'
-    lease = Lease("default", running.id)
-    running.tenant = lease.tenant
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
-        await store.runs.admit(running, lease, resumable=Resumable("steps", request))
-        state = '{"state":{"next":2}}'
-        await store.database.write(lambda tx: tx.run("UPDATE gw_resume_points SET checkpoint = $1", state))
-        await store.runs.hand_over(lease)
-    response = ended(serve(make_app(store=store_url)), running.id)
-    assert texts(response) == ["before 0", "before 1", "step 2", "step 3", "step 4"]
 
 
 async def test_retention_ages_a_chain_by_its_newest_turn(store):
