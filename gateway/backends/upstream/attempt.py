@@ -155,7 +155,8 @@ class ServerAttempt:
                     async for events in sending:
                         if not has_begun:
                             has_begun = True
-                            self.describe(ctx)
+                            if self._returned or ctx.answer_info.upstream != self._server.label:
+                                self.describe(ctx)
                         yield events
                 return
             except GatewayError as error:

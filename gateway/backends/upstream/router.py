@@ -108,9 +108,8 @@ class Route:
                 await asyncio.sleep(step.starts_at - monotonic())
             self._enter(step, choice, ctx)
             passed_on = step.attempt.consumption.passed_on if step.attempt else []
-            early: (
-                list[Usage] | None
-            ) = []  # Anthropic reports the input before it knows that it is overloaded
+            # Usage waits for the first output: alone, it must not start an answer that may yet fail.
+            early: list[Usage] | None = []
             was_cut = True
             try:
                 async with aclosing(step.plan.answer(_one_choice(step.plan.work, choice), ctx)) as events:
@@ -138,7 +137,7 @@ class Route:
                     raise
                 error = caught
             finally:
-                _leave(step, was_cut, ctx)
+                self._leave(choice, was_cut, ctx)
             number += 1
             step = await self._step(number, ctx, (step, error))
 
@@ -175,10 +174,8 @@ class Route:
         async with self._lock:
             if self._retries is None:
                 pool, work = self._router.pool, self._work
-                conversation = (
-                    Affinity(work, ctx.tenant) if pool.balances and isinstance(work, Turn) else None
-                )
-                self._retries = Retries(pool, conversation)
+                affinity = Affinity(work, ctx.tenant) if pool.balances and isinstance(work, Turn) else None
+                self._retries = Retries(pool, affinity)
             if number == len(self._steps):
                 if after:
                     self._note(self._retries, *after)
@@ -236,6 +233,18 @@ class Route:
             info.model, info.price = kind.name, None
             name_upstream(info, kind.name)  # one that has servers then names the server
 
+    def _leave(self, choice: int, was_cut: bool, ctx: Context) -> None:
+        """Tokens stay in the usage, however an attempt ends."""
+        step = self._current.pop(choice)
+        step.choices -= 1
+        step.was_cut |= was_cut
+        attempt = step.attempt
+        # A shared call's usage goes to its first choice, which may have left at a stop sequence.
+        if step.choices or not (attempt and (step.was_cut or attempt.shared)):
+            return
+        if missing := attempt.consumption.take_missing():
+            ctx.add_usage(missing)
+
 
 class _Servers(Struct):
     """Like servers, as an enforcer sees them."""
@@ -262,18 +271,6 @@ def _may_go_on(step: _Step, error: GatewayError) -> bool:
     if error.code == CONTEXT_LENGTH or (attempt and error in attempt.refusals):
         return True
     return is_failure(error) and (attempt is None or error in attempt.errors)
-
-
-def _leave(step: _Step, was_cut: bool, ctx: Context) -> None:
-    """Tokens stay in the usage, however an attempt ends."""
-    step.choices -= 1
-    step.was_cut |= was_cut
-    attempt = step.attempt
-    # A shared call's usage goes to its first choice, which may have left at a stop sequence.
-    if step.choices or not (attempt and (step.was_cut or attempt.shared)):
-        return
-    if missing := attempt.consumption.take_missing():
-        ctx.add_usage(missing)
 
 
 def _choice_of(work: Work) -> int:
