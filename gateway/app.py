@@ -70,16 +70,19 @@ class Gateway:
         self._starting: asyncio.Task[None] | None = None
         self._signal_handlers = ExitStack()
 
-    def agent(self, name: str, *, resumable: bool = False, honours: Iterable[str] = ()) -> Callable[[F], F]:
+    def agent(
+        self, name: str, *, resumable: bool = False, honours: Iterable[str] = (), live: Iterable[str] = ()
+    ) -> Callable[[F], F]:
         """Serve an async generator, a coroutine, or another framework's agent, as the model `name`.
 
-        `honours` lists the request fields that it acts on itself.
+        `honours` lists the request fields that it acts on itself. `live` names the nodes of a graph
+        whose model's tokens go straight to the client.
         """
         if not isinstance(name, str):
             raise TypeError('an agent needs a name, as in @app.agent("helper")')
 
         def register(agent: Any) -> Any:
-            self.models.add(name, Agent(agent, honours, resumable))
+            self.models.add(name, Agent(agent, honours, resumable, live))
             return agent
 
         return register

@@ -8,11 +8,12 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from gateway.core.backend import Plan, Planner, Wrapper
+from gateway.core.backend import Abilities, Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.events import BREAK, Checkpoint, Event, Events, Finish, Usage
 from gateway.core.parts import as_parts
 from gateway.core.turn import Turn, Work
+from gateway.fields import enforce, judge
 
 
 class Proceed(Protocol):
@@ -56,7 +57,7 @@ class Hooked(Wrapper):
 
     async def _call(self, own: Context, add: Callable[[Event], Awaitable[None]], outer: Context) -> Events:
         """Usage, checkpoints and the finish go round the hook, so that one which filters parts loses none."""
-        tries, finish = count(), None
+        tries, finish, has_proceeded = count(), None, False
 
         async def ask_model(turn: Turn) -> Events:
             nonlocal finish
@@ -76,6 +77,8 @@ class Hooked(Wrapper):
                         yield part
 
         def proceed(turn: Turn | None = None, /) -> Events:
+            nonlocal has_proceeded
+            has_proceeded = True
             if turn is not None and (not isinstance(turn, Turn) or turn.model != own.request.model):
                 raise TypeError(
                     "proceed() takes a Turn for the same model. Use ctx.generate() to ask another"
@@ -83,9 +86,31 @@ class Hooked(Wrapper):
             own.close_at_end(parts := ask_model(turn or own.request))
             return parts
 
-        async with aclosing(self._hook.function(own, proceed)) as parts:
+        own.close_at_end(parts := self._hook.function(own, proceed))
+        parts = _after(await anext(parts, ""), parts)
+        async with aclosing(parts if has_proceeded else _checked_as_an_agents(parts, own)) as parts:
             async for part in parts:
                 finish = None if isinstance(part, Finish) else finish
                 yield part
         if finish:
             yield finish
+
+
+async def _after(first: Event, rest: Events) -> Events:
+    yield first
+    async for part in rest:
+        yield part
+
+
+def _checked_as_an_agents(parts: Events, ctx: Context) -> Events:
+    """For an answer that the hook begins itself, which no model's enforcer has seen."""
+    asked = ctx.request
+    turn = Turn(
+        protocol=asked.protocol,
+        model=asked.model,
+        stream=asked.stream,
+        stop=asked.stop,
+        max_output_tokens=asked.max_output_tokens,
+        format=asked.format,
+    )
+    return enforce(judge(turn, Abilities("agent")), lambda _: parts, ctx, turn)

@@ -54,7 +54,7 @@ class TaskStream:
         if self._is_closed:
             raise asyncio.CancelledError
         self._has_new_output = type(event) is not Checkpoint and (
-            self._has_new_output or type(event) is not Progress
+            self._has_new_output or not isinstance(event, Progress)
         )
         handled = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((event, handled))

@@ -13,11 +13,12 @@ from msgspec import Raw
 
 from gateway.core.events import Event
 from gateway.core.json_values import check_json
+from gateway.core.vendor_fields import VendorFields
 from gateway.store.steps import SavedError
 
 MAX_ERROR_CHARS = 4096
 
-_EVENT_TYPES = {kind.__name__: kind for kind in get_args(Event)}
+_EVENT_TYPES = {kind.__name__: kind for kind in (*get_args(Event), VendorFields)}
 
 
 def return_type(function: Callable[..., Any]) -> Any:
