@@ -27,6 +27,7 @@ _STATUSES = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "insufficient_quota": 429,
+    "server_error": 502,
     "server_is_overloaded": 503,
     "overloaded": 503,
     "overloaded_error": 529,
@@ -144,9 +145,9 @@ def _status_inside_a_200(error: dict[str, Any], names: list[str]) -> int:
         if re.fullmatch(r"[45]\d\d", str(number)):
             return int(str(number))
     for name in names:
-        if status := _STATUSES.get(name) or (400 if _CLIENTS_CODE.search(name) else None):
-            return status
-    return 502
+        if name in _STATUSES:
+            return _STATUSES[name]
+    return 400 if any(map(_CLIENTS_CODE.search, names)) else 502
 
 
 def _is_flagged(error: dict[str, Any], names: list[str], message: str) -> bool:

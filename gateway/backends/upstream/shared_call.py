@@ -25,7 +25,7 @@ class SharedCall:
             choice: asyncio.Queue[list[Event] | None](MAX_WAITING_READS) for choice in self._unread
         }
         self._readers = 0
-        self._has_output = False
+        self._has_output = self._is_abandoned = False
         self._error: Exception | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -35,7 +35,7 @@ class SharedCall:
         return self._task is None or (self._error is not None and not self._has_output)
 
     def has_answer_for(self, choice: int) -> bool:
-        return choice in self._unread
+        return choice in self._unread and not self._is_abandoned
 
     async def reads_of(self, choice: int, source: Reads) -> AsyncGenerator[list[Event], None]:
         """Only the first choice's `source` is used. It gives nothing if the server leaves this choice out."""
@@ -54,6 +54,7 @@ class SharedCall:
                 queue.get_nowait()
             self._readers -= 1
             if not self._readers and task.cancel():
+                self._is_abandoned = True  # a choice that comes late would get only the start of its answer
                 await asyncio.wait([task])
 
     async def _distribute(self, source: Reads) -> None:

@@ -3,7 +3,7 @@
 from contextlib import aclosing
 
 from gateway.core.errors import CONTEXT_LENGTH, GatewayError
-from gateway.core.events import Events, Finish, Usage
+from gateway.core.events import Event, Events, Finish, Usage
 from gateway.core.items import Message, ToolResult, text_of
 from gateway.core.turn import Turn
 from gateway.protocols.overflows import too_long
@@ -12,6 +12,7 @@ from gateway.tokens import estimate_prompt
 # No window is smaller. A count below it comes from a server that leaves cached tokens out, or counts none.
 SMALLEST_WINDOW = 1000
 SAMPLES, SAMPLE_CHARS = 48, 61
+MAX_HELD_EVENTS = 64
 
 # Each byte of UTF-8 as `w`, if it can be part of a word, or else as a space.
 _KINDS = bytes(
@@ -34,6 +35,9 @@ def untrimmed(events: Events, turn: Turn) -> Events:
 
 async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
     finish = None  # held, since a client runs a tool as soon as its call is closed
+    # So is all of an answer that comes in one piece, which lets a fallback answer in its place.
+    comes_whole = not (turn.stream or turn.prefers_stream or turn.stop)
+    held: list[Event] = []
     read = 0
     async with aclosing(events):
         async for event in events:
@@ -42,7 +46,14 @@ async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
                 continue
             if type(event) is Usage:
                 read += event.input_tokens
-            yield event
+            if not comes_whole:
+                yield event
+                continue
+            held.append(event)
+            if len(held) > MAX_HELD_EVENTS:  # the server streams after all, perhaps for ever
+                comes_whole = False
+                while held:
+                    yield held.pop(0)
     # Ollama drops whole messages, which can leave very few tokens. Its counts are known to be true.
     credible = read >= SMALLEST_WINDOW or (
         read and finish and "fp_ollama" in finish.native_to("chat").values()
@@ -54,6 +65,8 @@ async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
             f"of about {estimate_prompt(turn)} tokens."
         )
         raise GatewayError(message, code=CONTEXT_LENGTH)
+    for event in held:
+        yield event
     if finish is not None:
         yield finish
 

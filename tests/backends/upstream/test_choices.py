@@ -1,9 +1,11 @@
 """`n`: one request to a server that honours it, else one for each choice. Usage is what was read."""
 
+import asyncio
 import random
 
 import pytest
 
+from gateway.backends.upstream.shared_call import SharedCall
 from tests.backends.upstream.clients import Client
 from tests.backends.upstream.scripted import DONE, DROP, HANG, chunk, failing, plain, saying, stream, usage
 from tests.support import eventually
@@ -119,3 +121,15 @@ def test_a_client_that_leaves_closes_the_shared_call(gateway, upstream):
     with gateway.openai.chat.completions.create(model="vllm", messages=HI, n=2, stream=True) as chunks:
         next(chunks)
     assert eventually(lambda: upstream.requests[0].closed_at)
+
+
+async def test_a_choice_that_comes_after_the_others_have_left_gets_no_half_answer():
+    async def source():
+        yield [(0, "a"), (1, "half")]
+        await asyncio.Future()
+
+    call = SharedCall(2)
+    reads = call.reads_of(0, source())
+    assert (await anext(reads), call.has_answer_for(1)) == (["a"], True)
+    await reads.aclose()
+    assert not call.has_answer_for(1)

@@ -19,6 +19,7 @@ from tests.backends.upstream.scripted import (
     responses_saying,
     saying,
     stream,
+    usage,
 )
 from tests.support import eventually
 
@@ -163,6 +164,13 @@ def test_an_overflow_goes_only_to_a_fallback_that_is_meant_for_it(model, scripte
     client = model(small.url, fallbacks=[spare.url, {"url": large.url, "on": "overflow"}])
     assert (answered_by(client.post("m")), spare.requests) == ((200, "m/fallback2/1"), [])
     assert (answered_by(client.post("m")), len(large.requests)) == ((503, "m/fallback1/1"), 1)
+
+
+def test_so_does_a_plain_request_whose_prompt_was_cut_silently(model, scripted):
+    ollama, large = scripted(stream(chunk("stop", content="cut"), usage(2048))), scripted(saying("whole"))
+    client = model(ollama.url, profile="ollama", fallbacks=[{"url": large.url, "on": "overflow"}])
+    answer = client.ask("m", "word " * 9000)
+    assert (answer.text, answer.tokens) == ("whole", (2053, 4))
 
 
 def test_a_prompt_over_a_declared_window_goes_to_a_larger_server(model, scripted):

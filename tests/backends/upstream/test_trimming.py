@@ -2,6 +2,7 @@
 
 import base64
 import random
+from contextlib import aclosing
 
 import pytest
 
@@ -51,3 +52,13 @@ async def test_a_whole_prompt_is_never_counted_in_full(monkeypatch):
     line, words = LINES[0]
     assert not await is_refused([line * 30] * 100, int(words * 3000 * 1.15))
     assert sum(counted) < 4000
+
+
+async def test_a_plain_answer_that_comes_in_many_pieces_is_not_held_to_its_end():
+    async def endless():
+        for number in range(10_000):
+            yield str(number)
+        raise AssertionError("it was held")
+
+    async with aclosing(trimming.untrimmed(endless(), Turn(input=[user_message("word " * 2000)]))) as events:
+        assert [await anext(events) for _ in range(100)] == [str(number) for number in range(100)]
