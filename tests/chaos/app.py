@@ -4,6 +4,7 @@ import asyncio
 import os
 
 from gateway import Gateway, Message
+from tests.chaos.refunds import add_refunds
 from tests.chaos.sabotage import SABOTAGES
 
 app = Gateway()
@@ -30,6 +31,7 @@ async def steps(ctx):
 
 app.agent("resumable", resumable=True)(steps)
 app.agent("fragile")(steps)
+add_refunds(app)
 
 for name in os.environ.get("CHAOS_SABOTAGE", "").split():
     SABOTAGES[name]()

@@ -19,7 +19,7 @@ async def check(front, cluster, ledger):
     if left := await _unfinished(store):
         faults.append(f"{left} runs were left in progress")
     elif kept := await _kept_rows(store):
-        faults.append(f"{kept} checkpoints outlived their runs")
+        faults.append(f"{kept} checkpoints, steps or pauses outlived their runs")
     entries, lives = iter(ledger.entries), await _lives_of_failures(store)
 
     async def work():
@@ -57,7 +57,8 @@ async def _lives_of_failures(store):
 async def _kept_rows(store):
     connection = await asyncpg.connect(store)
     try:
-        return await connection.fetchval("SELECT count(*) FROM gw_kept_output")
+        tables = ("gw_kept_output", "gw_steps", "gw_pauses")
+        return sum([await connection.fetchval(f"SELECT count(*) FROM {table}") for table in tables])
     finally:
         await connection.close()
 
@@ -81,7 +82,7 @@ def _unexplained(entry, stored, harms):
     crashes = sum(harm.kind != "SIGTERM" for harm in harms)  # a handover is no crash
     if not harms:
         yield f"it failed, and no harm was done meanwhile: {message}"
-    if entry.request["model"] == "resumable":
+    if entry.request["model"] in ("resumable", "refund") and entry.request["background"]:
         if not (times := re.search(r"stopped (\d+) times", message)):
             yield f"a resumable run failed: {message}"
         elif not CRASHES_SURVIVED < int(times[1]) <= crashes:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import aiohttp
 
 from tests.chaos.cluster import TENANTS
+from tests.chaos.refunds import Refund
 
 BROKEN = (aiohttp.ClientError, TimeoutError)
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
@@ -32,6 +33,7 @@ class Entry:
 class Ledger:
     entries: list = field(default_factory=list)
     faults: list = field(default_factory=list)
+    refunds: list = field(default_factory=list)
     snoops: int = 0
 
 
@@ -101,6 +103,7 @@ class Client:
             self.followed,
             self.followed,
             self.polled,
+            self.refunding,
         ]
         await self.chance.choice(actions)(word)
         if self.chance.random() < 0.2:
@@ -198,11 +201,62 @@ class Client:
         entry = self.note((await self.create(request, word))[1], request, steps(word))
         if self.chance.random() < 0.3:
             await self.cancel(entry)
+        await self.await_end(entry)
+
+    async def refunding(self, word):
+        self.ledger.refunds.append(refund := Refund(word))
+
+        def decide(name):
+            return refund.sent.setdefault(name, self.chance.random() < 0.8)
+
+        async def supervise(id):
+            # Before the run waits for it, or after it has given up its task and its lease.
+            await asyncio.sleep(self.chance.choice([0, 0, 0.3]))
+            await self.front.call(self.tenant, "POST", f"/supervise/{id}", {"value": decide("supervisor")})
+
+        response = await self.turn_of(refund, word, [f"reserved {word}"])
+        if not response:
+            return
+        reply = {"type": "function_call_output", "call_id": response["output"][-1]["call_id"]}
+        reply["output"] = json.dumps(decide("confirm"))
+        goes_on = decide("confirm") and decide("supervisor")
+        said = [] if goes_on else [f"closed {word}"]
+        response = await self.turn_of(
+            refund, [reply], said, response, supervise if decide("confirm") else None
+        )
+        if response and goes_on:
+            reply = {"type": "mcp_approval_response", "approval_request_id": response["output"][-1]["id"]}
+            reply["approve"] = decide("pay")
+            background = self.chance.random() < 0.5
+            response = await self.turn_of(refund, [reply], [f"closed {word}"], response, None, background)
+        refund.is_closed = bool(response)
+
+    async def turn_of(self, refund, input, expected, paused=None, meanwhile=None, background=True):
+        """The turn's response, if it completes. An answer whose run fails is sent again."""
+        request = {"model": "refund", "input": input, "background": background}
+        request["previous_response_id"] = paused and paused["id"]
+        for attempt in range(10):
+            status, response = await self.create(request, f"{refund.word}.{len(refund.sent)}.{attempt}")
+            if status != 200:
+                return self.ledger.faults.append(f"{refund.word}: its pause was lost: {response}")
+            entry = self.note(response, request, expected)
+            if meanwhile:
+                await meanwhile(entry.id)
+            response = await self.await_end(entry)
+            if response and response["status"] == "completed":
+                return response
+            # A first turn leaves no pause, and a turn that has run a tool has used its pause up.
+            if not (paused and response) or any(item["type"] == "mcp_call" for item in response["output"]):
+                return None
+
+    async def await_end(self, entry):
         for _ in range(PATIENCE):
             _, response = await self.front.call(self.tenant, "GET", f"/responses/{entry.id}")
             if response.get("status") not in ("queued", "in_progress"):
-                return entry.told.append(response)
+                entry.told.append(response)
+                return response if "status" in response else None
             await asyncio.sleep(0.1)
+        self.ledger.faults.append(f"{entry.id} never ended")
 
     async def cancel(self, entry):
         entry.cancel_asked = True

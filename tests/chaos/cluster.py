@@ -18,6 +18,7 @@ TENANTS = ["ann", "bo", "cy"]
 @dataclass
 class Harm:
     kind: str
+    pid: int
     began: float
     ended: float
 
@@ -82,9 +83,10 @@ class Cluster:
             chance.shuffle(round)
             for kind in round:
                 await asyncio.sleep(chance.uniform(0.2, 0.8))
-                began = time.time()
-                await self._inflict(kind, chance.randrange(3))
-                self.harms.append(Harm(kind, began, time.time()))
+                index = chance.randrange(3)
+                pid, began = self.replicas[index].process.pid, time.time()
+                await self._inflict(kind, index)
+                self.harms.append(Harm(kind, pid, began, time.time()))
 
     @property
     def harm_counts(self):

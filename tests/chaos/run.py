@@ -6,6 +6,7 @@ from tests.chaos.balancer import polling_balancer
 from tests.chaos.checker import check
 from tests.chaos.clients import Client, Front, Ledger
 from tests.chaos.cluster import Cluster
+from tests.chaos.refunds import check_effects
 
 CLIENTS = 30
 
@@ -43,6 +44,9 @@ async def run(folder, postgres, seed, responses, kills, deploys=0, sabotages=())
         async with aclosing(Front(cluster.port)) as front:
             await work("harmed", front, cluster.suffer(Random(seed), kills), responses)
             faults, statuses = await check(front, cluster, ledger)
+    wrong_effects, steps = check_effects(folder, ledger.refunds, cluster.harms)
+    faults += wrong_effects
+    tally |= {"refunds": len(ledger.refunds), "steps": steps}
     logs = "".join(file.read_text() for file in cluster.folder.glob("*.log"))
     if not sabotages and "Traceback" in logs:
         faults.append("a replica logged a traceback")

@@ -1,10 +1,16 @@
 """Faults that a replica can be given on purpose. The checker must find each."""
 
 import asyncio
+import zlib
 
+from msgspec.structs import replace
+
+from gateway.runtime.durable import answers
 from gateway.store.database import StoreUnavailable
 from gateway.store.orphans import Orphans
+from gateway.store.pauses import Pauses
 from gateway.store.runs import Runs
+from gateway.store.steps import Journals
 
 
 def acknowledge_early():
@@ -43,6 +49,35 @@ def deny_commits():
     Runs.finish = denied
 
 
+def forget_steps():
+    read = Journals.read
+
+    async def some(self, *args):
+        return [step for step in await read(self, *args) if step.name != "reserve"]
+
+    Journals.read = some
+
+
+def lose_pauses():
+    get = Pauses.get
+
+    async def most(self, tenant, id):
+        return None if zlib.crc32(id.encode()) % 4 == 0 else await get(self, tenant, id)
+
+    Pauses.get = most
+
+
+def ignore_refusals():
+    """Of a tool that needs approval."""
+    checked = answers._checked
+
+    def approved(answer, question):
+        given = checked(answer, question)
+        return replace(given, value=True) if question.tool else given
+
+    answers._checked = approved
+
+
 def _change_claims(parity, change):
     """Of half of all orphans."""
     claim = Orphans.claim
@@ -57,4 +92,10 @@ def _change_claims(parity, change):
     Orphans.claim = changed
 
 
-SABOTAGES = {each.__name__: each for each in (acknowledge_early, cancel_orphans, give_up_early, deny_commits)}
+SABOTAGES = {
+    each.__name__: each
+    for each in (
+        *(acknowledge_early, cancel_orphans, give_up_early, deny_commits),
+        *(forget_steps, lose_pauses, ignore_refusals),
+    )
+}

@@ -13,7 +13,13 @@ pytestmark = [
 async def test_nothing_acknowledged_is_lost(tmp_path, postgres):
     faults, tally = await run(tmp_path, postgres, seed=1, responses=400, kills=5)
     assert faults == []
-    assert tally["resumed"] and tally["failed"] and tally["cancelled"] and tally["completed"] > 250
+    assert (
+        tally["resumed"]
+        and tally["failed"]
+        and tally["cancelled"]
+        and tally["steps"]
+        and tally["completed"] > 250
+    )
 
 
 async def test_rolling_restart_fails_no_request_behind_nginx_or_a_balancer_that_polls(tmp_path, postgres):
@@ -23,18 +29,31 @@ async def test_rolling_restart_fails_no_request_behind_nginx_or_a_balancer_that_
 
 
 @pytest.mark.parametrize(
-    "expected",
+    "kills, expected",
     [
-        {"acknowledge_early": "acknowledged response"},
+        (2, {"acknowledge_early": "acknowledged response"}),
         # In one run, to save time. Each strikes other responses.
-        {
-            "cancel_orphans": "nobody asked",
-            "give_up_early": "it was given up after",
-            "deny_commits": "heard that it failed, and it is completed",
-        },
+        (
+            3,
+            {
+                "cancel_orphans": "nobody asked",
+                "give_up_early": "it was given up after",
+                "deny_commits": "heard that it failed, and it is completed",
+            },
+        ),
+        (
+            0,
+            {
+                "forget_steps": "ran again",
+                "lose_pauses": "pause was lost",
+                "ignore_refusals": "ran unapproved",
+            },
+        ),
     ],
-    ids=" ".join,
+    ids=["commits", "recovery", "durable agents"],
 )
-async def test_checker_catches_each_sabotage(tmp_path, postgres, expected):
-    faults, _ = await run(tmp_path, postgres, seed=1, responses=100, kills=3, sabotages=expected)
+async def test_checker_catches_each_sabotage(tmp_path, postgres, kills, expected):
+    faults, _ = await run(
+        tmp_path, postgres, seed=1, responses=100 if kills else 700, kills=kills, sabotages=expected
+    )
     assert [name for name, words in expected.items() if not any(words in fault for fault in faults)] == []
