@@ -15,6 +15,7 @@ from gateway.cli.target import Target, load
 from gateway.config.settings import Settings, SettingsError
 from gateway.config.simulator import SimulatorOptions
 from gateway.core.backend import Backend
+from gateway.http.access import has_tenants
 from gateway.server.tls import Certificate, tls_context
 
 log = logging.getLogger("gateway")
@@ -81,6 +82,8 @@ class Reloader:
         for each, reloaded in settings.items():
             each.settings = each.runtime.settings = reloaded
             each.access.set_keys(reloaded)
+            if has_tenants(reloaded, each.tenant_of):
+                each.runtime.share_among_tenants()
         self._certificate.current = tls
         set_log_level(app.settings)
 

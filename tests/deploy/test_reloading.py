@@ -127,7 +127,7 @@ def test_tls_serves_streams_and_sockets_and_takes_a_renewed_certificate(tmp_path
             ).text
 
     assert stream(trusting).endswith("data: [DONE]\n\n")
-    with connect(f"wss://127.0.0.1:{port}/responses", ssl=trusting, proxy=None) as socket:
+    with connect(f"wss://127.0.0.1:{port}/responses", ssl=trusting, proxy=None, max_queue=None) as socket:
         socket.send('{"type": "response.create", "model": "m", "input": "x"}')
         assert "response.created" in socket.recv(10)
     curl = ["curl", "-s", "--cacert", tmp_path / "tls.pem", "-w", " %{http_version}", f"{url}/health"]

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextvars
+import logging
 from collections.abc import Awaitable, Callable
 
 from gateway.store.database import StoreUnavailable
+
+log = logging.getLogger("gateway.store")
 
 PATIENCE_SECONDS = 2  # a store that takes longer counts as away
 
@@ -26,5 +29,8 @@ class SharedQuery:
         try:
             await self._call()
         except StoreUnavailable:  # the driver has logged it
+            return False
+        except Exception:  # such as a damaged row. Those who poll must go on trying
+            log.exception("The store's keys or limits cannot be read")
             return False
         return True
