@@ -130,6 +130,7 @@ def test_stored_keys_make_tenants_share_the_runs(store, serve):
     assert [each.post("/responses", **body).status_code for each in (first, first, second)] == [200, 429, 200]
 
 
+@pytest.mark.slow
 def test_stored_keys_let_a_server_listen_on_any_address(store, spawn):
     secret = new_key(store)["key"]
     server = spawn("--host", "0.0.0.0", "--store", store, "--fast", key=secret)

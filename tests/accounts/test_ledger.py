@@ -6,14 +6,15 @@ import time
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
-import genai_prices
 import pytest
 from starlette.responses import JSONResponse
 
 from gateway import Gateway, ToolCall, Usage
 from gateway.accounts import open_accounts
 from gateway.cli import main
+from gateway.core.prices import ListPrice
 from gateway.runtime.accounting import ledger
+from gateway.runtime.accounting.list_prices import list_cost
 from gateway.store import Store
 from gateway.store.accounts.usage import Batch, UsageKey
 from gateway.testing import running
@@ -195,6 +196,11 @@ def test_a_run_that_another_replica_resumes_is_put_down_to_its_key(store, serve)
 
 @pytest.mark.slow
 def test_a_vendors_model_has_its_list_price_and_an_own_server_has_none(store, serve):
+    import genai_prices
+
+    counts = genai_prices.Usage(input_tokens=3, cache_read_tokens=1, output_tokens=5)
+    cost = float(genai_prices.calc_price(counts, "gpt-4o", provider_id="openai").total_price)
+    assert cost > 0
     app, url = Gateway(store=store, drain=0), serve(BillingServer().app).url
     app.upstream("vendor", url, model="gpt-4o", profile="openai", protocol="chat")
     app.upstream("vendor-new", url, model="not-listed", profile="openai", protocol="chat")
@@ -202,13 +208,49 @@ def test_a_vendors_model_has_its_list_price_and_an_own_server_has_none(store, se
     with running(app) as address:
         for model in ("vendor", "vendor-new", "own"):
             assert chat(Server(address), model, "cached and new").status_code == 200
-    counts = genai_prices.Usage(input_tokens=3, cache_read_tokens=1, output_tokens=5)
-    cost = float(genai_prices.calc_price(counts, "gpt-4o", provider_id="openai").total_price)
-    assert cost > 0
     rows = [(row["cost"], row["unpriced_requests"]) for row in usage(store, 3)]
     assert rows == [(0, 1), (pytest.approx(cost), 0), (0, 1)]
 
 
+@pytest.mark.slow
+async def test_a_vendor_is_known_by_its_address():
+    tokens = Usage(1000, 100, cached_tokens=200, cache_write_tokens=100)
+    assert await list_cost(ListPrice("https://api.anthropic.com/v1"), "claude-sonnet-4-5", tokens) > 0
+    assert await list_cost(ListPrice("https://models.example/v1"), "claude-sonnet-4-5", tokens) is None
+
+
+def test_what_a_hook_answers_or_a_pause_replays_costs_nothing(store, serve, fronting):
+    upstream = BillingServer()
+    app = fronting(upstream)
+
+    @app.hook(models=["m"])
+    async def cache(ctx, proceed):
+        if await ctx.input_text() == "known":
+            yield "from the cache"
+        else:
+            async for part in proceed():
+                yield part
+
+    @app.agent("asks", resumable=True)
+    async def asks(ctx):
+        async for part in ctx.generate("m", "draft"):
+            yield part
+        await ctx.ask("go", "Go on?", schema=bool)
+        async for part in ctx.generate("m", "final"):
+            yield part
+
+    client = serve(app).openai
+    assert client.responses.create(model="m", input="known").output_text == "from the cache"
+    paused = client.responses.create(model="asks", input="x")
+    answer = {"type": "function_call_output", "call_id": paused.output[-1].call_id, "output": "true"}
+    assert client.responses.create(model="asks", input=[answer], previous_response_id=paused.id).output_text
+    assert set(upstream.bills) == {"draft", "final"} and upstream.bill["requests"] == 2
+    eventually(lambda: usage(store, 3)[-1]["requests"] >= 2)
+    agent, model = usage(store, 3)
+    assert upstream.agrees_with([model]) and (agent["input_tokens"], agent["output_tokens"]) == (0, 0)
+
+
+@pytest.mark.slow
 def test_the_price_library_is_not_imported_with_the_gateway():
     code = "import sys, gateway.cli.serve; sys.exit('genai_prices' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -248,6 +290,7 @@ async def test_a_batch_that_is_sent_twice_counts_once_and_times_select_whole_hou
             assert [row["requests"] for row in await accounts.usage([], **times)] == [requests]
 
 
+@pytest.mark.slow
 def test_usage_waits_in_memory_while_the_store_is_away(postgres, serve):
     url = postgres.new_database()
     with Proxy(url) as proxy:

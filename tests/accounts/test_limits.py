@@ -61,6 +61,7 @@ def test_a_refusal_is_in_the_clients_protocol_with_its_vendors_headers(store, se
     assert server.http.get("/models").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_request_is_served_after_the_wait_that_it_was_told(store, serve):
     server = serve(simulated(store), new_key(store, "acme", "--tpm", 600)["key"])
     assert chat(server, max_tokens=615, ignore_eos=True).status_code == 200

@@ -68,6 +68,7 @@ def guarded(inner, path, header, key, seen):
     return app
 
 
+@pytest.mark.slow
 def test_the_translation_serves_falls_back_and_bills(serve, store, tmp_path, monkeypatch, capsys):
     variables = {"MASTER_KEY": "master", "DATABASE_URL": store}
     for name, value in (variables | {f"{n}_API_KEY": n for n in ("AZURE", "OPENAI", "ANTHROPIC")}).items():

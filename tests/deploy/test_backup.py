@@ -43,4 +43,4 @@ def test_a_restored_store_has_the_responses_keys_and_usage(store_url, serve, req
         copy.post("/responses", model="m", input=[compacted]).status_code == 200
     )  # it has the same seal key
     assert chat(copy.with_key(None)).status_code == 401
-    assert [file.stat().st_mode & 0o077 for file in tmp_path.glob("backup.d[bu]*")].count(0) >= 1
+    assert {file.stat().st_mode & 0o077 for file in tmp_path.glob("backup.*")} == {0}

@@ -33,6 +33,7 @@ class Image:
     def step(self, instruction, argument):
         argument = self.placed(argument)
         if instruction == "RUN":
+            argument = argument.replace(" --compile-bytecode", "")  # most of the time, and only for speed
             if os.geteuid():  # only root can give a folder away
                 argument = re.sub(r" -[og] \d+", "", argument)
             subprocess.run(argument, shell=True, check=True, cwd=self.folder, env=self.env)

@@ -55,6 +55,7 @@ def test_every_alert_fires_when_it_should_and_every_query_parses(tmp_path):
     tool("promtool", "check", "rules", tmp_path / "rules.yaml")
 
 
+@pytest.mark.slow
 def test_the_charts_pod_serves_and_its_probes_and_grace_period_fit_the_drain(spawn, tmp_path):
     values = ["--set", "image=gateway:1,podMonitor=true,drain=40"]
     home = {"HOME": str(tmp_path)}

@@ -82,6 +82,7 @@ def test_sighup_changes_models_and_keys_while_a_stream_goes_on(spawn, serve, tmp
     assert server.terminate() == 0
 
 
+@pytest.mark.slow
 def test_sighup_reads_the_key_files_of_a_python_target_and_the_log_level_holds(spawn, tmp_path):
     (tmp_path / "agent.py").write_text(AGENT)
     (tmp_path / "keys").write_text("old")

@@ -82,12 +82,15 @@ class Ledger:
         self._add_tokens(user, row, usage)
 
         async def add_list_cost(price: ListPrice) -> None:
-            self._add_cost(user, row, await list_cost(price, source.model or model, usage), requests)
+            if (cost := await list_cost(price, source.model or model, usage)) is not None:
+                self._open.rows[row].unpriced_requests -= requests
+                self._add_cost(user, row, cost)
 
-        if isinstance(price, ListPrice) and may_be_listed(price):
+        if isinstance(price, Price):
+            return self._add_cost(user, row, price.of(usage))
+        sums.unpriced_requests += requests  # it stays so if the process ends before the price is found
+        if price and may_be_listed(price):
             self._pricing.start_service(add_list_cost(price))
-        else:
-            self._add_cost(user, row, price.of(usage) if isinstance(price, Price) else None, requests)
 
     async def write_forever(self) -> None:
         while True:
@@ -126,10 +129,8 @@ class Ledger:
                 allowance.tokens.add(usage.total_tokens)
                 self._open.tokens[allowance.scope, allowance.tokens.limit] += usage.total_tokens
 
-    def _add_cost(self, user: User, row: UsageKey, cost: float | None, requests: int) -> None:
-        if cost is None:
-            self._open.rows[row].unpriced_requests += requests
-        elif cost:
+    def _add_cost(self, user: User, row: UsageKey, cost: float) -> None:
+        if cost:
             self._open.rows[row].cost += cost
             month = month_of(row.hour)
             for scope in scopes_of(user):  # also without a budget, since one may be set later in the month
