@@ -1,0 +1,164 @@
+"""A framework's run, made durable by recording its model calls and tool calls from the framework's hooks.
+
+After a crash or a pause the run starts again, and each call that had finished is answered from the journal.
+The hooks emit all output again, and the runtime drops what the client already has.
+"""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec.structs import astuple
+
+from gateway.core.context import Context
+from gateway.core.events import Event, Events, Progress, Usage
+from gateway.core.ids import new_key
+from gateway.core.questions import Approval, ToolUse
+from gateway.runtime.durable.values import fingerprint
+
+T = TypeVar("T")
+
+MAX_WAITING_EVENTS = 256
+
+_runs_started: WeakKeyDictionary[Context, Counter[str]] = WeakKeyDictionary()
+_run_of_tool: ContextVar["RecordedRun | None"] = ContextVar("run_of_tool", default=None)
+
+
+class RecordedRun:
+    def __init__(self, ctx: Context, agent_name: str, total_usage: Callable[[], Usage] = Usage) -> None:
+        """`total_usage` is the framework's own count, which includes the agents that its tools call."""
+        self.ctx = ctx
+        self.model_calls = 0  # that have been answered
+        self.emitted: list[Event] = []
+        self._total_usage = total_usage
+        self._counted = Usage()
+        self._waiting: deque[Event | asyncio.Future[None]] = deque()
+        self._has_news = asyncio.Event()
+        self._names: Counter[str] = Counter()
+        # An agent may relay several runs in one turn. The key tells apart those inside different steps.
+        stem = fingerprint(agent_name)[:8]
+        started, place = _runs_started.setdefault(ctx, Counter()), ctx.step_key(stem)
+        started[place] += 1
+        self.prefix = f"{stem}.{started[place]}"
+
+    async def events(self, run: Callable[[], Coroutine[Any, Any, None]]) -> Events:
+        """Call `run` in a task of its own, and yield what is emitted meanwhile."""
+        task = asyncio.create_task(run())
+        task.add_done_callback(lambda _: self._has_news.set())
+        try:
+            while self._waiting or not task.done():
+                if not self._waiting:
+                    self._has_news.clear()
+                    await self._has_news.wait()
+                elif not isinstance(entry := self._waiting.popleft(), asyncio.Future):
+                    yield entry
+                elif not entry.done():
+                    entry.set_result(None)
+            task.result()
+        finally:
+            task.cancel()
+            try:
+                await asyncio.gather(task, return_exceptions=True)
+            finally:
+                if usage := self._take_uncounted_usage():
+                    self.ctx.add_usage(usage)
+
+    def emit(self, *events: Event) -> None:
+        self._waiting += events
+        self.emitted += [event for event in events if not isinstance(event, Progress)]
+        self._has_news.set()
+
+    async def flush(self) -> None:
+        """Wait until all that was emitted has been yielded, and so belongs to the next commit."""
+        self._waiting.append(yielded := asyncio.get_running_loop().create_future())
+        self._has_news.set()
+        await yielded
+
+    async def keep_pace(self) -> None:
+        """Make a fast model wait for a slow client."""
+        if len(self._waiting) > MAX_WAITING_EVENTS:
+            await self.flush()
+
+    @property
+    def is_inside_tool(self) -> bool:
+        return _run_of_tool.get() is self
+
+    @property
+    def has_next_answer(self) -> bool:
+        return self.ctx.saved(self._next_model_call) is not None
+
+    def replayed_answer(self) -> Any:
+        """What `save_answer` was given for the next model call, or None if that call must be made."""
+        if (saved := self.ctx.saved(self._next_model_call)) is None:
+            return None
+        self.model_calls += 1
+        self._counted += msgspec.convert(saved["usage"], Usage)
+        return saved["answer"]
+
+    async def save_answer(self, answer: Any, usage: Usage) -> None:
+        """`answer` is JSON. The framework adds `usage` to its total, now and when the answer is replayed."""
+        name = self._next_model_call
+        self.model_calls += 1
+        self._counted += usage
+        await self.ctx.save(name, {"answer": answer, "usage": msgspec.to_builtins(usage)}, usage)
+
+    async def call_tool(
+        self,
+        name: str,
+        call_id: str,
+        call: Callable[[], Awaitable[T]],
+        encode: Callable[[T], Any],
+        decode: Callable[[Any], T],
+    ) -> T:
+        """Run the call once. The first time, the result is the tool's own object, not a decoded copy."""
+        results: list[T] = []
+
+        async def once() -> Any:
+            self.emit(Progress(f"Calling {name}"))
+            token = _run_of_tool.set(self)
+            try:
+                results.append(await call())
+            finally:
+                _run_of_tool.reset(token)
+            await self.save_usage()
+            return encode(results[0])
+
+        once.tool_name = name  # type: ignore[attr-defined]
+        step = self._step_name("tool", name, call_id)
+        await self.flush()
+        recorded = await self.ctx.step(step, once)
+        return results[0] if results else decode(recorded)
+
+    async def approve(self, name: str, call_id: str, arguments: str, server: str = "agent") -> Approval:
+        step = self._step_name("approve", name, call_id)
+        await self.flush()
+        return await self.ctx.approve(step, ToolUse(name, arguments, server))
+
+    async def save_usage(self) -> None:
+        """Record the tokens that the framework has counted and no saved answer holds."""
+        if usage := self._take_uncounted_usage():
+            await self.ctx.save(f"{self.prefix}.usage.{new_key()}", True, usage)
+
+    def skip_usage(self) -> None:
+        """The framework has restored a total whose tokens were counted before."""
+        self._counted = self._total_usage()
+
+    @property
+    def _next_model_call(self) -> str:
+        return f"{self.prefix}.model.{self.model_calls}"
+
+    def _step_name(self, kind: str, tool: str, call_id: str) -> str:
+        """Some model servers reuse call ids, even in one answer."""
+        name = f"{self.prefix}.{kind}.{self.model_calls}.{fingerprint(tool, call_id)[:12]}"
+        self._names[name] += 1
+        return f"{name}.{self._names[name]}"
+
+    def _take_uncounted_usage(self) -> Usage | None:
+        pairs = zip(astuple(self._total_usage())[:5], astuple(self._counted), strict=False)
+        counts = [max(0, total - counted) for total, counted in pairs]
+        self._counted += (usage := Usage(*counts))
+        return usage if any(counts) else None
