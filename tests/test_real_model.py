@@ -12,7 +12,7 @@ import pytest
 from gateway.backends.upstream.profiles import load_profile
 from gateway.cli import main
 from tests.backends.upstream.clients import PROTOCOLS, Client, result_for, tool_for
-from tests.support import ROOT, Process, eventually, free_port
+from tests.support import ROOT, Process, eventually, free_port, iter_events
 
 LAUNCHER = ROOT.parent / "shared" / "tools" / "real-model"
 CAPITAL = "What is the capital of France?"
@@ -206,3 +206,53 @@ def test_the_probe_finds_what_llama_cpp_is_known_to_do(model_url, tmp_path):
     assert profile.honours.isdisjoint({"tool_choice.named", "json_object", "echo", "images"})
     assert "ignore_eos" in profile.extra_fields and "min_tokens" not in profile.extra_fields
     assert (profile.counts_with, profile.trims) == ("messages", False)
+
+
+SAME_WITH_AND_WITHOUT = {
+    "text": ("/chat/completions", {}),
+    "its own grammar": ("/chat/completions", {"grammar": 'root ::= "Rome"'}),
+    "its own sampler": ("/chat/completions", {"top_k": 1, "top_n_sigma": 1.0, "temperature": 0.8, "seed": 1}),
+    "its own schema": ("/chat/completions", {"response_format": {"type": "json_object", "schema": CITY}}),
+    "a stop sequence": ("/chat/completions", {"stop": [" is"]}),
+    "a call": ("/chat/completions", {"tools": [tool_for("chat", "get_weather", CITY)]}),
+    "a raw prompt": ("/completions", {"prompt": "The capital of France is", "grammar": 'root ::= " Rome"'}),
+}
+
+
+def outcome(response):
+    """What a client folds out of an answer, without its ids and times."""
+    assert response.status_code == 200, response.text
+    is_stream = "event-stream" in response.headers["content-type"]
+    chunks = list(iter_events(response)) if is_stream else [response.json()]
+    choices = [choice for chunk in chunks for choice in chunk["choices"]]
+    parts = [
+        choice.get("message") or choice.get("delta") or {"content": choice.get("text")} for choice in choices
+    ]
+    functions = [call["function"] for part in parts for call in part.get("tool_calls") or ()]
+    [timings] = [chunk["timings"] for chunk in chunks if "timings" in chunk]
+    [usage] = [chunk["usage"] for chunk in chunks if chunk.get("usage")]
+    return {
+        "text": "".join(part.get("content") or "" for part in parts),
+        "call": ["".join(function.get(key) or "" for function in functions) for key in ("name", "arguments")],
+        "finish": [choice["finish_reason"] for choice in choices if choice.get("finish_reason")],
+        "usage": (usage["prompt_tokens"], usage["completion_tokens"]),
+        "timings": (sorted(timings), timings["predicted_n"]),
+        "fields": {key for chunk in chunks for key in chunk},
+    }
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("name", SAME_WITH_AND_WITHOUT)
+def test_the_answer_is_the_same_with_and_without_the_gateway(gateway, model_url, name, streams):
+    path, fields = SAME_WITH_AND_WITHOUT[name]
+    body = {"model": "smol", "temperature": 0, "max_tokens": 40, "cache_prompt": False} | fields
+    if "prompt" not in body:
+        body["messages"] = [{"role": "user", "content": WEATHER if "tools" in body else CAPITAL}]
+    if "tools" in body:
+        body["tools"] = [
+            tool | {"function": tool["function"] | {"description": "Weather."}} for tool in body["tools"]
+        ]
+    if streams:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    direct = httpx.post(model_url + path, json=body, timeout=120, verify=False, trust_env=False)
+    assert outcome(gateway.post(f"/v1{path}", **body)) == outcome(direct)

@@ -123,7 +123,7 @@ def make_request(
 def cannot_be_carried(what: object) -> GatewayError:
     """Not the server's fault, so the request is not tried again."""
     message = f"The model's answer has '{str(what)[:64]}', which the gateway cannot carry to this client."
-    return GatewayError(f"{message} Ask in the upstream's own protocol.", code="unsupported_output")
+    return GatewayError(message, code="unsupported_output")
 
 
 class Reader(ABC, Generic[E]):

@@ -46,9 +46,7 @@ class _Speech(Struct):
 def prompt(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> Json:
     """For a turn that has been `fitted`."""
     writer = _Writer(dialect, tool_names, as_sent=turn.protocol == PROTOCOL)
-    if isinstance(turn.wire, Request) and isinstance(turn.wire.system, list):
-        writer.system += _blocks([Text(block.text) for block in turn.wire.system if is_billing_line(block)])
-    writer.system += _blocks([Text(turn.instructions or "")])
+    writer.system += _blocks([Text(text) for text in _instructions(turn)])
     for item in turn.input:
         writer.add(item)
     messages = writer.messages()
@@ -58,6 +56,14 @@ def prompt(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> Json:
     ):
         messages.append({"role": "user", "content": GO_ON})
     return {"system": _content(writer.system) or None, "messages": messages}
+
+
+def _instructions(turn: Turn) -> list[str]:
+    """A Messages client's own blocks stay apart, unless the gateway has changed their text."""
+    blocks = turn.wire.system if isinstance(turn.wire, Request) and isinstance(turn.wire.system, list) else []
+    billing = [block.text for block in blocks if is_billing_line(block)]
+    texts = [block.text for block in blocks if not is_billing_line(block)]
+    return billing + (texts if "\n".join(texts) == turn.instructions else [turn.instructions or ""])
 
 
 class _Writer:
