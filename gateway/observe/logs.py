@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import time
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from gateway.core.observer import Observer, RequestInfo, current_response_id
@@ -13,6 +13,7 @@ from gateway.core.run_request import User
 access_log = logging.getLogger("gateway.access")
 
 MAX_VALUE = 256
+_ANONYMOUS = User()
 
 # These log each request at INFO, with its address, which may hold a secret.
 _QUIET_LOGGERS = ("httpx", "httpx2", "mcp", "azure", "google_adk", "google_genai", "agent_framework")
@@ -63,7 +64,8 @@ class TextFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         # Only a record's first line starts at the margin, so no text inside one can pass for another.
-        text = escape_controls(super().format(record)).replace("\n", "\n    ")
+        if not (text := super().format(record)).isprintable():
+            text = escape_controls(text).replace("\n", "\n    ")
         return f"{_timestamp(record.created)} {record.levelname} {text}"
 
 
@@ -88,12 +90,17 @@ class AccessLog(Observer):
     def request_ended(self, info: RequestInfo) -> None:
         if access_log.isEnabledFor(logging.INFO):
             milliseconds = (time.monotonic() - info.started) * 1000
-            access_log.info("%s", _text(info, milliseconds), extra={"fields": _fields(info, milliseconds)})
+            # Made by hand, since `info` would search the stack for a caller that is always this one.
+            text, extra = _text(info, milliseconds), {"fields": _fields(info, milliseconds)}
+            access_log.handle(
+                access_log.makeRecord(access_log.name, logging.INFO, __file__, 0, text, (), None, extra=extra)
+            )
 
 
 def _extras(record: logging.LogRecord) -> dict[str, Any]:
     """What was given as `extra=`, and the response's id."""
-    attributes = vars(record)
+    if (attributes := vars(record)).keys() <= _STANDARD_ATTRIBUTES:
+        return {}
     return {str(name): attributes[name] for name in sorted(attributes.keys() - _STANDARD_ATTRIBUTES, key=str)}
 
 
@@ -101,7 +108,7 @@ def _text(info: RequestInfo, milliseconds: float) -> str:
     text = f"{_word(info.method)} {info.route} {info.status} {milliseconds:.1f}ms"
     if info.path:
         text += f" path={_word(info.path)}"
-    if info.user and info.user != User():
+    if info.user and info.user != _ANONYMOUS:
         text += f" tenant={_word(info.user.tenant)}"
     if info.user and info.user.key_id:
         text += f" key_id={info.user.key_id}"
@@ -137,4 +144,9 @@ def _word(text: str) -> str:
 
 
 def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return f"{_date_and_time(int(seconds))}.{int(seconds % 1 * 1000):03}Z"
+
+
+@lru_cache(maxsize=1)
+def _date_and_time(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

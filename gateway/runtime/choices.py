@@ -105,9 +105,10 @@ class Choices:
         self.all, self.state = choices, choices[0].state
 
     async def check_history(self) -> None:
-        for history in {self.history, self._first_history}:
-            if history:
-                await history.check()
+        if self.history:  # the status that was read with the state, so that the two agree
+            await self.history.check(self._stored_state.chain_status)
+        if self._first_history and self._first_history is not self.history:
+            await self._first_history.check()
 
     @property
     def asked(self) -> list[Turn]:

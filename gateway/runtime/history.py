@@ -25,8 +25,10 @@ class History:
         self._reservation = reservation
         self._reading: asyncio.Task[list[Item]] | None = None
 
-    async def check(self) -> None:
-        """Raise if it is missing. This reads no items."""
+    async def check(self, known: Status | None = None) -> None:
+        """Raise if it is missing. This reads no items, and nothing if the chain's status is `known`."""
+        if known:
+            return self._note(known)
         store, storage = self._runtime.store, self._storage
         if self.loaded is not None or storage.unstored_history is not None:
             return

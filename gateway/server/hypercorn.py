@@ -13,7 +13,7 @@ from hypercorn.asyncio.lifespan import Lifespan
 from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
-from hypercorn.events import Event
+from hypercorn.events import Event, RawData
 from hypercorn.protocol import events as stream_events
 from hypercorn.protocol.h2 import BUFFER_HIGH_WATER, H2Protocol
 from hypercorn.protocol.http_stream import HTTPStream
@@ -113,6 +113,7 @@ class _Http2(H2Protocol):
 
 class _Connection(TCPServer):
     idle_task: Any
+    _head = b""
 
     async def run(self) -> None:
         self.idle_task = _IdleClock()
@@ -127,7 +128,25 @@ class _Connection(TCPServer):
         protocol = self.protocol.protocol
         if type(protocol) is H2Protocol:
             protocol.__class__, protocol.streams = _Http2, _Streams(protocol.streams)
+        # Hypercorn writes an answer's head and its body apart, and locks and drains for each write.
+        # Doing without that saves SAVED of a small request's time.
+        transport = self.writer.transport
+        if type(event) is RawData and not transport.is_closing():
+            if not self._head and event.data.startswith(b"HTTP/1.1 200"):
+                self._head = event.data
+                self.loop.call_soon(self._write)
+                return
+            self._write(event.data)
+            if not transport.get_write_buffer_size():
+                return
+            event = RawData(b"")
+        self._write()
         await super().protocol_send(event)
+
+    def _write(self, data: bytes = b"") -> None:
+        data, self._head = self._head + data, b""
+        if data and not self.writer.transport.is_closing():
+            self.writer.transport.write(data)
 
     async def _close_when_idle(self, clock: _IdleClock) -> None:
         terminated = self.context.terminated

@@ -31,17 +31,16 @@ ANCESTORS = """
         FROM chain JOIN gw_responses r ON r.tenant = $1 AND r.id = chain.previous_id
     )
 """
-_STATUS_IF_WHOLE = (
-    ANCESTORS
-    + """
-    SELECT status FROM chain WHERE depth = 0 AND EXISTS (
+# The response's own row, if it and all before it exist.
+IF_WHOLE = """
+    FROM chain WHERE depth = 0 AND EXISTS (
         SELECT 1 FROM chain start WHERE previous_id IS NULL AND (
             coalesce(conversation_position, 0) = 0
             OR EXISTS (SELECT 1 FROM gw_conversations c WHERE c.tenant = $1 AND c.id = start.conversation_id)
         )
     )
 """
-)
+_STATUS_IF_WHOLE = f"{ANCESTORS} SELECT status {IF_WHOLE}"
 _SIZE = "{size}(r.input) + {size}(r.output)"
 # As one row, since each row that SQLite returns waits for the interpreter's lock.
 _CHAIN_SLICE = f"""

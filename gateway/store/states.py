@@ -12,19 +12,25 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.store.database import Database, Row, Transaction, to_json
-from gateway.store.histories import ANCESTORS
+from gateway.core.outcome import Status
+from gateway.store.database import Database, Row, Transaction, storable, to_json
+from gateway.store.histories import ANCESTORS, IF_WHOLE
 
 NAMED = "named:"  # before the name from a header, so that it is no other owner's
 NAMED_POSITION = -1
 SLACK_BYTES = 64 * 1024
+
+# What a row of a query holds in place of a change's number, if it is no change.
+_PAUSE, _STATUS = -1, -2
 
 _OF_OWNER = """
     SELECT number, is_whole, change FROM gw_states WHERE tenant = $1 AND owner = $2 AND number >= coalesce(
         (SELECT max(number) FROM gw_states WHERE tenant = $1 AND owner = $2 AND is_whole), 0
     )
 """
-_PAUSES_IN = "SELECT -1, FALSE, id FROM gw_pauses WHERE tenant = $1 AND COLUMN = $2 AND answered_by IS NULL"
+_PAUSES_IN = (
+    f"SELECT {_PAUSE}, FALSE, id FROM gw_pauses WHERE tenant = $1 AND COLUMN = $2 AND answered_by IS NULL"
+)
 _OF_CONVERSATION = f"{_OF_OWNER} UNION ALL {_PAUSES_IN.replace('COLUMN', 'conversation_id')} ORDER BY 1"
 # A chain may start in a conversation, and then has that one's changes up to its own first turn.
 _OF_CHAIN = f"""
@@ -37,6 +43,7 @@ _OF_CHAIN = f"""
             AND (s.position < chain.conversation_position OR s.response_id = chain.id)
     )
     SELECT * FROM changes WHERE number >= coalesce((SELECT max(number) FROM changes WHERE is_whole), 0)
+    UNION ALL SELECT {_STATUS}, FALSE, status {IF_WHOLE}
     UNION ALL {_PAUSES_IN.replace("COLUMN", "response_id")} ORDER BY 1
 """
 
@@ -46,6 +53,7 @@ class StoredState(NamedTuple):
     next_number: int = 0
     change_bytes: int = 0  # that were read to make it
     open_pauses: Sequence[str] = ()  # that a turn which answers nothing abandons
+    chain_status: Status | None = None  # of its last response when this was read, if the chain is whole
 
 
 class States:
@@ -53,10 +61,10 @@ class States:
         self._database = database
 
     async def of_conversation(self, tenant: str, owner: str) -> StoredState:
-        return _folded(await self._database.rows(_OF_CONVERSATION, tenant, owner))
+        return _folded(await self._database.rows(_OF_CONVERSATION, tenant, owner) if storable(owner) else ())
 
     async def of_chain(self, tenant: str, last_id: str) -> StoredState:
-        return _folded(await self._database.rows(_OF_CHAIN, tenant, last_id))
+        return _folded(await self._database.rows(_OF_CHAIN, tenant, last_id) if storable(last_id) else ())
 
 
 def to_state_row(
@@ -129,4 +137,6 @@ def _folded(rows: Sequence[Row]) -> StoredState:
                 number + 1,
                 size + len(change),
             )
-    return StoredState(msgspec.json.encode(state), next_number, size, [row[2] for row in rows if row[0] < 0])
+    pauses = [id for kind, _, id in rows if kind == _PAUSE]
+    status = next((status for kind, _, status in rows if kind == _STATUS), None)
+    return StoredState(msgspec.json.encode(state), next_number, size, pauses, status)

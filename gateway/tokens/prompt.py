@@ -17,6 +17,7 @@ from gateway.core.items import (
     Part,
     Picture,
     Reasoning,
+    Text,
     Tool,
     ToolCall,
     ToolOffer,
@@ -33,7 +34,10 @@ def prompt_text(turn: Turn) -> str:
         return turn.prompt if isinstance(turn.prompt, str) else ""
     texts = [turn.instructions, *_of_tools(turn.tools)]
     for item in turn.input:
-        texts += _of_item(item)
+        if type(item) is Message and len(item.content) == 1 and type(part := item.content[0]) is Text:
+            texts.append(part.text)  # nearly all of a long history
+        else:
+            texts += _of_item(item)
     return "\n".join(filter(None, texts))
 
 
