@@ -26,6 +26,7 @@ from gateway.core.items import (
 )
 from gateway.core.run_request import User
 from gateway.core.turn import Format, ToolChoice, Turn
+from gateway.observe.logs import add_response_id
 from gateway.pipeline.hooks import Proceed
 from gateway.pipeline.tools.functions import tool
 from gateway.pipeline.tools.server import MCPServer
@@ -63,6 +64,7 @@ __all__ = [
     "Usage",
     "User",
     "__version__",
+    "add_response_id",
     "relay",
     "tool",
 ]  # fmt: skip

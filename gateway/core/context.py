@@ -60,6 +60,7 @@ class EarlierOutput(Struct):
 
     sent: Sequence[Item] = ()
     held: Sequence[Item] = ()  # by an enforcer, which must hear it again
+    is_same_response: bool = False  # else a new request has answered a question
 
 
 class Context(ABC):

@@ -1,8 +1,9 @@
 """What a client asks for, whatever protocol it spoke."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.core.items import Item, Tool
 
@@ -37,6 +38,10 @@ class Work(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     unknown_types: dict[str, str] = {}
     spelled: dict[str, Any] = {}  # of the fields that have several wire names, the values by those used
     wire: Any = None  # the decoded request. Only `protocols/` reads it, and it is never stored
+
+    def for_choice(self, index: int) -> Self:
+        """As one of its choices is asked for."""
+        return self
 
 
 class Turn(Work, kw_only=True):
@@ -81,6 +86,12 @@ class Turn(Work, kw_only=True):
     prompt: str | list[int] | None = None
     suffix: str | None = None
     echo: bool = False
+
+    def for_choice(self, index: int) -> Self:
+        if self.n == 1:
+            return self
+        # One seed for all would make the choices equal.
+        return replace(self, n=1, choice=index, seed=None if self.seed is None else self.seed + index)
 
 
 class EmbeddingTask(Work, kw_only=True):

@@ -31,7 +31,7 @@ async def read(protocol: FrontProtocol[Any], exchange: Exchange, body_type: type
     if protocol.request_id_header:
         exchange.answer_headers.append((protocol.request_id_header, exchange.request_id.encode()))
     body, extra = await exchange.parse(body_type)
-    body.model = exchange.path.get("deployment") or body.model or exchange.runtime.models.only()
+    body.model = exchange.path.get("deployment") or body.model or exchange.runtime.models.only(exchange.user)
     return await exchange.translate(protocol.read, body, extra, exchange.user, exchange.headers)
 
 

@@ -25,7 +25,7 @@ async def get_model(exchange: Exchange) -> None:
     if not name:
         return await list_models(exchange)
     exchange.abort_on_disconnect()
-    entry = models.find(name)
+    entry = models.find(name, exchange.user)
     # A model server that gets every name still has only some models.
     asks_upstream = entry.name != name and entry.backend.abilities.kind == "upstream"
     if not exchange.user.may_use(name) or (asks_upstream and name not in await models.names()):

@@ -11,5 +11,7 @@ async def count_tokens(exchange: Exchange) -> None:
     [turn] = request.turns
     if turn.prefill:
         # Clients also count finished conversations, which a model need not be able to continue.
-        turn.prefill = "prefill" in exchange.runtime.models.find(turn.model).backend.abilities.honours
+        turn.prefill = (
+            "prefill" in exchange.runtime.models.find(turn.model, exchange.user).backend.abilities.honours
+        )
     await exchange.json(wire.TokenCount(input_tokens=await answering.count_tokens(exchange, request)))

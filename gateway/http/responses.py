@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.core.errors import GatewayError, not_found
 from gateway.core.history import instructions_in
 from gateway.core.ids import new_id
-from gateway.core.run_request import RunRequest
+from gateway.core.run_request import RunRequest, User
 from gateway.http import answering, foundry, idempotency, stored
 from gateway.http.exchange import BaseExchange, Exchange
 from gateway.models import responses as wire
@@ -35,7 +35,9 @@ def read_create(
     is_foundry = exchange.runtime.settings.foundry
     chosen_id, parent = foundry.chosen_id(body, headers), conversation_id(body) or body.previous_response_id
     id = chosen_id or (foundry.new_response_id(parent) if is_foundry else None)
-    request = RESPONSES.read(_with_model(exchange.runtime, body), extra, exchange.user, headers, id)
+    request = RESPONSES.read(
+        _with_model(exchange.runtime, exchange.user, body), extra, exchange.user, headers, id
+    )
     assert request.storage
     request.storage.id_is_clients = bool(chosen_id)
     if body.model and body.agent_reference and body.model != request.turns[0].model and not is_foundry:
@@ -93,11 +95,11 @@ async def compact(exchange: Exchange) -> None:
 
 async def _read_unstored(exchange: Exchange, body_type: type[Request]) -> RunRequest:
     body, extra = await exchange.parse(body_type)
-    body = _with_model(exchange.runtime, body)
+    body = _with_model(exchange.runtime, exchange.user, body)
     return await exchange.translate(RESPONSES.read, body, extra, exchange.user, exchange.headers)
 
 
-def _with_model(runtime: Runtime, body: Request) -> Request:
+def _with_model(runtime: Runtime, user: User, body: Request) -> Request:
     """The body, naming the model that is to answer."""
     models, is_foundry = runtime.models, runtime.settings.foundry
     reference = body.agent_reference if isinstance(body, Create) else None
@@ -105,8 +107,8 @@ def _with_model(runtime: Runtime, body: Request) -> Request:
     if reference and reference.name in models.entries:
         model = reference.name
     elif reference and not (models.has_only_one or is_foundry or ANY in models.entries):
-        models.find(reference.name, "agent_reference")
+        models.find(reference.name, user, "agent_reference")
     elif not model or (is_foundry and models.has_only_one):
         # Foundry sends the name of a deployment, which means nothing to a container with one agent.
-        model = reference.name if reference and ANY in models.entries else models.only()
+        model = reference.name if reference and ANY in models.entries else models.only(user)
     return body if model == body.model else replace(body, model=model)

@@ -17,7 +17,9 @@ async def started(
 ) -> AsyncIterator[tuple[Any, AsyncGenerator[Any, None]]]:
     """The task as its backend is given it, and the backend's events."""
     models = exchange.runtime.models
-    task.model = exchange.info.model = exchange.path.get("deployment") or task.model or models.only()
+    task.model = exchange.info.model = (
+        exchange.path.get("deployment") or task.model or models.only(exchange.user)
+    )
     exchange.abort_on_disconnect()
     async with run_task(exchange.runtime, id, exchange.user, exchange.headers, task) as (
         given,

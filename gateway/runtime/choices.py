@@ -56,7 +56,7 @@ class Choices:
         self.request = request
         self.reservation = reservation
         self.answered = answered
-        self.entry = runtime.models.find(turns[0].model)
+        self.entry = runtime.models.find(turns[0].model, request.user)
         _check_size(request, runtime.settings.max_items)
         self.answer_info = AnswerInfo(dict.fromkeys(request.ignored, "ignored"))
         self.all: list[Choice] = []
@@ -100,7 +100,7 @@ class Choices:
                 # An agent's replayed output is held back before the wrappers hear it. A tool loop's is here.
                 replay = state.steps.replay if state and not self.entry.backend.reads_history else None
                 choices.append(
-                    Choice(ctx, planned, _one_choice(planned.plan.work, index), assembler, state, replay)
+                    Choice(ctx, planned, planned.plan.work.for_choice(index), assembler, state, replay)
                 )
         self.all, self.state = choices, choices[0].state
 
@@ -205,13 +205,6 @@ class Choices:
         if turn.choice and self.entry.backend.abilities.kind != "upstream":
             return replace(answer.usage, input_tokens=0, cached_tokens=0, cache_write_tokens=0)
         return answer.usage
-
-
-def _one_choice(turn: Turn, index: int) -> Turn:
-    if turn.n == 1:
-        return turn
-    # One seed for all would make the choices equal.
-    return replace(turn, n=1, choice=index, seed=None if turn.seed is None else turn.seed + index)
 
 
 def _check_size(request: RunRequest, max_items: int) -> None:

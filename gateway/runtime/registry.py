@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gateway.core.backend import Backend
 from gateway.core.errors import GatewayError
+from gateway.core.run_request import User
 from gateway.pipeline.hooks import Hook
 from gateway.pipeline.tools.toolbox import Toolbox
 
@@ -68,10 +69,11 @@ class ModelRegistry:
             for entry in entries:
                 entry.backend = original
 
-    def find(self, name: str, param: str = "model") -> ModelEntry:
+    def find(self, name: str, user: User | None = None, param: str = "model") -> ModelEntry:
+        """Its error lists only the models that `user` may use."""
         if entry := self.entries.get(name) or self.entries.get(ANY):
             return entry
-        message = f"The model '{name[:256]}' does not exist. This server has: {self._listed()}."
+        message = f"The model '{name[:256]}' does not exist. This server has: {self._listed(user)}."
         raise GatewayError(message, status=404, code="model_not_found", param=param)
 
     def hooks_of(self, entry: ModelEntry, asked_name: str) -> list[Hook]:
@@ -95,10 +97,10 @@ class ModelRegistry:
     def has_only_one(self) -> bool:
         return len(self.entries) == 1 and ANY not in self.entries
 
-    def only(self) -> str:
+    def only(self, user: User) -> str:
         """The name for a request that gives none."""
         if not self.has_only_one:
-            raise GatewayError(f"'model' is required. This server has: {self._listed()}.", param="model")
+            raise GatewayError(f"'model' is required. This server has: {self._listed(user)}.", param="model")
         return next(iter(self.entries))
 
     async def names(self) -> list[str]:
@@ -107,5 +109,6 @@ class ModelRegistry:
             names += await self.entries[ANY].backend.model_names()
         return list(dict.fromkeys(names))
 
-    def _listed(self) -> str:
-        return ", ".join(sorted("any name" if name == ANY else name for name in self.entries)) or "none"
+    def _listed(self, user: User | None = None) -> str:
+        names = filter(user.may_use, self.entries) if user else self.entries
+        return ", ".join(sorted("any name" if name == ANY else name for name in names)) or "none"

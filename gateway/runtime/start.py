@@ -96,7 +96,7 @@ async def run_task(
             shutdown=runtime.drain.shutdown,
         )
         ctx = RunContext(scope, TurnScope(), turn)
-        planned = await plan_work(runtime, runtime.models.find(task.model), task, ctx)
+        planned = await plan_work(runtime, runtime.models.find(task.model, user), task, ctx)
         ctx.answer_info.headers += await runtime.accounting.limiter.admit(user, [task], reservation)
         for observer in runtime.observers:
             await observer.asked(id, [task])
@@ -124,7 +124,7 @@ async def _plan(runtime: Runtime, request: RunRequest, reservation: Reservation)
 async def _read_replies(runtime: Runtime, request: RunRequest) -> tuple[AnsweredPause | None, set[str]]:
     """The pause that the request answers, and those in its history that it passes over."""
     turn, tenant, storage = request.turns[0], request.user.tenant, request.storage
-    entry = runtime.models.find(turn.model)
+    entry = runtime.models.find(turn.model, request.user)
     if not runtime.models.runs_users_code(entry) or request.compact:
         return None, set()
     answers, has_other_input, asked = split_replies(turn.input)

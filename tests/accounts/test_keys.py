@@ -119,6 +119,8 @@ def test_a_key_reaches_only_its_models_but_its_agents_reach_any(store, serve):
         "/invocations": {},
     }.items():
         assert server.post(path, model="other", **body).status_code == 403, path
+        for model in ({"model": "unknown"}, {}):
+            assert "other" not in server.post(path, **model, **body).text, path
 
 
 def test_stored_keys_make_tenants_share_the_runs(store, serve):

@@ -112,7 +112,7 @@ class Route:
             early: list[Usage] | None = []
             was_cut = True
             try:
-                async with aclosing(step.plan.answer(_one_choice(step.plan.work, choice), ctx)) as events:
+                async with aclosing(step.plan.answer(step.plan.work.for_choice(choice), ctx)) as events:
                     async for event in events:
                         if type(event) is Usage:
                             if early is not None:
@@ -275,9 +275,3 @@ def _may_go_on(step: _Step, error: GatewayError) -> bool:
 
 def _choice_of(work: Work) -> int:
     return work.choice if isinstance(work, Turn) else 0
-
-
-def _one_choice(work: Work, choice: int) -> Work:
-    if not isinstance(work, Turn) or work.n == 1:
-        return work
-    return replace(work, n=1, choice=choice, seed=None if work.seed is None else work.seed + choice)

@@ -78,7 +78,7 @@ class AgentMeter(Meter):
 
     async def _metered(self, answer: Answerer, work: Work, ctx: Context) -> AnyEvents:
         info, model = ctx.answer_info, self._ledger.model_name(ctx.user, self._name, work.model)
-        if not ctx.resumed:
+        if not (ctx.earlier_output and ctx.earlier_output.is_same_response):
             self._ledger.add_request(ctx.user, model)
         said: list[Any] = []
         try:

@@ -111,7 +111,7 @@ class TurnState:
             if saved.point and (point is None or saved.point.epoch != point.epoch):
                 self._sent_before = []
             point, self._epoch_start = saved.point or point, saved.epoch_start
-            self.earlier_output = EarlierOutput(output, saved.held)
+            self.earlier_output = EarlierOutput(output, saved.held, is_same_response=True)
             sent = [
                 *self._sent_before,
                 *output[saved.epoch_start :],
