@@ -29,7 +29,8 @@ _ADAPTERS = {
     ("agents", "Agent"): "openai_agents",
     ("pydantic_ai", "AbstractAgent"): "pydantic_ai",
     ("langgraph", "Pregel"): "langgraph",
-    ("google", "BaseAgent"): "adk",
+    ("google", "BaseNode"): "adk",
+    ("google", "App"): "adk",
     ("agent_framework", "BaseAgent"): "agent_framework",
 }
 
@@ -45,7 +46,9 @@ class AdaptedAgent:
             if not hasattr(adapter, "check_live"):
                 raise ValueError("`live` names the nodes of a graph, and this agent has none")
             adapter.check_live(agent, options["live"])
-        self.takes_tools: bool = hasattr(adapter, "takes_tools") and adapter.takes_tools(agent)
+        self.takes_tools: bool = "tools" in honours or (
+            hasattr(adapter, "takes_tools") and adapter.takes_tools(agent)
+        )
         self._adapter = adapter
         self._agent = agent
         self._honours = honours

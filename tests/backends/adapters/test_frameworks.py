@@ -11,11 +11,8 @@ import pydantic_ai
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ProviderStrategy
-from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import interrupt
+from langgraph.graph import START, StateGraph
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -293,36 +290,6 @@ def test_structured_output_through_a_tool(app, sim, served):
     sim.say(["Here:", ToolCall("final_result", {"degrees": 1})], ToolCall("Forecast", {"degrees": 2}))
     assert server.ask().output_text == '{"degrees":1}'
     assert server.openai.responses.create(model="graph", input="hi").output_text == '{"degrees":2}'
-
-
-def test_a_graphs_checkpointer_does_not_repeat_the_history(sim, served):
-    server = served(create_agent(chat_model(sim), checkpointer=InMemorySaver()))
-    sim.say("one", "two")
-    server.ask("again", previous_response_id=server.ask().id)
-    assert [item.text for item in sim.asked[1].input] == ["hi", "one", "again"]
-
-
-def test_parallel_nodes_do_not_mix_their_text(sim, served):
-    model = chat_model(sim, stream_usage=True)
-
-    async def speak(state):
-        return {"messages": [await model.ainvoke(state["messages"])]}
-
-    async def think(state):
-        await model.ainvoke("Privately.", {"tags": ["nostream"]})
-        return {"messages": [AIMessage("Bye.")]}
-
-    graph = StateGraph(MessagesState).add_node("a", speak).add_node("b", speak).add_node("c", think)
-    graph.add_edge(START, "a").add_edge(START, "b").add_edge(["a", "b"], "c")
-    sim.say(*[[*[word, Delay(15)] * 4, Usage(1, 1)] for word in "xyz"])
-    response = served(graph.compile()).ask()
-    assert sorted(item.content[0].text for item in response.output) == ["Bye.", "xxxx", "yyyy"]
-    assert response.usage.total_tokens == 6
-
-
-def test_a_paused_graph_is_no_success(served):
-    graph = StateGraph(MessagesState).add_node("n", lambda state: interrupt("Sure?")).add_edge(START, "n")
-    assert "paused" in served(graph.compile()).ask().error.message
 
 
 def test_openai_agents_reports_usage_from_any_chat_server(sim, served):

@@ -1,0 +1,69 @@
+"""What a graph has done in this turn, as entries in the turn's journal."""
+
+import asyncio
+from collections import Counter
+from contextvars import copy_context
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from gateway.backends.adapters.langgraph.messages import digest
+from gateway.core.context import Context
+from gateway.core.conversation import Conversation
+from gateway.core.events import Usage
+
+_runs: WeakKeyDictionary[Conversation, Counter[str]] = WeakKeyDictionary()
+
+
+class GraphJournal:
+    """Entries are added from any thread. They are saved in batches, in order and with no gap."""
+
+    def __init__(self, ctx: Context, graph_name: str) -> None:
+        # A turn may run several graphs, and one that has made a checkpoint does not repeat the earlier ones.
+        stem, runs = digest(graph_name, ctx.state), _runs.setdefault(ctx.conversation, Counter())
+        runs[key := ctx.step_key(stem)] += 1
+        self.prefix = f"graph.{stem}.{runs[key]}"
+        self._ctx = ctx
+        self._loop = asyncio.get_running_loop()
+        self._context = copy_context()  # inside a node's own step, a batch would be named after that step
+        self._lock = asyncio.Lock()
+        self._unsaved: list[list[Any]] = []
+        self._usage: list[Usage] = []
+        self._earlier: list[list[Any]] = []
+        self._batches = 0
+        while (batch := ctx.saved(f"{self.prefix}.{self._batches}")) is not None:
+            self._earlier += batch
+            self._batches += 1
+
+    def earlier(self, kind: str) -> list[Any]:
+        """The entries of this kind from before the last crash or pause."""
+        return [value for each, value in self._earlier if each == kind]
+
+    def add(self, kind: str, value: Any) -> None:
+        self._unsaved.append([kind, value])
+
+    def add_usage(self, usage: Usage) -> None:
+        self._usage.append(usage)
+
+    async def save(self) -> None:
+        """Returns once all that was added so far is saved."""
+        if self._unsaved or self._usage or self._lock.locked():
+            await self._loop.create_task(self._save_batch(), context=self._context.copy())
+
+    def close(self) -> None:
+        for usage in _taken(self._usage):
+            self._ctx.add_usage(usage)
+
+    async def _save_batch(self) -> None:
+        with self._ctx.working():
+            async with self._lock:
+                entries, usage = _taken(self._unsaved), _taken(self._usage)
+                if entries or usage:
+                    name, self._batches = f"{self.prefix}.{self._batches}", self._batches + 1
+                    await self._ctx.save(name, entries, sum(usage, Usage()) if usage else None)
+
+
+def _taken(entries: list[Any]) -> list[Any]:
+    """Another thread may be appending."""
+    taken = entries[:]
+    del entries[: len(taken)]
+    return taken
