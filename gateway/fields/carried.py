@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.core.history import last_turn_start
 from gateway.core.items import UNKNOWN, Carrier, Message, ToolOffer, ToolResult
 from gateway.core.paths import put
 from gateway.core.turn import Turn
@@ -20,6 +21,7 @@ CACHE_MARKER = "cache_control"
 class Holder(Struct):
     carrier: Carrier
     is_replayed: bool  # a model said it, so its fields may be some server's, which the client only sends back
+    is_earlier: bool = False  # than the newest turn
 
 
 def holders_in(turn: Turn) -> dict[str, Holder]:
@@ -29,12 +31,13 @@ def holders_in(turn: Turn) -> dict[str, Holder]:
 
 def _all(turn: Turn) -> Iterator[Holder]:
     yield from (Holder(tool, False) for tool in turn.tools)
-    for item in turn.input:
+    turn_start = last_turn_start(turn.input)
+    for position, item in enumerate(turn.input):
         is_clients = (
             isinstance(item, (ToolResult, ToolOffer)) or getattr(item, "role", "assistant") != "assistant"
         )
         for carrier in (item, *getattr(item, "content", ()), *getattr(item, "tools", ())):
-            yield Holder(carrier, not is_clients)
+            yield Holder(carrier, not is_clients, position < turn_start)
 
 
 def put_in_place(turn: Turn, fields: dict[str, Any], protocol: str) -> tuple[Turn, set[str]]:

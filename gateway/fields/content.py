@@ -72,6 +72,9 @@ def judge_markers(resolver: FieldResolver[Turn], carrier: Carrier) -> None:
         if name in ECHOES or not value or (name == "citations" and isinstance(value, list)):
             continue
         honoured = resolver.native or (name in resolver.honours and resolver.abilities.kind != "upstream")
+        taken = resolver.abilities.limits.message_fields
+        if name == "name" and taken is not None and name not in taken:
+            honoured = honoured and getattr(carrier, "role", "tool") not in ("assistant", "tool")  # in its text
         resolver.verdicts.setdefault(name, "honoured" if honoured else "ignored")
 
 
@@ -130,7 +133,7 @@ def _takes(resolver: FieldResolver[Turn], item: Opaque | Compaction | Picture) -
 def _part(resolver: FieldResolver[Turn], part: Part, item: Item, is_earlier: bool) -> Part | None:
     """The part as the backend is given it, if at all."""
     if isinstance(part, OpaquePart):
-        return part if resolver.agent else _vendor_part(resolver, part, item)
+        return part if resolver.agent else _vendor_part(resolver, part, item, is_earlier)
     if part.native:
         judge_markers(resolver, part)
     if resolver.agent or not isinstance(part, (Image, File, Audio)):
@@ -165,11 +168,15 @@ def _lacking(
     if kind in resolver.ignore or resolver.abilities.kind == "simulator":
         note = None
     elif is_earlier:
-        note = Text(f"[This message had {what}, which this model cannot read.]")
+        note = _note(what)
     else:
         raise resolver.unsupported(resolver.input_field, f"It cannot read {what}. {ROWS[kind].note}")
     _ignore(resolver, kind)
     return note
+
+
+def _note(what: str) -> Text:
+    return Text(f"[This message had {what}, which this model cannot read.]")
 
 
 def _inlined(resolver: FieldResolver[Turn], url: str, name: str | None) -> Text:
@@ -182,14 +189,16 @@ def _inlined(resolver: FieldResolver[Turn], url: str, name: str | None) -> Text:
     return Text(f"{name}:\n{text}" if name else text)
 
 
-def _vendor_part(resolver: FieldResolver[Turn], part: OpaquePart, item: Item) -> Part | None:
+def _vendor_part(resolver: FieldResolver[Turn], part: OpaquePart, item: Item, is_earlier: bool) -> Part | None:
     kind = vendor_type(part)
     replayed = isinstance(item, Message) and item.role == "assistant"
     if is_native(resolver, part):
         if key := named_resource(resolver, part):
             raise resolver.unsupported(resolver.input_field, f"Send the content inline instead of '{key}'.")
         return part
-    if part.text is None and not replayed and resolver.abilities.kind != "simulator":
-        raise resolver.unsupported(resolver.input_field, f"Send the '{kind}' block's content as text.")
     _ignore(resolver, kind)
+    if part.text is None and not replayed and resolver.upstream:
+        if is_earlier:
+            return _note(f"a '{kind}' block")
+        raise resolver.unsupported(resolver.input_field, f"Send the '{kind}' block's content as text.")
     return None if part.text is None else Text(part.text)

@@ -31,7 +31,7 @@ GUARDED = RESOURCES.union(
         conversation previous_response_id thread resumption session_params id_slot slot_id rid request_id"""),
     # Templates, code and tensors that the server would run or load, and its settings.
     _names("""chat_template logits_processors custom_logit_processor prompt_embeds image_embeds audio_embeds
-        vllm_xargs options keep_alive priority guardrails"""),
+        vllm_xargs priority guardrails"""),
     # A second prompt, cap or count, which would overrule the one that the gateway has checked.
     _names("""prompt messages input input_ids stream n n_cmpl best_of use_beam_search max_tokens
         max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict"""),

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from msgspec import json
+from msgspec.structs import replace
 
 from gateway.core.backend import Abilities
 from gateway.core.items import Message
@@ -223,6 +224,8 @@ def _format(resolver: FieldResolver[Turn], turn: Turn, wanted: Format) -> None:
         text = json.encode(schema).decode()
         request = f"Answer with JSON and nothing else. It must fit this JSON Schema{purpose}:\n{text}"
         nearest = Format() if "json_object" in resolver.honours and schema.get("type") == "object" else None
+    if schema and not is_taken and demands == "openai" and row.name in resolver.honours:
+        nearest = replace(wanted, strict=False)
     promised = wanted.strict is not False or not resolver.upstream
     if promised and resolver.abilities.enforces:
         validate = validator(ANY_OBJECT if schema is None else schema, param)

@@ -159,7 +159,7 @@ CONTENT = (
          "An upstream without the flag gets a marker in the result's text.", fixed=True),
     _row("vendor_items", "ignored", "responses=input.TYPE messages=messages.TYPE",
          "A past call of a vendor's own tool is left out. A vendor's own block is given as its text. A "
-         "user's block that has no text, and another server's compaction, are refused."),
+         "user's new block that has no text, and another server's compaction, are refused."),
     _row("markers", "ignored", "responses=NAME chat=NAME messages=NAME",
          "A field of an item, part or tool that only its own protocol has, such as `cache_control` "
          "or an image's `detail`. A backend that reads one lists its name."),

@@ -117,8 +117,14 @@ def judge_unknown_types(resolver: FieldResolver[Turn]) -> None:
             if not resolver.may_name_resources and (key := guards.guarded_key_in_list(fields)):
                 raise _reaches_past_tenant(resolver, path.removesuffix(".type"), key)
             _sent(resolver, name, "forwarded")
-        elif not (holder and holder.is_replayed and isinstance(holder.carrier, OpaquePart)):
+        elif not (holder and _is_past_content(resolver, holder)):
             raise GatewayError(refusal, param=path)
+
+
+def _is_past_content(resolver: FieldResolver[Turn], holder: Holder) -> bool:
+    """Another server may have taken it. To refuse it now would end the conversation on this one."""
+    is_past = holder.is_replayed or (holder.is_earlier and not resolver.native)
+    return is_past and isinstance(holder.carrier, OpaquePart)
 
 
 def with_fields_in_place(
@@ -150,7 +156,7 @@ def _in_list(resolver: FieldResolver[Turn], path: str, value: Any, holder: Holde
     may_go = is_ordinary and resolver.native and (abilities.forwards or is_listed)
     guarded = None if resolver.may_name_resources or is_listed else guards.guarded_key_in_list({key: value})
     if key == CACHE_MARKER and not resolver.native and abilities.protocol == "messages":
-        is_on_block = not name.endswith(f"function.{CACHE_MARKER}") and CACHE_MARKER in resolver.honours
+        is_on_block = path.endswith(f"].{CACHE_MARKER}") and CACHE_MARKER in resolver.honours
         return _sent(resolver, name, "honoured") if is_on_block else _ignored(resolver, name)
     if (holder and holder.is_replayed) or (key == CACHE_MARKER and abilities.forwards):
         # These ask nothing of the answer, and to refuse one would end its conversation on this server.

@@ -31,6 +31,7 @@ __all__ = ["Dialect", "Reader", "Request", "make_request", "upstream_error"]
 E = TypeVar("E")
 
 END = b"[DONE]"
+AGENT = "python"  # the protocol of a turn that an agent asks for. It can be given any item
 
 
 class Dialect(Limits, frozen=True, kw_only=True):

@@ -327,3 +327,22 @@ def test_real_llama_cpp_answers():
         "length",
         Usage(5, 3, 4),
     )
+
+
+@pytest.mark.parametrize("protocol", ["chat", "messages"])
+@pytest.mark.parametrize(
+    ("fields", "choice"),
+    [
+        ({"system_fingerprint": "b9222"}, {}),  # llama.cpp
+        ({"service_tier": "default", "usage": None, "obfuscation": "x"}, {"logprobs": None}),  # OpenAI
+        ({}, {"logprobs": None, "token_ids": None}),  # vLLM
+        ({"usage": None}, {"logprobs": None, "matched_stop": None}),  # SGLang
+    ],
+)
+def test_a_chunk_of_plain_text_is_decoded_once(protocol, fields, choice):
+    reader = client.reader(Turn(protocol=protocol), Dialect())
+    reader.read = lambda data: pytest.fail("it took the slow path")
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", **fields}
+    choices = [{"index": 0, "delta": {"content": "Hi"}, "finish_reason": None, **choice}]
+    reader.feed(json.dumps(head | {"choices": choices}).encode())
+    assert reader.events == ["Hi"]

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from gateway.core.events import Arguments, Event, Finish, FinishReason, Usage
 from gateway.core.items import REDACTED, Native, Opaque, Reasoning, Text, merged
 from gateway.core.turn import Turn
-from gateway.protocols.client import Dialect, cannot_be_carried, upstream_error
+from gateway.protocols.client import AGENT, Dialect, cannot_be_carried, upstream_error
 from gateway.protocols.indexed_reader import IndexedReader, unreadable
 from gateway.protocols.messages.blocks import (
     EVENT_FIELDS,
@@ -201,7 +201,8 @@ class MessagesReader(IndexedReader):
         kind = fields.get("type")
         if kind not in ("text", "thinking", "redacted_thinking", "tool_use"):
             # Another client can do without the record of work that the vendor did on the way.
-            if not (self._as_sent or str(kind).endswith(("_tool_use", "_tool_result", "compaction"))):
+            is_work = str(kind).endswith(("_tool_use", "_tool_result", "compaction"))
+            if not (is_work or self._turn.protocol in (PROTOCOL, AGENT)):
                 raise cannot_be_carried(kind)
             self._vendors[index] = fields, []
             return

@@ -24,7 +24,7 @@ from gateway.core.items import (
 from gateway.core.turn import Turn
 from gateway.models import responses as wire
 from gateway.models.decode import InvalidRequest, convert
-from gateway.protocols.client import Dialect, cannot_be_carried, upstream_error
+from gateway.protocols.client import AGENT, Dialect, cannot_be_carried, upstream_error
 from gateway.protocols.indexed_reader import IndexedReader, unreadable
 from gateway.protocols.responses.items import citation_from_wire, item_from_wire, logprobs_from_wire
 from gateway.protocols.responses.tools import PROTOCOL
@@ -167,7 +167,7 @@ class ResponsesReader(IndexedReader):
             item.signature = for_client(item.signature, self._turn, self._dialect, PROTOCOL)
         elif type(item) is ToolCall and all(tool.name != item.name for tool in self._turn.tools):
             item.name = ToolNameMap(self._turn, PROTOCOL).restored(item.name, "").name
-        elif type(item) is Opaque and not self._as_sent:
+        elif type(item) is Opaque and self._turn.protocol not in (PROTOCOL, AGENT):
             kind = str(fields.get("type"))
             if kind == "image_generation_call" and isinstance(fields.get("result"), str):
                 return Picture(fields["result"], str(fields.get("output_format") or "png"))

@@ -227,6 +227,12 @@ def test_what_one_server_added_to_its_answer_does_not_end_the_conversation_on_an
     assert "zeta" not in json.dumps(upstream.sent)
 
 
+def test_an_earlier_part_that_only_another_server_knows_is_named_to_the_model(chat, upstream):
+    answer = chat("messages", [HI | {"content": [{"type": "video_url"}]}, {"role": "assistant", "content": "A"}, HI])
+    assert named(answer, "ignored") == {"messages.video_url"}
+    assert "'video_url' block, which this model cannot read" in upstream.sent["messages"][0]["content"]
+
+
 @pytest.mark.parametrize(
     ("name", "meant"),
     [("tempreature", "temperature"), ("maxTokens", "max_tokens"), ("Stop", "stop"), ("tool", "tools")],
