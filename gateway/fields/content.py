@@ -74,7 +74,10 @@ def judge_markers(resolver: FieldResolver[Turn], carrier: Carrier) -> None:
         honoured = resolver.native or (name in resolver.honours and resolver.abilities.kind != "upstream")
         taken = resolver.abilities.limits.message_fields
         if name == "name" and taken is not None and name not in taken:
-            honoured = honoured and getattr(carrier, "role", "tool") not in ("assistant", "tool")  # in its text
+            honoured = honoured and getattr(carrier, "role", "tool") not in (
+                "assistant",
+                "tool",
+            )  # in its text
         resolver.verdicts.setdefault(name, "honoured" if honoured else "ignored")
 
 
@@ -189,7 +192,9 @@ def _inlined(resolver: FieldResolver[Turn], url: str, name: str | None) -> Text:
     return Text(f"{name}:\n{text}" if name else text)
 
 
-def _vendor_part(resolver: FieldResolver[Turn], part: OpaquePart, item: Item, is_earlier: bool) -> Part | None:
+def _vendor_part(
+    resolver: FieldResolver[Turn], part: OpaquePart, item: Item, is_earlier: bool
+) -> Part | None:
     kind = vendor_type(part)
     replayed = isinstance(item, Message) and item.role == "assistant"
     if is_native(resolver, part):

@@ -87,7 +87,8 @@ def part_from_block(block: wire.Block | wire.ResultBlock) -> Part:
             native = carried(PROTOCOL, block, ("source", "title"))
             return File(*_location(block.source), block.title, native=native)
         case wire.SearchResultBlock():
-            reading = _lines(block.title, block.source, *(each.text for each in block.content))
+            texts = [each.text for each in block.content if isinstance(each, wire.TextBlock)]
+            reading = _lines(block.title, block.source, *texts)
             return OpaquePart(reading, native=whole(block))
         case wire.ToolReferenceBlock():
             return OpaquePart(f"The tool '{block.tool_name}' can now be called.", native=whole(block))

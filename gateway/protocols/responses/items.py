@@ -69,7 +69,8 @@ def item_from_wire(item: wire.Item | dict[str, Any]) -> Item:
             core, translated = ToolOffer(tools_from_wire(item.tools)), _ECHOED | {"role", "tools"}
         case wire.Reasoning():
             parts: Sequence[wire.ReasoningText | wire.SummaryText] = item.content or item.summary
-            core = Reasoning("\n\n".join(part.text for part in parts), item.encrypted_content)
+            texts = [part.text for part in parts if isinstance(part, (wire.ReasoningText, wire.SummaryText))]
+            core = Reasoning("\n\n".join(texts), item.encrypted_content)
             is_plain = len(item.summary) <= 1 and not item.content
             translated = _ECHOED | {"encrypted_content", *(("summary", "content") if is_plain else ())}
         case wire.McpCall():

@@ -395,7 +395,10 @@ class Claude(StandIn):
                     block["type"] != "text" or block["text"].strip(), "text must contain non-whitespace text"
                 )
                 if block["type"] == "thinking":
-                    is_own = block["signature"].startswith("sig-anthropic-") and block["thinking"] == THOUGHT
+                    is_own = block["signature"].startswith("sig-anthropic-") and block["thinking"] in (
+                        THOUGHT,
+                        "",
+                    )
                     demand(is_own, "Invalid `signature` in `thinking` block")
         demand(len(ids) == len(set(ids)), "`tool_use` ids must be unique")
         demand(all(re.fullmatch(r"[a-zA-Z0-9_-]+", id) for id in ids), "an id does not match the pattern")
@@ -473,7 +476,7 @@ class OpenAIResponses(StandIn):
 
     def check(self, body, headers):
         allowed = """model input instructions store stream include max_output_tokens tools tool_choice
-            parallel_tool_calls text reasoning"""
+            parallel_tool_calls text reasoning user"""
         only(body, allowed, "request")
         demand(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below the minimum, 16")
         for tool in body.get("tools", ()):

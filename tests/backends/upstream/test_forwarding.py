@@ -51,7 +51,7 @@ def _served():
 
         @app.agent("agent")
         async def agent(ctx):
-            yield "ok"
+            yield "{}"
 
         with running(app) as url, (server := Server(url)).http:
             yield upstream, server
@@ -198,6 +198,87 @@ def test_unknown_fields_go_as_sent_at_any_depth(gateway, upstream, protocol, bod
     assert some <= named(answer, "forwarded") and not named(answer, "ignored")
 
 
+def objects_in(value, key=None):
+    if isinstance(value, dict) and key not in ("parameters", "input_schema", "schema", "zeta"):
+        yield value
+        for name, each in value.items():
+            yield from objects_in(each, name)
+    elif isinstance(value, list):
+        for each in value:
+            yield from objects_in(each)
+
+
+def words(kind="text"):
+    return [{"type": kind, "text": "a"}]
+
+
+# The lists and settings that those three lack.
+RARE = {
+    "chat": {
+        "messages": [
+            {"role": "system", "content": words()},
+            {"role": "developer", "content": words()},
+            {"role": "assistant", "content": words(), "function_call": {"name": "f", "arguments": "{}"}},
+            {"role": "function", "name": "f", "content": "7"},
+            {"role": "assistant", "content": [*words(), {"type": "refusal", "refusal": "No."}]},
+            {"role": "user", "content": words()},
+        ],
+        "tools": [{"type": "custom", "custom": {"name": "f", "format": {"type": "text"}}}],
+        "tool_choice": {"type": "custom", "custom": {"name": "f"}},
+        "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": {}}},
+    },
+    "messages": {
+        "max_tokens": 9,
+        "messages": [
+            {
+                "role": "user",
+                "content": [
+                    {"type": "search_result", "source": "s", "title": "t", "content": words()},
+                    {"type": "document", "source": {"type": "content", "content": words()}},
+                ],
+            }
+        ],
+        "tools": [{"name": "f", "input_schema": {}}],
+        "tool_choice": {"type": "auto"},
+        "metadata": {"user_id": "u"},
+        "output_format": {"type": "json_schema", "schema": {}},
+    },
+    "responses": {
+        "input": [
+            {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "f"}]},
+            {
+                "type": "reasoning",
+                "summary": words("summary_text"),
+                "content": words("reasoning_text"),
+                "encrypted_content": "e",
+            },
+            {"type": "message", "role": "assistant", "content": words("output_text")},
+            {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "c", "output": words("input_text")},
+        ],
+        "text": {"format": {"type": "text"}},
+        "stream_options": {},
+    },
+}
+
+
+@pytest.mark.parametrize("change", [{"novel": "sentinel"}, {"type": "sentinel"}], ids=["field", "type"])
+@pytest.mark.parametrize(
+    ("protocol", "body"), [("chat", CHAT), ("messages", MESSAGES), ("responses", RESPONSES), *RARE.items()]
+)
+def test_whatever_is_unknown_in_any_object_arrives_or_is_named(gateway, upstream, protocol, body, change):
+    for position in range(len(list(objects_in(body)))):
+        changed = json.loads(json.dumps(body))
+        target = list(objects_in(changed))[position]
+        target |= change
+        for other in ("agent", "responses" if protocol == "messages" else "messages"):
+            assert gateway.post(PATHS[protocol], model=other, **changed).status_code != 500, target
+        answer = gateway.post(PATHS[protocol], model=f"own-{protocol}", **changed)
+        assert answer.status_code in (200, 400), target
+        if answer.is_success and "sentinel" not in json.dumps(upstream.sent):
+            assert any(name.endswith(("novel", "type")) for name in named(answer, "ignored")), target
+
+
 def test_so_do_those_of_completions_and_embeddings(gateway, upstream):
     assert named(gateway.post("/v1/completions", model="chat", prompt="a", **NEW), "forwarded") == {"zeta"}
     assert upstream.sent["zeta"] == NEW["zeta"]
@@ -228,7 +309,9 @@ def test_what_one_server_added_to_its_answer_does_not_end_the_conversation_on_an
 
 
 def test_an_earlier_part_that_only_another_server_knows_is_named_to_the_model(chat, upstream):
-    answer = chat("messages", [HI | {"content": [{"type": "video_url"}]}, {"role": "assistant", "content": "A"}, HI])
+    answer = chat(
+        "messages", [HI | {"content": [{"type": "video_url"}]}, {"role": "assistant", "content": "A"}, HI]
+    )
     assert named(answer, "ignored") == {"messages.video_url"}
     assert "'video_url' block, which this model cannot read" in upstream.sent["messages"][0]["content"]
 
