@@ -21,6 +21,8 @@ SUITES = {
     "million": ("scale:million", []),
     "memory": ("scale:memory", []),
     "features": ("features:features", []),
+    "steps": ("durable:steps", []),
+    "waiting": ("durable:waiting", []),
     "replicas": ("replicas:replicas", []),
 }
 

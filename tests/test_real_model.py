@@ -256,3 +256,24 @@ def test_the_answer_is_the_same_with_and_without_the_gateway(gateway, model_url,
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     direct = httpx.post(model_url + path, json=body, timeout=120, verify=False, trust_env=False)
     assert outcome(gateway.post(f"/v1{path}", **body)) == outcome(direct)
+
+
+def test_the_support_example_holds_a_conversation_across_kill_9(model_url, spawn):
+    def start():
+        env = {"OPENAI_BASE_URL": model_url, "OPENAI_API_KEY": "none", "OPENAI_MODEL": "smol"}
+        return spawn(ROOT / "examples/support/native_agent.py", env=env)
+
+    first = start()
+    link = {"model": "support", "temperature": 0, "conversation": first.openai.conversations.create().id}
+    asked = first.openai.responses.create(input="Refund 80 for order A1.", **link)
+    request = asked.output[-1]
+    assert (request.type, request.name) == ("mcp_approval_request", "refund")
+    first.kill()
+
+    second = start()
+    approval = {"type": "mcp_approval_response", "approval_request_id": request.id, "approve": True}
+    answered = second.openai.responses.create(input=[approval], **link)
+    assert (answered.output[0].output, answered.usage.output_tokens > 0) == ("Refunded 80.", True)
+    later = second.openai.responses.create(input="Add tea to my cart.", **link)
+    assert later.status == "completed" or "limit on calls" in later.error.message
+    assert (first.log.count("Refunding"), second.log.count("Refunding 80")) == (0, 1)

@@ -70,3 +70,19 @@ async def clock(ctx):
 @app.invocation
 async def invoke(request):
     return JSONResponse(await request.json())
+
+
+async def identity(number):
+    return number
+
+
+@app.agent("many-steps", resumable=True)
+async def many_steps(ctx):
+    for number in range(count := int(await ctx.input_text())):
+        await ctx.step(f"step {number}", identity, number)
+    return f"{count} steps"
+
+
+@app.agent("sleeper", resumable=True)
+async def sleeper(ctx):
+    await ctx.sleep("a day", 86400)

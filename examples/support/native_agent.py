@@ -38,8 +38,14 @@ async def refund(ctx: Context, order: str, amount: int) -> str:
     return f"Refunded {amount}."
 
 
-@app.agent("support", resumable=True)
+@app.agent("support", resumable=True, honours=["temperature"])
 async def support(ctx: Context) -> Events:
     instructions = f"You work in a tea shop. The cart holds {ctx.conversation.state.get('cart', [])}."
-    async for part in ctx.generate("model", instructions=instructions, tools=[add_to_cart, refund]):
+    async for part in ctx.generate(
+        "model",
+        instructions=instructions,
+        tools=[add_to_cart, refund],
+        max_tool_calls=8,
+        temperature=ctx.request.temperature,
+    ):
         yield part

@@ -1,6 +1,9 @@
 """The one error type whose words may reach a client."""
 
+from collections.abc import Sequence
 from typing import Any
+
+from gateway.core.rates import RateLeft
 
 CONTEXT_LENGTH = "context_length_exceeded"
 OVERLOADED = "overloaded"
@@ -37,6 +40,7 @@ class GatewayError(Exception):
         # Anthropic's `error.details`; for CONTEXT_LENGTH, "tokens" and "limit" where known.
         self.details = details
         self.headers: list[tuple[bytes, bytes]] = []  # for the HTTP answer, if this error is that answer
+        self.rates: Sequence[RateLeft] = ()
 
 
 def _encodable(value: object) -> str:

@@ -17,7 +17,7 @@ A backend fails by raising `GatewayError`.
 """
 
 from collections.abc import AsyncGenerator
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -54,18 +54,28 @@ class Usage(Carrier):
     reasoning_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
+        native = merged(self.native, other.native)
+        # A Chat upstream reports once for each request, so its own figures, such as a cost, add up.
+        if native and (ours := self.native_to("chat")) and (theirs := other.native_to("chat")):
+            native = native | {"chat": _summed(ours, theirs)}
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
-            native=merged(self.native, other.native),
+            native=native,
         )
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+
+def _summed(first: Any, second: Any) -> Any:
+    if type(first) is dict and type(second) is dict:
+        return first | {name: _summed(first.get(name), value) for name, value in second.items()}
+    return first + second if {type(first), type(second)} <= {int, float} else second
 
 
 class Finish(Carrier):

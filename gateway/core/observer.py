@@ -10,6 +10,7 @@ from msgspec import Struct
 from gateway.core.events import Usage
 from gateway.core.outcome import Outcome
 from gateway.core.prices import ListPrice, Price
+from gateway.core.rates import RateLeft
 from gateway.core.run_request import User
 from gateway.core.turn import Work
 
@@ -24,6 +25,7 @@ class AnswerInfo(Struct):
     upstream: str | None = None  # the label of the server that answered
     model: str | None = None  # that server's name for the model
     headers: list[tuple[bytes, bytes]] = []  # for the client
+    rates: Sequence[RateLeft] = ()
     price: Price | ListPrice | None = None  # of the server that answered
     added_usage: Usage | None = None  # what an agent has passed to `add_usage`, until the ledger takes it
 

@@ -15,6 +15,10 @@ def estimated(input_tokens: int, output_tokens: int = 0) -> Usage:
     return Usage(input_tokens, output_tokens, native=_MARK)
 
 
+def is_estimate(usage: Usage) -> bool:
+    return bool(usage.native_to("responses").get("estimated"))
+
+
 def estimate_answer(turn: Turn, events: Iterable[Event]) -> Usage:
     output = "".join([event.text if isinstance(event, Message) else written(event) for event in events])
     return estimated(estimate_prompt(turn), estimate_text(output))

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -17,10 +17,12 @@ from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.errors import GatewayError
 from gateway.core.observer import RequestInfo
+from gateway.core.rates import RateLeft
 from gateway.core.run_request import User
 from gateway.http import body_limits, foundry
 from gateway.http.access import Access
 from gateway.protocols.errors import Envelope
+from gateway.protocols.rate_headers import rate_headers
 from gateway.protocols.wire import encode, parse
 from gateway.runtime.capacity import Reservation
 from gateway.runtime.runtime import UNCOUNTED_BYTES, Runtime
@@ -88,6 +90,7 @@ class Exchange(BaseExchange):
         """Run the handler inside the block that this returns: `abort` cancels it."""
         self.envelope = envelope
         self.answer_headers: list[tuple[bytes, bytes]] = []
+        self.rates: Sequence[RateLeft] = ()
         self.error_source: str | None = None  # for Foundry's header, where the status does not tell
         self.started = False
         self.gone = False
@@ -184,6 +187,9 @@ class Exchange(BaseExchange):
         if answer := self.info.answer:
             self._ignored[:0] = answer.named("ignored")
             headers += answer.headers + _naming(b"x-gateway-forwarded", answer.named("forwarded"))
+        if rates := self.rates or (answer.rates if answer else ()):
+            ours = rate_headers(rates, self.envelope)  # they replace an upstream's of the same names
+            headers = [*(header for header in headers if header[0] not in ours), *ours.items()]
         headers += _naming(b"x-gateway-ignored", self._ignored)
         is_last = status in (408, 413) or self.runtime.drain.has_begun
         if is_last and self.scope.get("http_version") == "1.1":  # HTTP/2 has no such header
@@ -218,6 +224,7 @@ class Exchange(BaseExchange):
         source = self.error_source or ("user" if status < 500 else "platform")
         self.answer_headers.append((foundry.ERROR_SOURCE_HEADER, source.encode()))
         self.answer_headers += error.headers
+        self.rates = error.rates or self.rates
         if error.retry_after is not None:
             self.answer_headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after)))
         await self.json(body, status)

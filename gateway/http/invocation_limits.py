@@ -3,9 +3,9 @@
 from starlette.websockets import WebSocket
 
 from gateway.core.errors import GatewayError
+from gateway.core.rates import RateLeft
 from gateway.http import invocations
 from gateway.http.exchange import BaseExchange, Exchange
-from gateway.runtime.accounting.rate_headers import Headers
 from gateway.runtime.capacity import Reservation
 
 MODEL = "invocations"
@@ -13,7 +13,7 @@ MODEL = "invocations"
 
 async def invoke(exchange: Exchange) -> None:
     if exchange.invocations.invoke:
-        exchange.answer_headers += await _admit(exchange)
+        exchange.rates = await _admit(exchange)
     await invocations.invoke(exchange)
 
 
@@ -23,12 +23,12 @@ async def connect(exchange: BaseExchange, socket: WebSocket) -> None:
     await invocations.connect(exchange, socket)
 
 
-async def _admit(exchange: BaseExchange) -> Headers:
+async def _admit(exchange: BaseExchange) -> list[RateLeft]:
     user, accounting = exchange.user, exchange.runtime.accounting
     if not user.may_use(MODEL):
         message = f"You may use only some models, and '{MODEL}' is not among them."
         raise GatewayError(message, status=403, code="model_not_allowed")
     with Reservation(user.tenant) as reservation:
-        headers = await accounting.limiter.admit(user, [], reservation)
+        rates = await accounting.limiter.admit(user, [], reservation)
     accounting.ledger.add_request(user, MODEL)
-    return headers
+    return rates

@@ -43,7 +43,7 @@ async def start_run(runtime: Runtime, request: RunRequest, encoder: Encoder | No
     try:
         choices = await _plan(runtime, request, reservation)
         limiter = runtime.accounting.limiter
-        choices.answer_info.headers += await limiter.admit(request.user, choices.asked, reservation)
+        choices.answer_info.rates = await limiter.admit(request.user, choices.asked, reservation)
         for observer in runtime.observers:
             await observer.asked(request.id, choices.asked)
         if storage and (storage.store or storage.background):
@@ -97,7 +97,7 @@ async def run_task(
         )
         ctx = RunContext(scope, TurnScope(), turn)
         planned = await plan_work(runtime, runtime.models.find(task.model, user), task, ctx)
-        ctx.answer_info.headers += await runtime.accounting.limiter.admit(user, [task], reservation)
+        ctx.answer_info.rates = await runtime.accounting.limiter.admit(user, [task], reservation)
         for observer in runtime.observers:
             await observer.asked(id, [task])
         async with aclosing(run_inline(runtime, planned, ctx)) as events:

@@ -234,3 +234,16 @@ def test_a_tool_run_stays_in_the_conversation_when_the_client_leaves(app, serve)
         next(event for event in iter_events(response) if event["type"] == "response.output_item.done")
     items = eventually(lambda: server.http.get(f"/conversations/{id}/items").json()["data"])
     assert [item["type"] for item in items] == ["mcp_call", "message"]
+
+
+def test_an_expired_question_is_refused_and_its_steps_are_deleted(store_url):
+    shop = Shop()
+    with Replicas(store_url, shop.declare, pause_days=1e-9).one() as server:
+        asked = server.post("/responses", model="refund", input="A1").json()
+        assert "has expired" in answer(server, asked, confirm="true").json()["error"]["message"]
+        assert rows(server, "SELECT 1 FROM gw_steps")
+        asyncio.run_coroutine_threadsafe(server.app.runtime.store.janitor.expire(), server.app.loop).result(
+            10
+        )
+        assert rows(server, "SELECT 1 FROM gw_steps UNION ALL SELECT 1 FROM gw_pauses") == []
+    assert shop.done == ["load A1"]

@@ -79,3 +79,30 @@ values = st.recursive(
 def test_a_change_gives_the_new_value_exactly(old, new):
     change = json.loads(json.dumps(difference(old, new)))
     assert json.dumps(changed(old, change)) == json.dumps(new)
+
+
+@pytest.mark.parametrize(
+    "limit", ["turn_state.MAX_STATE_BYTES", "steps.MAX_VALUE_BYTES", "steps.MAX_JOURNAL_BYTES"]
+)
+def test_a_turn_past_a_limit_fails_and_leaves_the_state_as_it_was(app, serve, monkeypatch, limit):
+    monkeypatch.setattr(f"gateway.runtime.durable.{limit}", 100)
+
+    @app.agent("keeper")
+    async def keeper(ctx):
+        before = ctx.conversation.state.get("text", "")
+        ctx.conversation.state["text"] = await ctx.step("copy", str, await ctx.input_text())
+        return before
+
+    server = serve(app)
+    link = {"model": "keeper", "conversation": server.post("/conversations").json()["id"]}
+    _, refused, last = (
+        server.post("/responses", input=text, **link).json() for text in ("a", "b" * 200, "c")
+    )
+    assert (refused["status"], text_of(last)) == ("failed", "a")
+    assert "limit of" in refused["error"]["message"]
+
+
+@pytest.mark.parametrize("link", ["previous_response_id", "conversation"])
+def test_an_id_that_no_store_can_hold_is_not_found(server, link):
+    model = next(iter(server.app.models.entries))
+    assert "not found" in server.post("/responses", model=model, input="hi", **{link: "a\0b"}).text

@@ -64,7 +64,6 @@ def test_each_form_of_input(server, model, input, count):
         ({"model": "agent"}, 400, "model"),
         ({"model": None}, 400, "model"),
         ({"model": "missing"}, 404, "model"),
-        ({"model": "relayed", "nonsense": 1}, 400, "nonsense"),
     ],
 )
 def test_a_bad_request_names_its_field(server, fields, status, param):

@@ -233,7 +233,7 @@ def test_text_that_json_cannot_hold_fails_the_response(server):
 
 def test_agent_can_fail_in_public_or_end_incomplete(server):
     assert create(server, model="broken", input="public")["error"] == {
-        "type": "invalid_request_error",
+        "type": "insufficient_quota",
         "code": "insufficient_quota",
         "message": "Out of credit.",
     }

@@ -5,10 +5,14 @@ overshoot together. Tokens and dollars are known only when a call ends: the ledg
 to the store with its next batch, from where the other replicas read them.
 """
 
+import math
 import time
+from collections.abc import Sequence
 from functools import partial
 from time import monotonic
+from typing import Literal
 
+from gateway.core.rates import RateLeft
 from gateway.runtime.capacity import Capacity
 from gateway.store.accounts import buckets, usage
 from gateway.store.accounts.directory import Directory
@@ -112,3 +116,15 @@ class Allowance:
             self.tokens.raise_to(tokens)
         self.spend(month, max(0, spent - self.spent))
         self._read_at, self.was_read = asked_at, True
+
+
+def rates_left(allowances: Sequence[Allowance]) -> list[RateLeft]:
+    """For each unit, of the key or the tenant that has less left."""
+    requests = [_left(each.requests, -each.permits, "requests") for each in allowances if each.requests]
+    tokens = [_left(each.tokens, each.prompts.used, "tokens") for each in allowances if each.tokens]
+    return [min(rates) for rates in (requests, tokens) if rates]
+
+
+def _left(bucket: Bucket, more: int, unit: Literal["requests", "tokens"]) -> RateLeft:
+    used = max(0, bucket.used + more)
+    return RateLeft(max(0, int(bucket.limit - used)), bucket.limit, math.ceil(used * 60 / bucket.limit), unit)

@@ -14,6 +14,7 @@ from gateway.core.observer import AnswerInfo
 from gateway.core.prices import ListPrice, Price
 from gateway.core.run_request import User
 from gateway.core.tasks import TaskOwner
+from gateway.fields.estimates import is_estimate
 from gateway.runtime.accounting.limiter import Limiter, scopes_of
 from gateway.runtime.accounting.list_prices import list_cost, may_be_listed
 from gateway.runtime.registry import ANY
@@ -69,7 +70,7 @@ class Ledger:
 
     def add_tokens(self, user: User, model: str, usage: Usage) -> None:
         row = _row(user, model)
-        self._open.rows[row].estimated_requests += _is_estimate(usage)
+        self._open.rows[row].estimated_requests += is_estimate(usage)
         self._add_tokens(user, row, _bounded(usage))
 
     def add_call(self, user: User, model: str, source: Source, usage: Usage, is_new: bool) -> None:
@@ -77,7 +78,7 @@ class Ledger:
         row, price, requests = _row(user, model, source.upstream), source.price, int(is_new)
         sums = self._open.rows[row]
         sums.requests += requests
-        sums.estimated_requests += is_new and _is_estimate(usage)
+        sums.estimated_requests += is_new and is_estimate(usage)
         usage = _bounded(usage)
         self._add_tokens(user, row, usage)
 
@@ -145,10 +146,6 @@ def _this_hour() -> int:
 
 def _row(user: User, model: str, upstream: str = "") -> UsageKey:
     return UsageKey(_this_hour(), user.tenant, user.key_id or "", model, upstream)
-
-
-def _is_estimate(usage: Usage) -> bool:
-    return bool(usage.native_to("responses").get("estimated"))
 
 
 def _bounded(usage: Usage) -> Usage:

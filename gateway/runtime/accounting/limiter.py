@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from gateway.core.errors import RATE_LIMITED, GatewayError
+from gateway.core.rates import RateLeft
 from gateway.core.run_request import User
 from gateway.core.turn import Work
-from gateway.runtime.accounting.allowance import Allowance
-from gateway.runtime.accounting.rate_headers import Headers, rate_headers
+from gateway.runtime.accounting.allowance import Allowance, rates_left
 from gateway.runtime.capacity import Reservation
 from gateway.store.accounts.directory import Directory
 from gateway.store.accounts.records import key_scope, tenant_scope
@@ -43,19 +43,18 @@ class Limiter:
                 self._allowances[scope] = allowance
         return found
 
-    async def admit(self, user: User, work: Sequence[Work], reservation: Reservation) -> Headers:
-        """Count a client's request, or refuse it. Returns the headers that tell what is left."""
+    async def admit(self, user: User, work: Sequence[Work], reservation: Reservation) -> list[RateLeft]:
+        """Count a client's request, or refuse it. Returns what is left."""
         if not (allowances := self.allowances_of(user)):
             return []
-        protocol = work[0].protocol if work else ""
         try:
             await self.check_budgets(user)
             _hold_prompts([each for each in allowances if each.tokens], work, reservation)
             await _take_request(each for each in allowances if each.requests)
         except GatewayError as error:
-            error.headers = rate_headers(allowances, protocol)
+            error.rates = rates_left(allowances)
             raise
-        return rate_headers(allowances, protocol)
+        return rates_left(allowances)
 
     async def check_budgets(self, user: User) -> None:
         for allowance in self.allowances_of(user):
