@@ -184,6 +184,11 @@ class Choices:
             unstored_history=storage.unstored_history,
         )
 
+    def outlast_outages(self) -> None:
+        """From now on, a read of the history waits for a store that is away."""
+        for history in filter(None, (self.history, self._first_history)):
+            history.is_patient = True
+
     def _go_on_from(self, pause: Pause) -> None:
         storage = StorageOptions(
             previous_id=pause.previous_id,

@@ -7,6 +7,7 @@ from gateway.core.items import Item
 from gateway.core.outcome import RUNNING, Status
 from gateway.core.run_request import StorageOptions
 from gateway.runtime.capacity import Reservation
+from gateway.runtime.outages import persistently
 from gateway.runtime.runtime import Runtime
 from gateway.store.conversations import END
 from gateway.store.histories import StoredHistory
@@ -19,6 +20,7 @@ class History:
         self.loaded: list[Item] | None = None
         self.position: int | None = None  # how much of the conversation belongs to it
         self.unfinished = False  # the previous turn was still running
+        self.is_patient = False  # with a store that is away, once no client waits for its run
         self._runtime = runtime
         self._tenant = tenant
         self._storage = storage
@@ -45,7 +47,8 @@ class History:
         if self.loaded is not None:
             return self.loaded
         if self._reading is None:
-            self._reading = self._runtime.tasks.start(self._read())
+            read = persistently(self._runtime, self._read, True) if self.is_patient else self._read()
+            self._reading = self._runtime.tasks.start(read)
             self._reading.add_done_callback(self._forget_read)
         return await asyncio.shield(self._reading)
 

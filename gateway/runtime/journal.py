@@ -12,6 +12,7 @@ from gateway.core.outcome import RUNNING, Answer, Outcome
 from gateway.core.run_request import Idempotency
 from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.leases import HeldLease, LeaseNews
+from gateway.runtime.outages import RETRY_SECONDS, persistently
 from gateway.runtime.runtime import Runtime
 from gateway.store.database import CommitUnknown, Operation, StoreUnavailable, to_json
 from gateway.store.lease import Lease
@@ -25,8 +26,6 @@ from gateway.store.turn_queue import QUEUE_TOPIC
 T = TypeVar("T")
 
 UNSTORED_SECONDS = 600  # how long a background response with store:false can be read
-BACKGROUND_PATIENCE_SECONDS = 300  # with a store that is away
-RETRY_SECONDS = 0.2
 
 
 class Journal:
@@ -219,16 +218,7 @@ class Journal:
             raise self._broken
 
     async def _persistently(self, attempt: Callable[[], Awaitable[T]], in_doubt: bool = False) -> T:
-        patience = BACKGROUND_PATIENCE_SECONDS if self.record.background else self._runs.lease_seconds / 2
-        deadline = time.monotonic() + patience
-        while True:
-            try:
-                return await attempt()
-            except StoreUnavailable as error:
-                in_doubt = in_doubt or isinstance(error, CommitUnknown)
-                if time.monotonic() > deadline or not self._runtime.drain.seconds_left:
-                    raise CommitUnknown() if in_doubt else error from None
-                await asyncio.sleep(RETRY_SECONDS)
+        return await persistently(self._runtime, attempt, self.record.background, in_doubt)
 
     async def _log_forever(self, frames: FrameBuffer, stop: Callable[[LeaseNews], None]) -> None:
         append = partial(self._runtime.store.log.append, self._lease)

@@ -16,6 +16,7 @@ from gateway.core.outcome import Answer, Outcome
 from gateway.runtime.choices import Choice, Choices
 from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.journal import Journal
+from gateway.runtime.outages import persistently
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.states import TRANSITIONS, Signal, State, StopReason, signal_for
 from gateway.runtime.work import observed
@@ -168,13 +169,18 @@ class Run:
 
     async def _produce(self, info: RunInfo) -> None:
         """The backend's task."""
+        if self.background:
+            self.choices.outlast_outages()
         try:
             if self._must_replan and not self._stopped:
                 await self._replan()
             if self._stopped or not self.choices.request.generate:
                 return
             if pauses := list(self.choices.abandoned_pauses):
-                await self._runtime.store.pauses.abandon(self.choices.request.user.tenant, pauses)
+                abandon = partial(
+                    self._runtime.store.pauses.abandon, self.choices.request.user.tenant, pauses
+                )
+                await persistently(self._runtime, abandon, self.background)
             if len(self.choices.all) == 1:
                 self._attach_state()
                 return await self._consume(self.choices.all[0], info)

@@ -18,6 +18,7 @@ from gateway.core.questions import Question
 from gateway.fields.schemas import validator
 from gateway.runtime.durable import values
 from gateway.runtime.durable.steps import NOTHING, Steps
+from gateway.runtime.outages import persistently
 from gateway.runtime.runtime import Runtime
 from gateway.store.database import StoreUnavailable, to_json
 from gateway.store.inbox import inbox_topic
@@ -89,7 +90,11 @@ class Waits:
         key = (self._tenant, steps.journal_id, name)
         with steps.work():
             deadline = await self._deadline(step, FOR_EVER_SECONDS if timeout is None else timeout)
-            await self._runtime.store.inbox.expect(*key, to_json(schema))
+            await persistently(
+                self._runtime,
+                lambda: self._runtime.store.inbox.expect(*key, to_json(schema)),
+                background=self._steps.commit_output is not None,
+            )
         value = await self._await_message(step, key, deadline, lambda text: _fits(text, schema, kind))
         with steps.work():
             if value is None:
