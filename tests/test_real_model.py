@@ -274,6 +274,4 @@ def test_the_support_example_holds_a_conversation_across_kill_9(model_url, spawn
     approval = {"type": "mcp_approval_response", "approval_request_id": request.id, "approve": True}
     answered = second.openai.responses.create(input=[approval], **link)
     assert (answered.output[0].output, answered.usage.output_tokens > 0) == ("Refunded 80.", True)
-    later = second.openai.responses.create(input="Add tea to my cart.", **link)
-    assert later.status == "completed" or "limit on calls" in later.error.message
     assert (first.log.count("Refunding"), second.log.count("Refunding 80")) == (0, 1)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.backends.upstream.caps import cap_name, with_lower_cap
 from gateway.backends.upstream.consumption import Consumption, has_usage
 from gateway.backends.upstream.for_server import translated, translated_choices, translation_of
-from gateway.backends.upstream.headers import UpstreamHeader, clients_headers, name_upstream
+from gateway.backends.upstream.headers import Header, clients_headers, name_upstream
 from gateway.backends.upstream.pool import Member
 from gateway.backends.upstream.profiles import Profile
 from gateway.backends.upstream.send import PlainReader, send
@@ -53,8 +53,8 @@ class ServerAttempt:
         self._member = member
         self._server = server
         self._model = server.target.model or work.model
-        self._returned: list[UpstreamHeader] = []
-        self._lowered: list[UpstreamHeader] = []
+        self._returned: list[Header] = []
+        self._lowered: list[Header] = []
 
     def answer(self, work: Work, ctx: Context) -> AsyncGenerator[Any, None]:
         if isinstance(work, Turn):
@@ -168,7 +168,7 @@ class ServerAttempt:
                     self._lowered = []
                     raise
             lowered = f"{cap_name(work)}={work.max_output_tokens}"
-            self._lowered = [UpstreamHeader(b"x-gateway-lowered", lowered.encode())]
+            self._lowered = [(b"x-gateway-lowered", lowered.encode())]
 
-    def _keep_headers(self, headers: list[UpstreamHeader]) -> None:
+    def _keep_headers(self, headers: list[Header]) -> None:
         self._returned = headers

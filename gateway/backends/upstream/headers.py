@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import quote
 
 from gateway.backends.upstream.keys import is_header_value
@@ -20,11 +19,7 @@ _RATE_LIMITS = (b"x-ratelimit-", b"anthropic-ratelimit-", b"ratelimit")
 _REQUEST_IDS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid")
 
 
-class UpstreamHeader(NamedTuple):
-    """One for the client that tells of an upstream. Its type lets a later attempt replace it."""
-
-    name: bytes
-    value: bytes
+Header = tuple[bytes, bytes]
 
 
 def clients_headers(work: Work, ctx: Context) -> dict[str, str]:
@@ -45,7 +40,7 @@ def request_headers(clients: dict[str, str], request: Request, servers: dict[str
     return headers
 
 
-def returned_headers(answered: Iterable[tuple[bytes, bytes]], server: Server) -> list[UpstreamHeader]:
+def returned_headers(answered: Iterable[tuple[bytes, bytes]], server: Server) -> list[Header]:
     """The rate limits, and the request's id under a name of ours, since `x-request-id` is the gateway's."""
     kept: dict[bytes, bytes] = {}
     for name, value in answered:
@@ -59,17 +54,15 @@ def returned_headers(answered: Iterable[tuple[bytes, bytes]], server: Server) ->
         text = (name + b": " + value).decode("latin-1")
         if len(text) <= MAX_RETURNED_BYTES and is_header_value(text) and not server.is_revealed_by(text):
             kept[name] = value.strip()
-    return [UpstreamHeader(*header) for header in kept.items()][:MAX_RETURNED]
+    return list(kept.items())[:MAX_RETURNED]
 
 
-def name_upstream(info: AnswerInfo, label: str, headers: Iterable[UpstreamHeader] = ()) -> None:
+def name_upstream(info: AnswerInfo, label: str, headers: Iterable[Header] = ()) -> None:
     """Say who answers, in place of whatever an earlier attempt has said."""
-    others = [header for header in info.headers if type(header) is not UpstreamHeader]
-    taken = {name for name, _ in others}  # the gateway's own rate limits are those that bind the client
     info.upstream = label
-    info.headers[:] = [*others, _label_header(label), *[each for each in headers if each.name not in taken]]
+    info.headers[:] = [_label_header(label), *headers]
 
 
 @lru_cache(maxsize=1024)
-def _label_header(label: str) -> UpstreamHeader:
-    return UpstreamHeader(b"x-gateway-upstream", quote(label, safe="/*:@").encode())
+def _label_header(label: str) -> Header:
+    return (b"x-gateway-upstream", quote(label, safe="/*:@").encode())

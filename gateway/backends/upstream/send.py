@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncGenerator, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from gateway.backends.upstream.headers import UpstreamHeader, request_headers, returned_headers
+from gateway.backends.upstream.headers import Header, request_headers, returned_headers
 from gateway.backends.upstream.pool import MISADDRESSED, Member, is_failure
 from gateway.backends.upstream.server import Server
 from gateway.core.errors import GatewayError
@@ -25,7 +25,7 @@ async def send(
     request: Request,
     reader: Reader[E],
     clients_headers: dict[str, str],
-    on_headers: Callable[[list[UpstreamHeader]], None] | None = None,
+    on_headers: Callable[[list[Header]], None] | None = None,
 ) -> AsyncGenerator[list[E], None]:
     """The events of each read that has any. The list is used again for the next read."""
     server, events, has_answered = member.server, reader.events, False
