@@ -94,6 +94,16 @@ def tool_node(model, buy, **saver):
     return graph.add_edge(START, "model").add_edge("tools", "model").compile(**saver)
 
 
+@shape(BUY, "Bought.")
+def tool_node_with_a_task_for_each_call(model, buy, **saver):
+    def each_call(state):
+        return [Send("tools", [call]) for call in state["messages"][-1].tool_calls]
+
+    graph = StateGraph(MessagesState).add_node("model", replier(model.bind_tools([buy])))
+    graph.add_node("tools", ToolNode([buy])).add_conditional_edges("model", each_call)
+    return graph.add_edge(START, "model").add_edge("tools", "model").compile(**saver)
+
+
 @shape()
 def tuples_and_dicts(model, buy, **saver):
     class State(TypedDict):
@@ -192,8 +202,12 @@ def transcript_channel(model, buy, **saver):
     return chain(replier(model), state=State, **saver)
 
 
-@pytest.mark.filterwarnings("ignore:create_react_agent")
-@pytest.mark.parametrize("name", SHAPES)
+QUICK = ("limit_for_the_thread", "tuples_and_dicts", "router_and_redaction", "redacting_middleware")
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in SHAPES]
+)
 def test_a_thread_goes_as_it_does_directly(name, sim, served):
     build, script = SHAPES[name]
     done = []

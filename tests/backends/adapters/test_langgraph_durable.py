@@ -26,7 +26,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Overwrite, Send, interrupt
 
-from gateway import Context, GatewayError, ToolCall, Usage, relay
+from gateway import Context, Delay, GatewayError, ToolCall, Usage, relay
 from gateway.backends.adapters.langgraph import values
 from gateway.core.json_values import check_json
 from tests.backends.adapters.langgraph_support import (  # noqa: F401
@@ -212,6 +212,61 @@ def test_an_approved_tool_is_remembered_when_the_model_then_fails(sim, served):
     assert ask(server, [approval], conversation=id)["error"]
     assert texts(ask(server, "Well?", conversation=id)) == ["It was made."]
     assert (done, prompt(sim.asked[2])) == ([60], ["hi", "Refunding.", "refund()", "Refunded 60", "Well?"])
+
+
+def test_approvals_are_answered_one_by_one_over_chat_with_no_state(sim, served):
+    server, messages = served(shop(sim, done := [])), [{"role": "user", "content": "hi"}]
+    messages += [{"role": "assistant", "content": "Hello."}, {"role": "user", "content": "Refund."}]
+    sim.say(refunds(60, 70), "Done.")
+    for still_open in (2, 1, 0):
+        said = server.post("/chat/completions", model="a", messages=messages).json()["choices"][0]["message"]
+        calls = said.get("tool_calls", [])
+        assert (len(calls), bool(done)) == (still_open, not still_open)
+        messages += [said, *({"role": "tool", "tool_call_id": c["id"], "content": "true"} for c in calls[:1])]
+    assert (said["content"], sorted(done)) == ("Done.", [60, 70])
+
+
+def test_a_tool_is_remembered_when_the_client_leaves(sim, served):
+    server = served(shop(sim, done := []))
+    id = server.post("/conversations").json()["id"]
+    sim.say(refunds(10), ["It is", Delay(600_000)], "It was made.")
+    body = {"model": "a", "input": "hi", "conversation": id, "stream": True}
+    with server.http.stream("POST", "/responses", json=body) as stream:
+        next(line for line in stream.iter_lines() if '"delta":" is"' in line)
+    eventually(lambda: not server.app.runtime.runs)
+    assert (texts(ask(server, "Well?", conversation=id)), done) == (["It was made."], [10])
+    assert prompt(sim.asked[2]) == ["hi", "Refunding.", "refund()", "Refunded 10", "It is", "Well?"]
+
+
+@pytest.mark.parametrize("how", ["thread_id", "generate", "twice"])
+def test_a_graph_pauses_inside_an_agent_of_your_own(how, app, sim, served):
+    graph = app.agent("inner")(shop(sim, done := []))
+    options = {"config": {"configurable": {"thread_id": "mine"}}} if how == "thread_id" else {}
+
+    async def agent(ctx):
+        for _ in range(1 + (how == "twice")):
+            async for part in ctx.generate("inner") if how == "generate" else relay(graph, ctx, **options):
+                yield part
+
+    server = served(agent)
+    sim.say(*["First."] * (how == "twice"), refunds(60), "Done.")
+    paused = ask(server)
+    assert (texts(paused)[-1], texts(approve(server, paused, True)), done) == ("Refunding.", ["Done."], [60])
+
+
+def test_a_decision_that_is_no_yes_or_no_is_a_question(sim, served):
+    def phone(number: str) -> str:
+        """Phone."""
+
+    review = HumanInTheLoopMiddleware({"phone": {"allowed_decisions": ["respond"]}})
+    server = served(create_agent(chat_model(sim), [phone], middleware=[review]))
+    sim.say(ToolCall("phone", {"number": "1"}), "Done.")
+    (name,) = questions(paused := ask(server))
+    assert answer(server, paused, **{name: '{"type": "approve"}'}).status_code == 400
+    assert texts(answer(server, paused, **{name: '{"type": "respond", "message": "Busy."}'}).json()) == [
+        "Done."
+    ]
+    assert prompt(sim.asked[1])[-1] == "Busy."
 
 
 def test_a_tool_in_a_node_that_fails_is_not_forgotten(served):

@@ -99,8 +99,7 @@ class GraphRun:
             self._keep(letters)
 
     async def _events(self) -> Events:
-        saved = await self._graph.checkpointer.aget_tuple(self._config) if self._starts else None
-        has_begun = bool(saved and saved.checkpoint["id"] != self._starts[-1].checkpoint_id)
+        has_begun = bool(self._starts) and (await self._versions())[0] != self._starts[-1].checkpoint_id
         given: Any = None if has_begun else await self._input()
         start = self._starts[-1]
         output = GraphOutput(
@@ -169,11 +168,11 @@ class GraphRun:
         messages: Any = wanted
         if not isinstance(graph.channels["messages"], LastValue):  # which has no reducer
             messages = wanted[len(thread) :] if wanted[: len(thread)] == thread else Overwrite(wanted)
-        saved = await graph.checkpointer.aget_tuple(config)
+        checkpoint_id, structured_version = await self._versions()
         start = TurnStart(
             self._kept_id,
-            saved and saved.checkpoint["id"],
-            saved and saved.checkpoint["channel_versions"].get(STRUCTURED),
+            checkpoint_id,
+            structured_version,
             [message.id for message in wanted if message.id],
             heard,
         )
@@ -211,11 +210,18 @@ class GraphRun:
 
     async def _structured(self, state: dict[str, Any], start: TurnStart) -> Any:
         """Not one that an earlier turn left in the state."""
-        if state.get(STRUCTURED) is not None and start.structured_version is not None:
+        if state.get(STRUCTURED) is None or (await self._versions())[1] == start.structured_version:
+            return None
+        return state[STRUCTURED]
+
+    async def _versions(self) -> tuple[str | None, Any]:
+        """The id of the newest checkpoint, and the version of its structured response."""
+        if self._has_users_saver:
             saved = await self._graph.checkpointer.aget_tuple(self._config)
-            if saved.checkpoint["channel_versions"][STRUCTURED] == start.structured_version:
-                return None
-        return state.get(STRUCTURED)
+            latest = saved and saved.checkpoint
+        else:  # which need not be decoded for this
+            latest = self._graph.checkpointer.namespaces.get(ROOT, {}).get("latest")
+        return (latest["id"], latest["channel_versions"].get(STRUCTURED)) if latest else (None, None)
 
     def _keep(self, letters: int) -> None:
         """However the turn ends, since one that fails after a tool has run is committed too."""

@@ -25,7 +25,7 @@ class GraphShape:
             graph, ".after_agent", "generate_structured_response"
         )
         # Whether a tool's result may yet be rewritten, until the model is called again.
-        self.rewrites_results = _has_hook(graph, ".before_model")
+        self.rewrites_results = _rewrites_results(graph)
         self._graph = graph
         self._live = [name.split("/") for name in live]
         self._streams_model = False
@@ -53,7 +53,7 @@ class GraphShape:
             graph = getattr(graph.nodes.get(name), "bound", None)
             if not (isinstance(graph, Pregel) and "messages" in graph.output_channels):
                 return False
-            if _has_hook(graph, ".before_model"):
+            if _rewrites_results(graph):
                 return False
         return True
 
@@ -67,6 +67,10 @@ def node_names(graph: Any) -> list[str]:
     graphs = [("", graph), *((f"{name}|", each) for name, each in graph.get_subgraphs(recurse=True))]
     names = [prefix + name for prefix, each in graphs for name in getattr(each, "nodes", ())]
     return [name.replace("|", "/") for name in names if not name.endswith("__start__")]
+
+
+def _rewrites_results(graph: Any) -> bool:
+    return bool(_stock_model_node(graph)) and _has_hook(graph, ".before_model", "pre_model_hook")
 
 
 def _has_hook(graph: Any, *endings: str) -> bool:

@@ -78,9 +78,12 @@ class ThreadInput:
         calls = {call["id"] for m in thread if isinstance(m, AIMessage) for call in m.tool_calls}
         results = {message.tool_call_id for message in thread if isinstance(message, ToolMessage)}
         wanted, new = calls - results, []
+        # A reply that was cut short reached the client, and not the thread.
+        texts = [m.text for m in thread if was_cut_off and isinstance(m, AIMessage)]
+        kept = "".join("".join(texts).split())
         for item in answer:
             if isinstance(item, Message):
-                if letters <= 0:
+                if letters <= 0 or (was_cut_off and "".join(item.text.split()) not in kept):
                     new.append(item)
                 letters -= _letters([item])
             elif isinstance(item, ToolResult):

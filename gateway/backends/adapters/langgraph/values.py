@@ -1,4 +1,4 @@
-"""A graph's values as JSON. Reading one imports no module of the user's, and calls no `__init__`.
+"""A graph's values as JSON. Reading one neither imports the user's modules nor calls their `__init__`.
 
 What JSON lacks is an object with the key "$", which names its kind. Lists stay lists, so that one which
 grows is stored as its new entries.
@@ -51,10 +51,15 @@ def cannot_save(type_name: str) -> GatewayError:
 def encode(value: Any, unsaved: list[str], outer: tuple[int, ...] = ()) -> Any:
     """What cannot be saved is named in `unsaved`, and fails when it is read. Many runs never read it."""
     kind = type(value)
-    if value is None or kind in (bool, int) or (kind is float and math.isfinite(value)):
+    if (
+        (kind is str and value.isascii())
+        or value is None
+        or kind in (bool, int)
+        or (kind is float and math.isfinite(value))
+    ):
         return value
     if isinstance(value, str) and not isinstance(value, Enum):
-        return value if kind is str and value.isascii() else value.encode(errors="replace").decode()
+        return value.encode(errors="replace").decode()
     if len(outer) > MAX_DEPTH or id(value) in outer:
         unsaved.append("value that holds itself, or is nested too deep")
         return {"$": "unsaved", "value": unsaved[-1]}
@@ -115,7 +120,10 @@ def decode(data: Any) -> Any:
 
 def _fields_of(value: Any) -> dict[str, Any] | None:
     if isinstance(value, BaseMessage):  # most of its fields are empty by default
-        return {name: each for name, each in value if name != "type" and (each or name not in _EMPTY)}
+        fields = vars(value) | (value.model_extra or {})
+        return {
+            name: each for name, each in fields.items() if name != "type" and (each or name not in _EMPTY)
+        }
     if isinstance(value, BaseModel):
         return dict(iter(value))
     if isinstance(value, Enum):
@@ -130,6 +138,9 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
 def _object(name: str, fields: dict[str, Any]) -> Any:
     """Fields that a deploy has added to its class get their defaults."""
     kind: Any = _class_named(name) or object
+    if issubclass(kind, BaseMessage) and name.startswith("langchain_core."):
+        with suppress(ValueError):  # several times as fast as `model_construct`
+            return kind(**fields)
     if issubclass(kind, BaseModel):
         if kind.__pydantic_root_model__:
             return kind.model_construct(fields["root"])
