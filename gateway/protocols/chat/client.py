@@ -80,10 +80,6 @@ class _Source(Struct):
     end_index: int | None = None
 
 
-class _Annotation(Struct):
-    url_citation: _Source | None = None
-
-
 class _Delta(Struct, gc=False):
     content: str | list[_Piece] | None = None
     reasoning_content: str | None = None
@@ -91,7 +87,7 @@ class _Delta(Struct, gc=False):
     refusal: str | None = None
     tool_calls: list[Fragment] | None = None
     function_call: Body | None = None
-    annotations: list[_Annotation] | None = None
+    annotations: list[dict[str, Any]] | None = None
     reasoning_details: list[dict[str, Any]] | None = None
     extra_content: Any = None
     images: list[Any] | None = None
@@ -225,10 +221,7 @@ class ChatReader(ChoiceReader[_Choice]):
         if text:
             self._say(Text(text, self._scores) if self._scores else text, text)
         for annotation in delta.annotations or ():
-            if source := annotation.url_citation:
-                self._say(
-                    Citation(source.url, source.title or "", source.start_index, source.end_index), source.url
-                )
+            self._add_annotation(annotation)
         if delta.refusal:
             self._say(Refusal(delta.refusal), delta.refusal)
         if (delta.images or delta.audio) and not self.as_sent:
@@ -277,6 +270,15 @@ class ChatReader(ChoiceReader[_Choice]):
         signed = SignedFields({k: v for k, v in fields.items() if v}, reasoning_field=self._reasoning_field)
         self._details, self._extra_content = [], None
         self.events += (Reasoning(signature=signed.signature(self._vendor)), BREAK)
+
+    def _add_annotation(self, annotation: dict[str, Any]) -> None:
+        citation = Citation()
+        if source := msgspec.convert(annotation.get("url_citation"), _Source | None):
+            citation = Citation(source.url, source.title or "", source.start_index, source.end_index)
+        if self.as_sent and not (source and annotation["url_citation"].keys() <= {*source.__struct_fields__}):
+            citation.native = {PROTOCOL: annotation}
+        if source or citation.native:
+            self._say(citation, citation.url or "")
 
     def _add_media(self, delta: _Delta) -> None:
         if delta.audio:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gateway.core.encoder import Listener
 from gateway.core.errors import GatewayError
 from gateway.core.items import (
+    Citation,
     Item,
     Logprob,
     Message,
@@ -21,6 +22,7 @@ from gateway.core.items import (
     ToolRun,
 )
 from gateway.core.outcome import Answer
+from gateway.core.paths import overlaid
 from gateway.core.signatures import tagged_signature
 from gateway.core.turn import Turn
 from gateway.core.vendor_fields import VendorFields
@@ -218,19 +220,22 @@ def _signed_message(answer: Answer) -> dict[str, Any]:
     return fields
 
 
-def _annotations(part: Text, offset: int) -> list[wire.Annotation]:
-    return [
-        wire.Annotation(
-            url_citation=wire.UrlCitation(
-                url=citation.url,
-                title=citation.title,
-                start_index=offset + (citation.start or 0),
-                end_index=offset + (citation.end or 0),
-            )
-        )
-        for citation in part.citations or ()
-        if citation.url is not None
-    ]
+def _annotations(part: Text, offset: int) -> list[Any]:
+    annotations = (_annotation(citation, offset) for citation in part.citations or ())
+    return [annotation for annotation in annotations if annotation]
+
+
+def _annotation(citation: Citation, offset: int) -> Any:
+    """Empty for one that only another protocol knows."""
+    if citation.url is None:
+        return citation.native_to(PROTOCOL)
+    source = wire.UrlCitation(
+        url=citation.url,
+        title=citation.title,
+        start_index=offset + (citation.start or 0),
+        end_index=offset + (citation.end or 0),
+    )
+    return overlaid(citation.native_to(PROTOCOL), msgspec.to_builtins(wire.Annotation(url_citation=source)))
 
 
 def _note(item: Item) -> str:

@@ -62,7 +62,9 @@ def messages_for(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> list[
     if not messages:
         raise GatewayError("The input holds nothing that this model can read.", param="input")
     last = messages[-1]
-    is_prefill = turn.prefill or last.get("prefix") or last.get("partial")  # Mistral's flag, and Moonshot's
+    # A client may ask for one with a forwarded flag: Mistral's, Moonshot's or vLLM's.
+    is_flagged = last.get("prefix") or last.get("partial") or turn.extra.get("add_generation_prompt") is False
+    is_prefill = turn.prefill or is_flagged
     if dialect.continues_last and not is_prefill and last["role"] == "assistant":
         messages.append({"role": "user", "content": GO_ON})
     return messages

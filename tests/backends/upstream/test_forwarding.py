@@ -357,6 +357,13 @@ def test_a_key_cannot_pass_for_a_path_or_a_header(chat, upstream, key):
     assert (chat(**{key: 1}).status_code, upstream.requests) == (400, [])
 
 
+def test_a_prefill_asked_for_with_a_vendors_flag_stays_last(chat, upstream):
+    start = {"role": "assistant", "content": "Once"}
+    for last, flags in ((start | {"prefix": True}, {}), (start, {"add_generation_prompt": False})):
+        chat("chat", [HI, last], **flags)
+        assert upstream.sent["messages"] == [HI, last]
+
+
 def test_the_number_of_unknown_names_is_limited(chat):
     assert "over 256" in chat(**{f"field{number}": 1 for number in range(257)}).text
 
@@ -399,7 +406,9 @@ USAGE = {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 7, "cost": 
 
 def test_a_plain_chat_answer_keeps_its_unknown_fields(chat, upstream):
     message = {"role": "assistant", "content": "A", "reasoning": "Hm.", "reasoning_details": DETAILS}
-    message |= {"images": IMAGES, "tool_calls": [SIGNED_CALL]}
+    source = {"url": "https://example.com", "title": "T", "start_index": 0, "end_index": 1, **NEW}
+    annotations = [{"type": "url_citation", "url_citation": source}, {"type": "file", **NEW}]
+    message |= {"images": IMAGES, "tool_calls": [SIGNED_CALL], "annotations": annotations}
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls", "content_filter_results": NEW}
     whole = {"choices": [choice], "usage": USAGE, "timings": {"ms": 1.5}, "prompt_logprobs": None}
     upstream.will(plain(whole))

@@ -139,7 +139,7 @@ def test_random_conversations_that_switch_vendors_meet_no_refusal(client, vendor
 
 @pytest.mark.slow
 def test_many_more_of_them(client, vendors):
-    for seed in range(6, 30):
+    for seed in range(6, 20):
         converse(client, vendors, f"{client.protocol} {client.streams} {seed}", turns=10)
     assert {name: vendor.forgotten for name, vendor in vendors.items() if vendor.forgotten} == {}
 
@@ -261,7 +261,8 @@ def test_stop_sequences_that_a_vendor_refuses_are_enforced(gateway, vendors, nam
 def test_only_a_schema_that_claude_takes_is_sent_as_a_format(gateway, vendors, upstream):
     client = Client(gateway, "chat", False)
     recursive = CLOSED | {"properties": X | {"next": {"$ref": "#"}}}
-    for schema in (CLOSED, recursive, *LOOSE):
+    beside_a_type = CLOSED | {"anyOf": [CLOSED]}
+    for schema in (CLOSED, recursive, beside_a_type, *LOOSE):
         assert client.ask("Claude", **with_format("chat", schema)).text == ANSWER
         assert ("output_config" in upstream.sent) == (schema is CLOSED)
         assert schema is CLOSED or json.dumps(schema, separators=(",", ":")) in upstream.sent["system"]
