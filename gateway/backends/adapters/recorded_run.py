@@ -43,7 +43,18 @@ class RecordedRun:
         stem = fingerprint(agent_name)[:8]
         started, place = _runs_started.setdefault(ctx, Counter()), ctx.step_key(stem)
         started[place] += 1
-        self.prefix = f"{stem}.{started[place]}"
+        self._stem = f"{stem}.{started[place]}"
+        self._restarts = 0
+
+    @property
+    def prefix(self) -> str:
+        """Of the names in the journal."""
+        return f"{self._stem}.{self._restarts}"
+
+    def start_again(self) -> None:
+        """The framework goes on from a snapshot of its own, so the calls before it will not be replayed."""
+        self._restarts += 1
+        self.model_calls = 0
 
     async def events(self, run: Callable[[], Coroutine[Any, Any, None]]) -> Events:
         """Call `run` in a task of its own, and yield what is emitted meanwhile."""
@@ -64,8 +75,8 @@ class RecordedRun:
             try:
                 await asyncio.gather(task, return_exceptions=True)
             finally:
-                if usage := self._take_uncounted_usage():
-                    self.ctx.add_usage(usage)
+                # Also if it is nothing, or a response that called no model would be given an estimate.
+                self.ctx.add_usage(self._take_uncounted_usage() or Usage())
 
     def emit(self, *events: Event) -> None:
         self._waiting += events
@@ -86,10 +97,6 @@ class RecordedRun:
     @property
     def is_inside_tool(self) -> bool:
         return _run_of_tool.get() is self
-
-    @property
-    def has_next_answer(self) -> bool:
-        return self.ctx.saved(self._next_model_call) is not None
 
     def replayed_answer(self) -> Any:
         """What `save_answer` was given for the next model call, or None if that call must be made."""
@@ -128,15 +135,26 @@ class RecordedRun:
             return encode(results[0])
 
         once.tool_name = name  # type: ignore[attr-defined]
-        step = self._step_name("tool", name, call_id)
+        step = self.step_name("tool", name, call_id)
         await self.flush()
         recorded = await self.ctx.step(step, once)
         return results[0] if results else decode(recorded)
 
     async def approve(self, name: str, call_id: str, arguments: str, server: str = "agent") -> Approval:
-        step = self._step_name("approve", name, call_id)
+        step = self.step_name("approve", name, call_id)
         await self.flush()
+        if not self.has_asked(name, call_id):
+            await self.ctx.save(self._call_name("asked", name, call_id), True)
         return await self.ctx.approve(step, ToolUse(name, arguments, server))
+
+    def has_asked(self, name: str, call_id: str) -> bool:
+        """Whether `approve` was called for this call, also before a crash or a pause."""
+        return bool(self.ctx.saved(self._call_name("asked", name, call_id)))
+
+    async def ask(self, name: str, call_id: str, question: str) -> str:
+        step = f"{name[:64]}:{fingerprint(self.step_name('ask', name, call_id))[:8]}"  # the client sees it
+        await self.flush()
+        return await self.ctx.ask(step, question)
 
     async def save_usage(self) -> None:
         """Record the tokens that the framework has counted and no saved answer holds."""
@@ -151,9 +169,12 @@ class RecordedRun:
     def _next_model_call(self) -> str:
         return f"{self.prefix}.model.{self.model_calls}"
 
-    def _step_name(self, kind: str, tool: str, call_id: str) -> str:
+    def _call_name(self, kind: str, tool: str, call_id: str) -> str:
+        return f"{self.prefix}.{kind}.{self.model_calls}.{fingerprint(tool, call_id)[:12]}"
+
+    def step_name(self, kind: str, tool: str, call_id: str) -> str:
         """Some model servers reuse call ids, even in one answer."""
-        name = f"{self.prefix}.{kind}.{self.model_calls}.{fingerprint(tool, call_id)[:12]}"
+        name = self._call_name(kind, tool, call_id)
         self._names[name] += 1
         return f"{name}.{self._names[name]}"
 
