@@ -1,6 +1,6 @@
 """How tracing, metrics, the log and the recorder see the work. With no observer, nothing is spent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
@@ -28,6 +28,8 @@ class AnswerInfo(Struct):
     rates: Sequence[RateLeft] = ()
     price: Price | ListPrice | None = None  # of the server that answered
     added_usage: Usage | None = None  # what an agent has passed to `add_usage`, until the ledger takes it
+    # Set if an agent has reported no usage: it enters the run's estimate in the ledger.
+    record_estimate: Callable[[Usage], None] | None = None
 
     def named(self, verdict: str) -> list[str]:
         return [name for name, given in self.verdicts.items() if given == verdict]

@@ -1,7 +1,6 @@
 """Verdicts on what a conversation holds: media, a vendor's own items, and markers."""
 
 from base64 import b64decode
-from functools import cache
 from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
@@ -40,12 +39,12 @@ def judge_content(resolver: FieldResolver[Turn]) -> list[Tool]:
     items = resolver.work.input
     offers: list[Tool] = []
     changed: dict[int, Item | None] = {}
-    turn_start = cache(lambda: last_turn_start(items))
+    turn_start = last_turn_start(items)
     for index, item in enumerate(items):
         if type(item) is Message or type(item) is ToolResult:
             for part in item.content:
                 if type(part) is not Text or part.native:
-                    given = (_part(resolver, old, item, index < turn_start()) for old in item.content)
+                    given = (_part(resolver, old, item, index < turn_start) for old in item.content)
                     parts = [new for new in given if new is not None]
                     if parts != item.content:
                         changed[index] = replace(item, content=parts)

@@ -206,6 +206,8 @@ class Choices:
             if self.entry.backend.reads_history and self._first_history and self._first_history.loaded:
                 turn = replace(turn, input=self._first_history.loaded + turn.input)
             answer.usage = estimate_answer(turn, answer.items)
+            if self.answer_info.record_estimate:
+                self.answer_info.record_estimate(answer.usage)
         # Each prompt is counted once, but an upstream reports what it has really read.
         if turn.choice and self.entry.backend.abilities.kind != "upstream":
             return replace(answer.usage, input_tokens=0, cached_tokens=0, cache_write_tokens=0)

@@ -42,10 +42,10 @@ async def start_run(runtime: Runtime, request: RunRequest, encoder: Encoder | No
     reservation, storage = runtime.reserve_slot(request.user), request.storage
     try:
         choices = await _plan(runtime, request, reservation)
-        limiter = runtime.accounting.limiter
-        choices.answer_info.rates = await limiter.admit(request.user, choices.asked, reservation)
+        limiter, asked = runtime.accounting.limiter, choices.asked
+        choices.answer_info.rates = await limiter.admit(request.user, asked, reservation)
         for observer in runtime.observers:
-            await observer.asked(request.id, choices.asked)
+            await observer.asked(request.id, asked)
         if storage and (storage.store or storage.background):
             record = _record(choices, storage, replayable=storage.background and encoder is not None)
         elif choices.answered:  # it needs a lease, so that a crash gives the pause back

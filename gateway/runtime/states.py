@@ -7,13 +7,13 @@ once the backend is done: so the first reason to stop holds, and cleanup always 
 A signal that a state has no entry for changes nothing. That is how a late cancel loses its race.
 """
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Literal
 
 from gateway.core.errors import GatewayError
 
 
-class State(Enum):
+class State(StrEnum):
     PENDING = auto()
     RUNNING = auto()
 
@@ -35,7 +35,7 @@ class State(Enum):
     IN_DOUBT = auto()  # the commit may have happened, so no outcome can be told
 
 
-class Signal(Enum):
+class Signal(StrEnum):
     BEGIN = auto()
     STOP = auto()  # a cancel, a disconnect, or a newer turn
     FAIL = auto()

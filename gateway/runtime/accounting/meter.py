@@ -86,15 +86,17 @@ class AgentMeter(Meter):
                 async for event in events:
                     if type(event) is Usage:
                         info.added_usage = (info.added_usage or Usage()) + event
-                    elif info.added_usage is None:
+                    elif ctx.depth and info.added_usage is None:
                         said.append(event)
                     yield event
         finally:
             if info.added_usage is not None:
                 usage, info.added_usage = info.added_usage, Usage()
                 self._ledger.add_tokens(ctx.user, model, usage)
-            elif said and not ctx.resumed:
-                self._ledger.add_tokens(ctx.user, model, _with_estimate(Usage(), work, said))
+            elif not ctx.resumed:
+                info.record_estimate = partial(self._ledger.add_tokens, ctx.user, model)
+                if said:  # by an agent that another has asked, which has no run to make the estimate
+                    info.record_estimate(_with_estimate(Usage(), work, said))
 
 
 def _shares_call(work: Work, ctx: Context) -> bool:

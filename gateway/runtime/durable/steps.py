@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 import inspect
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
@@ -68,8 +68,12 @@ class Steps:
     ) -> None:
         self.journal_id = journal_id
         self.point = point or ReplayPoint()
-        self.records = {record.name: record for record in records}
-        self.next_number = max((record.number for record in records), default=-1) + 1
+        self.records: dict[str, StepRecord] = {}
+        self.next_number = self._bytes = 0
+        for record in records:
+            self.records[record.name] = record
+            self.next_number = max(self.next_number, record.number + 1)
+            self._bytes += len(record.value)
         self.unsaved: list[StepRecord] = []  # only a pause stores these
         self.replay = ReplayedOutput(sent, self.point.marker) if sent or self.point.marker else None
         self.replays = 0
@@ -80,9 +84,8 @@ class Steps:
         self.store_step: Callable[[StepRecord], Awaitable[None]] | None = None
         self.commit_output: Callable[[Checkpoint], Awaitable[None]] | None = None
         self._conversation = conversation
-        self._bytes = sum(len(record.value) for record in records)
         self._used: set[str] = set()
-        self._calls: Counter[str] = Counter()
+        self._calls: defaultdict[str, int] = defaultdict(int)
         self._streaming = 0
         self._replaying: list[tuple[int, int, asyncio.Future[None]]] = []
 
