@@ -10,7 +10,6 @@ from msgspec import json
 
 from gateway.backends.adapters import common
 from gateway.backends.adapters.recorded_run import RecordedRun
-from gateway.backends.adapters.sessions import visible_size
 from gateway.core.context import Context
 from gateway.core.events import BREAK, Event, Events, Progress
 from gateway.core.questions import Approval
@@ -34,8 +33,8 @@ class RoundRunner:
         self._approvals: dict[str, Approval] = {}
 
     @property
-    def answer_size(self) -> int:
-        return sum(visible_size(event) for event in self._run.emitted if isinstance(event, str))
+    def sent(self) -> list[Event]:
+        return self._run.emitted
 
     def events(self, work: Callable[[], Awaitable[None]]) -> Events:
         async def run() -> None:

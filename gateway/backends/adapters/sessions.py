@@ -1,14 +1,18 @@
 """A framework's session, kept with the conversation, and which of the conversation's items it still lacks."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from gateway.backends.adapters import client_tools, common
 from gateway.core.context import Context
 from gateway.core.conversation import CONVERSATION_HEADER
 from gateway.core.errors import GatewayError
+from gateway.core.events import Event
 from gateway.core.history import paired_calls
-from gateway.core.items import Item, Message, Text, ToolCall, ToolResult, user_message
+from gateway.core.items import Item, Message, Text, ToolCall, ToolResult, ToolRun, user_message
 from gateway.core.json_values import check_json
+from gateway.core.questions import pause_of
 from gateway.core.turn import Turn
 from gateway.runtime.durable.values import fingerprint
 
@@ -49,32 +53,35 @@ class KeptSession:
     def start_over_unless_finished(self) -> None:
         self._kept["count"] = 0
 
-    def finish(self, answer_size: int, calls: list[ToolCall]) -> None:
-        """The framework now has every item, and its own answer. `answer_size` is by `visible_size`."""
+    def finish(self, answer: Sequence[Event]) -> None:
+        """The framework now has every item, and its own answer."""
         self._kept |= {
             "count": len(self._items),
             "digest": _digest(self._items),
-            "answer_size": answer_size,
-            "open_calls": {call.call_id: call.name for call in calls},
+            "answer_size": sum(_visible_size(event) for event in answer if isinstance(event, str)),
+            "runs": [event.name for event in answer if isinstance(event, ToolRun)],
+            "open_calls": {call.call_id: call.name for call in answer if isinstance(call, ToolCall)},
         }
 
     def _after_own_answer(self, items: list[common.Said]) -> list[common.Said]:
         """The answer is measured, not compared, since a protocol may have joined its messages or cut them."""
         left, results = self._kept["answer_size"], paired_calls(list[Item](items))
         new: list[common.Said] = []
-        own_results = set()
+        runs, own_results = Counter(self._kept["runs"]), set()
         for position, item in enumerate(items):
-            if isinstance(item, ToolCall) and not new:
-                if item.call_id not in self.open_calls:
-                    own_results.add(results.get(position))
+            if isinstance(item, ToolCall) and not new and (runs[item.name] > 0 or pause_of(item.call_id)):
+                runs[item.name] -= 1
+                own_results.add(results.get(position))
+            elif isinstance(item, ToolCall) and not new and item.call_id in self.open_calls:
+                continue
             elif isinstance(item, Message) and item.role == "assistant" and left > 0 and not new:
-                left -= visible_size(item.text)
+                left -= _visible_size(item.text)
             elif position not in own_results:
                 new.append(item)
         return new
 
 
-def visible_size(text: str) -> int:
+def _visible_size(text: str) -> int:
     return sum(map(len, text.split()))
 
 

@@ -1,4 +1,3 @@
-# mypy: allow-subclassing-any, disable-error-code="import-not-found, import-untyped"
 """ADK's events as the answer."""
 
 import logging

@@ -1,8 +1,6 @@
 # mypy: allow-subclassing-any, disable-error-code="import-not-found, import-untyped"
 """The conversation's items as ADK's contents, and ADK's values as ours."""
 
-from base64 import b64decode
-from mimetypes import guess_type
 from typing import Any
 
 from google.adk.utils.content_utils import SKIP_THOUGHT_SIGNATURE_VALIDATOR
@@ -10,7 +8,7 @@ from google.genai import types
 from msgspec import DecodeError, json
 
 from gateway.backends.adapters import common
-from gateway.core.errors import GatewayError
+from gateway.backends.adapters.media import read_media
 from gateway.core.events import Usage
 from gateway.core.items import Audio, File, Image, Part, ToolCall, ToolResult
 from gateway.pipeline.tools.values import as_text
@@ -97,22 +95,9 @@ def _as_object(text: str, key: str) -> dict[str, Any]:
 
 
 def _part(part: Part) -> Any:
-    if isinstance(part, Audio):
-        return _inline(part.data, f"audio/{part.format}")
-    if not isinstance(part, (Image, File)):
+    if not isinstance(part, (Image, File, Audio)):
         return types.Part(text=part.text) if part.text else None
-    url = part.url or ""
-    if url.startswith("data:"):
-        head, _, data = url.partition(",")
-        return _inline(data, head.removeprefix("data:").partition(";")[0])
-    usual = "image/jpeg" if isinstance(part, Image) else "application/pdf"
-    return types.Part.from_uri(file_uri=url, mime_type=guess_type(url)[0] or usual)
-
-
-def _inline(data: str, media_type: str) -> Any:
-    try:
-        return types.Part.from_bytes(
-            data=b64decode("".join(data.split()), validate=True), mime_type=media_type
-        )
-    except ValueError:
-        raise GatewayError("Inline files and images must be valid base64.", param="input") from None
+    source, media_type = read_media(part)
+    if isinstance(source, bytes):
+        return types.Part.from_bytes(data=source, mime_type=media_type)
+    return types.Part.from_uri(file_uri=source, mime_type=media_type)

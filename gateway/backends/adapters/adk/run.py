@@ -14,6 +14,7 @@ from google.genai import types
 from gateway.backends.adapters import client_tools, common
 from gateway.backends.adapters.adk.answer import AdkAnswer
 from gateway.backends.adapters.adk.contents import dump, load, response_part, to_contents
+from gateway.backends.adapters.adk.node_journal import NodeJournal
 from gateway.backends.adapters.adk.recorder import CallRecorder, RequestAdditions
 from gateway.backends.adapters.adk.session_service import ConversationSessions
 from gateway.backends.adapters.adk.shapes import can_stream, is_one_conversation
@@ -79,11 +80,10 @@ class AdkRun:
             parts = await all_answers([self._respond(call, node) for call, node in stop["calls"]])
             message, options = types.Content(role="user", parts=parts), {}
         await self._answer.finish()
-        calls = self._answer.client_calls
-        for call in calls:
+        for call in self._answer.client_calls:
             await self._rounds.send(call)
         sessions.keep_events()
-        kept.finish(self._rounds.answer_size, calls)
+        kept.finish(self._rounds.sent)
 
     def _add_history(self, kept: KeptSession) -> Any:
         """Puts the new items into the session, but for the message that starts the run."""
@@ -152,38 +152,3 @@ class AdkRun:
         else:
             value = await rounds.ask(name, f"What is the result of {name} with {as_json(arguments)}?", {})
         return value if isinstance(value, dict) else {"result": value}
-
-
-class NodeJournal:
-    """The events of a workflow's finished nodes. Given those, ADK runs only the other nodes."""
-
-    def __init__(self, ctx: Context, rounds: RoundRunner, sessions: ConversationSessions) -> None:
-        self._ctx = ctx
-        self._rounds = rounds
-        self._sessions = sessions
-        self._taken = len(sessions.added)
-        self._unsaved: list[dict[str, Any]] = []
-        self._step = rounds.step_name("nodes")
-
-    def restore(self) -> list[Any]:
-        events = []
-        while saved := self._ctx.saved(self._step):
-            events += self._sessions.restore(saved)
-            self._step = self._rounds.step_name("nodes")
-        self._taken = len(self._sessions.added)
-        return events
-
-    async def note(self, event: Any) -> None:
-        added = self._sessions.added
-        self._unsaved, self._taken = self._unsaved + added[self._taken :], len(added)
-        if not (event.node_info.output_for or event.actions.route is not None):
-            return
-        done: list[dict[str, Any]] = []
-        unsaved, self._unsaved = self._unsaved, []
-        for each in unsaved:
-            path = each.get("node_info", {}).get("path", "")
-            is_done = each["author"] == "user" or f"{path}/".startswith(f"{event.node_info.path}/")
-            (done if is_done else self._unsaved).append(each)
-        if done:
-            step, self._step = self._step, self._rounds.step_name("nodes")
-            await self._ctx.save(step, done)

@@ -1,15 +1,13 @@
 # mypy: allow-subclassing-any, disable-error-code="import-not-found, import-untyped"
 """The conversation's items as Agent Framework's messages, and its values as ours."""
 
-from base64 import b64decode
 from collections.abc import Mapping
-from mimetypes import guess_type
 from typing import Any
 
 import agent_framework as af
 
 from gateway.backends.adapters import common
-from gateway.core.errors import GatewayError
+from gateway.backends.adapters.media import read_media
 from gateway.core.events import Event, Usage
 from gateway.core.items import Audio, File, Image, Part, Picture, Reasoning, ToolCall, ToolResult
 
@@ -68,22 +66,10 @@ def to_usage(details: Mapping[str, Any] | None) -> Usage | None:
 
 
 def _content(part: Part) -> Any:
-    if isinstance(part, Audio):
-        return _inline(part.data, f"audio/{part.format}", None)
-    if not isinstance(part, (Image, File)):
+    if not isinstance(part, (Image, File, Audio)):
         return af.Content.from_text(part.text) if part.text else None
-    url, name = part.url or "", getattr(part, "name", None)
-    if url.startswith("data:"):
-        head, _, data = url.partition(",")
-        return _inline(data, head.removeprefix("data:").partition(";")[0], name)
-    usual = "image/jpeg" if isinstance(part, Image) else "application/pdf"
-    return af.Content.from_uri(url, media_type=guess_type(name or url)[0] or usual)
-
-
-def _inline(data: str, media_type: str, name: str | None) -> Any:
-    try:
-        decoded = b64decode("".join(data.split()), validate=True)
-    except ValueError:
-        raise GatewayError("Inline files and images must be valid base64.", param="input") from None
-    properties = {"filename": name} if name else None
-    return af.Content.from_data(decoded, media_type or "text/plain", additional_properties=properties)
+    source, media_type = read_media(part)
+    if isinstance(source, str):
+        return af.Content.from_uri(source, media_type=media_type)
+    properties = {"filename": part.name} if isinstance(part, File) and part.name else None
+    return af.Content.from_data(source, media_type, additional_properties=properties)

@@ -68,7 +68,7 @@ class AgentFrameworkRun:
         if (reason := self._response.finish_reason) in ("length", "content_filter"):
             await self._rounds.send(Finish("length" if reason == "length" else "content_filter"))
         self._keep_session(kept, bool(calls))
-        kept.finish(self._rounds.answer_size, calls)
+        kept.finish(self._rounds.sent)
 
     def _load_session(self, kept: KeptSession) -> Any:
         """Its state is kept in three parts, since only the first holds for a history that was rewritten."""

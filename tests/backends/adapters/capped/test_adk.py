@@ -11,6 +11,7 @@ pytest.importorskip("google.adk")
 from google.adk import Event, Workflow
 from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.apps import App
+from google.adk.apps.app import EventsCompactionConfig, ResumabilityConfig
 from google.adk.events import RequestInput
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.plugins import BasePlugin
@@ -100,6 +101,34 @@ class TestSameAsDirectly:
         script = [ToolCall("clerk", {"request": "x"}), note("x"), "Inner.", "Outer."]
         assert compare(kit, build, ["go"], script) == (["Outer."], ["x"])
 
+    def test_a_sub_agent_for_a_single_turn(self, kit, compare):
+        def build(effects):
+            return kit.agent(sub_agents=[kit.agent([noting(effects)], name="clerk", mode="single_turn")])
+
+        compare(
+            kit, build, ["go", "bye"], [ToolCall("clerk", {"request": "x"}), note("x"), "In.", "Out.", "Bye."]
+        )
+
+    def test_a_sub_agent_whose_task_takes_two_turns(self, kit, compare):
+        def build(_):
+            return kit.agent(sub_agents=[kit.agent(name="clerk", mode="task")])
+
+        script = [
+            ToolCall("clerk", {"request": "x"}),
+            "Which?",
+            ToolCall("finish_task", {"result": "7"}),
+            "Done.",
+        ]
+        assert compare(kit, build, ["go", "seven"], script)[0] == ["Which?", "Done."]
+
+    def test_compaction_lasts_between_turns(self, kit, sim, compare):
+        def build(_):
+            config = EventsCompactionConfig(compaction_interval=2, overlap_size=0)
+            return App(name="shop", root_agent=kit.agent(), events_compaction_config=config)
+
+        compare(kit, build, ["a", "b", "c"], ["One.", "Two.", "Summary.", "Three."])
+        assert "One." not in transcript(sim.asked[-1])
+
     def test_an_apps_plugin_may_rewrite_the_answer(self, kit, compare):
         class Shouting(BasePlugin):
             async def after_model_callback(self, *, callback_context, llm_response):
@@ -109,6 +138,17 @@ class TestSameAsDirectly:
             return App(name="shop", root_agent=kit.agent(), plugins=[Shouting("shouting")])
 
         assert compare(kit, build, ["a", "b"], ["one two", "three"])[0] == ["ONE TWO", "THREE"]
+
+    def test_an_app_that_is_resumable_in_adks_own_way(self, kit, compare):
+        def build(effects):
+            line = SequentialAgent(
+                name="line", sub_agents=[kit.agent(approved=[noting(effects)]), kit.agent(name="last")]
+            )
+            return App(
+                name="shop", root_agent=line, resumability_config=ResumabilityConfig(is_resumable=True)
+            )
+
+        assert compare(kit, build, ["go"], [note("x"), "Noted.", "Last."]) == (["Noted.Last."], ["x"])
 
     def test_a_callback_may_answer_for_the_model(self, kit, compare):
         def refuse(callback_context, llm_request):

@@ -85,6 +85,13 @@ class TestSameAsDirectly:
             "Yes.",
         ]
 
+    def test_the_frameworks_own_approval_middleware(self, kit, compare):
+        def build(effects):
+            return kit.agent(approved=[noting(effects)], middleware=[af.ToolApprovalMiddleware()])
+
+        script = [[NOTE, ToolCall("note", {"text": "y"})], "Done.", "Bye."]
+        assert sorted(compare(kit, build, ["go", "bye"], script)[1]) == ["x", "y"]
+
     def test_structured_output(self, kit, compare):
         class Forecast(pydantic.BaseModel):
             degrees: int

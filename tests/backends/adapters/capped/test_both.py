@@ -35,6 +35,17 @@ async def buy(item: str) -> str:
 app = Gateway(store="sqlite:///store.db", lease=2)
 app.agent("a", resumable=True)({kit}("{url}").agent([buy]))
 """
+TRACED = """
+from gateway import Gateway
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+from tests.backends.adapters.capped.kits import {kit}
+
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+kit, app = {kit}("{url}"), Gateway(store="memory")
+app.agent("a")(kit.agent([kit.cart_tool()]))
+"""
 
 
 @pytest.fixture(params=KITS)
@@ -106,6 +117,12 @@ class TestAnswer:
         assert tokens(response) == (30, 8)
         assert response["usage"]["input_tokens_details"]["cached_tokens"] == 4
 
+    def test_calls_after_one_of_a_missing_tool_are_still_shown(self, kit, sim, served):
+        sim.say(ToolCall("nothing", {}), WEATHER, "Done.")
+        response = served(shop(kit, [])).say("hi", instructions="Be brief.")
+        assert items(response, "mcp_call")[-1]["output"] == "Sunny in Oslo"
+        assert "Be brief." in prompt_of(sim.asked[2])[0]
+
     def test_a_tool_shows_while_it_runs(self, kit, sim, served):
         shown = threading.Event()
 
@@ -174,6 +191,15 @@ class TestAnswer:
         assert response["incomplete_details"] == {"reason": "max_output_tokens"}
         assert text_of(response).startswith("word")
 
+    @pytest.mark.slow
+    def test_the_frameworks_spans_hold_no_prompts(self, kit, sim, spawn, tmp_path):
+        (tmp_path / "shop.py").write_text(TRACED.format(kit=type(kit).__name__, url=sim.url))
+        sim.say([add("private"), add("private too")], "A private answer.")
+        server = spawn("shop:app", env={"PYTHONPATH": str(ROOT)})
+        Chain(server).say("A private question.")
+        server.terminate()
+        assert "execute_tool add" in server.log and "private" not in server.log
+
     def test_an_agent_of_your_own_can_relay_twice(self, kit, sim, served):
         agent = shop(kit, effects := [])
 
@@ -206,6 +232,14 @@ class TestConversation:
         chain.say("c")
         chain.say([{"role": "assistant", "content": "added"}, user("d")])
         assert "|".join(transcript(sim.asked[-1])) == "a|one|b|other's|c|two|added|d"
+
+    def test_a_call_that_the_client_adds_after_an_answer_arrives(self, kit, sim, served):
+        sim.say(WEATHER, "one", "two")
+        chain = served(shop(kit, []))
+        chain.say("a")
+        call = {"type": "function_call", "call_id": "c", "name": "clock", "arguments": "{}"}
+        chain.say([call, {"type": "function_call_output", "call_id": "c", "output": "noon"}, user("b")])
+        assert [line for line in transcript(sim.asked[-1]) if "()" in line] == ["weather()", "clock()"]
 
     def test_chat_keeps_state_by_its_header_and_an_edit_replaces_the_history(self, kit, sim, served):
         sim.say(["Adding.", add("tea")], "Added.", add("jam"), "Added.", add("ham"), "Added.")
