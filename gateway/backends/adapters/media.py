@@ -1,4 +1,4 @@
-"""An image, file or sound in the conversation, for a framework that wants bytes or a URL with a media type."""
+"""An image, file or sound, for a framework that wants bytes or a URL with a media type."""
 
 from base64 import b64decode
 from mimetypes import guess_type

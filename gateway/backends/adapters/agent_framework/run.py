@@ -77,7 +77,9 @@ class AgentFrameworkRun:
             # A new id, since a history provider with a database of its own finds its messages by it.
             id = self._ctx.step_key(self._rounds.step_name("session"))
             return af.AgentSession.from_dict({"session_id": id, "state": state})
-        if data["unsettled"]:  # it may hold calls that run in this turn, and must not run again in the next
+        # A failed turn can take back neither the waiting calls that it ran, nor what it wrote to a database.
+        providers = [p for p in self._agent.context_providers if isinstance(p, af.HistoryProvider)]
+        if data["unsettled"] or not all(isinstance(p, af.InMemoryHistoryProvider) for p in providers):
             kept.start_over_unless_finished()
         return af.AgentSession.from_dict(data | {"state": state | data["histories"] | data["unsettled"]})
 

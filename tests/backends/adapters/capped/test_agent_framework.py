@@ -104,6 +104,24 @@ class TestSameAsDirectly:
         assert compare(kit, lambda effects: kit.agent([noting(effects)]), ["go"], script)[1] == ["x"]
 
 
+def test_a_history_in_a_database_of_its_own_is_not_doubled_by_a_passed_over_pause(kit, sim, served):
+    stored = {}
+
+    class Database(af.HistoryProvider):
+        async def get_messages(self, session_id, **_):
+            return list(stored.get(session_id, []))
+
+        async def save_messages(self, session_id, messages, **_):
+            stored.setdefault(session_id, []).extend(messages)
+
+    sim.say("One.", "Two.", NOTE, "Fine.")
+    chain = served(kit.agent(approved=[noting([])], context_providers=[Database("database")]))
+    for text in ("a", "b", "note", "no"):
+        chain.say(text)
+    assert transcript(sim.asked[1]) == ["a", "One.", "b"]
+    assert transcript(sim.asked[3]) == ["a", "One.", "b", "Two.", "note", "no"]
+
+
 def test_a_failed_tool_shows_no_details(kit, sim, served):
     def fail() -> str:
         raise RuntimeError("sk-key")
