@@ -11,7 +11,7 @@ import pytest
 
 from gateway.backends.upstream.profiles import load_profile
 from gateway.cli import main
-from tests.backends.upstream.clients import PROTOCOLS, Client, result_for, tool_for
+from tests.backends.upstream.clients import PATHS, PROTOCOLS, Client, body_for, result_for, tool_for
 from tests.support import ROOT, Process, eventually, free_port, iter_events
 
 LAUNCHER = ROOT.parent / "shared" / "tools" / "real-model"
@@ -275,3 +275,20 @@ def test_the_support_example_holds_a_conversation_across_kill_9(model_url, spawn
     answered = second.openai.responses.create(input=[approval], **link)
     assert (answered.output[0].output, answered.usage.output_tokens > 0) == ("Refunded 80.", True)
     assert (first.log.count("Refunding"), second.log.count("Refunding 80")) == (0, 1)
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses"])
+def test_so_it_is_in_the_servers_other_protocols(app, serve, model_url, protocol):
+    def essence(response):
+        assert response.status_code == 200, response.text
+        answer = response.json()
+        parts = answer["content"] if protocol == "messages" else answer["output"][0]["content"]
+        return [part["text"] for part in parts], answer.get("stop_reason"), answer["usage"]["output_tokens"]
+
+    app.upstream("smol", model_url, profile="llama.cpp", protocol=protocol)
+    body = body_for(protocol, "smol", CAPITAL, temperature=0, grammar='root ::= "Rome"')
+    url = model_url.removesuffix("/v1") + PATHS[protocol]
+    direct = httpx.post(url, json=body, timeout=120, verify=False, trust_env=False)
+    through = serve(app).post(PATHS[protocol], **body)
+    assert essence(through) == essence(direct) and direct.json().keys() <= through.json().keys()
+    assert through.headers["x-gateway-forwarded"] == "grammar"

@@ -12,6 +12,8 @@ from gateway.models.decode import UnknownType
 # A path in the request, and what the core made of the object there.
 Place = tuple[str, Carrier]
 
+_LONGEST_PLACE = 100  # beyond it a path is the client's own key, which may be of any length
+
 
 def numbered(path: str, carriers: Sequence[Carrier]) -> Iterator[Place]:
     return ((f"{path}[{index}]", carrier) for index, carrier in enumerate(carriers))
@@ -31,7 +33,7 @@ def tie_unknown_fields(turn: Turn, places: Iterable[Place]) -> None:
             value = value.fields["type"]
         else:
             fields[path] = value
-        end = len(path)
+        end = _LONGEST_PLACE
         while (end := path.rfind("].", 0, end)) > 0:
             if (carrier := carriers.get(path[: end + 1])) is not None:
                 carrier.native = carrier.native or {}

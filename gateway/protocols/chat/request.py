@@ -96,7 +96,7 @@ def _items(messages: list[wire.Message], extra: dict[str, Any]) -> tuple[list[It
     """With the position of each message's first item."""
     items: list[Item] = []
     starts = []
-    signed = take_signed(extra) if extra else {}
+    signed = take_signed(extra, messages) if extra else {}
     with_own_fields = {path.rpartition(".")[0] for path in extra}
     kinds: dict[str, CallKind] = {}
     legacy_id = ""  # legacy calls have no id, and a result answers the last one

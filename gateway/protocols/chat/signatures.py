@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from gateway.core.items import Native, Reasoning
 from gateway.core.signatures import Signature, tagged_signature
+from gateway.models import chat as wire
 from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.client import Dialect
 from gateway.protocols.signatures import vendor_of
@@ -74,11 +75,15 @@ def as_detail(reasoning: Reasoning, index: int) -> dict[str, Any]:
     return {DETAILS: [detail | {"index": index}]}
 
 
-def take_signed(extra: dict[str, Any]) -> dict[tuple[int, int | None], list[Reasoning]]:
+def take_signed(
+    extra: dict[str, Any], messages: list[wire.Message]
+) -> dict[tuple[int, int | None], list[Reasoning]]:
     """Takes them out of a request's unknown fields. By the number of the message, and of its call if any."""
     taken: dict[tuple[int, int | None], list[Reasoning]] = {}
     for found in [found for path in extra if (found := _SIGNED_PATH.fullmatch(path))]:
         message, call, name = found.groups()
+        if type(messages[int(message)]) is not wire.AssistantMessage:
+            continue
         items = taken.setdefault((int(message), int(call) if call else None), [])
         value = extra.pop(found[0])
         if name == DETAILS and isinstance(value, list):

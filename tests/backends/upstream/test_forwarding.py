@@ -293,6 +293,7 @@ def test_so_do_those_of_completions_and_embeddings(gateway, upstream):
     [
         (NEW, "zeta"),
         ({"messages": [HI | NEW]}, "messages[0].zeta"),
+        ({"messages": [HI | {"extra_content": NEW}]}, "messages[0].extra_content"),
         ({"messages": [HI | {"content": [{"type": "video_url"}]}]}, "messages[0].content[0].type"),
     ],
 )
@@ -355,6 +356,10 @@ def test_what_reaches_past_a_tenant_needs_named_resources(chat, upstream, fields
 @pytest.mark.parametrize("key", ["stream_options.include_usage", "messages[0].audio", "a\r\nb", "mod\u212al"])
 def test_a_key_cannot_pass_for_a_path_or_a_header(chat, upstream, key):
     assert (chat(**{key: 1}).status_code, upstream.requests) == (400, [])
+
+
+def test_a_long_key_that_looks_like_many_paths_is_refused(chat):
+    assert chat(messages=[HI | {"]." * 1_000_000: 1}]).status_code == 400
 
 
 def test_a_prefill_asked_for_with_a_vendors_flag_stays_last(chat, upstream):
