@@ -17,6 +17,7 @@ from msgspec.structs import astuple
 from gateway.core.context import Context
 from gateway.core.events import Event, Events, Progress, Usage
 from gateway.core.ids import new_key
+from gateway.core.items import ToolRun
 from gateway.core.questions import Approval, ToolUse
 from gateway.runtime.durable.values import fingerprint
 
@@ -70,6 +71,13 @@ class RecordedRun:
                 elif not entry.done():
                     entry.set_result(None)
             task.result()
+        except asyncio.CancelledError:
+            # A tool that ran is not forgotten, even if its run was held back or still waits here.
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            for tool_run in [entry for entry in self._waiting if isinstance(entry, ToolRun)]:
+                yield tool_run
+            raise
         finally:
             task.cancel()
             try:

@@ -287,6 +287,22 @@ def test_a_deferred_call_is_a_question(kit, sim, served):
     assert seen(sim.asked[-1])[-1] == "On its way."
 
 
+def test_the_users_context_is_not_stored_and_is_there_after_a_pause(kit, sim, served):
+    def pay_(run: agents.RunContextWrapper, amount: int) -> str:
+        return run.context["till"](amount)
+
+    inner = kit.openai(tools=[agents.function_tool(pay_, name_override="pay", needs_approval=True)])
+
+    async def agent(ctx: Context):
+        async for part in relay(inner, ctx, context={"till": lambda amount: f"Took {amount}."}):
+            yield part
+
+    server = served(agent)
+    sim.say(pay(1), "Paid.")
+    paused = server.ask()
+    assert server.ask(decision(paused), previous_response_id=paused["id"])["output"][0]["output"] == "Took 1."
+
+
 def test_a_session_gets_each_item_once(kit, sim, served):
     inner, session = kit.paying("openai", approval=True), agents.SQLiteSession("s")
 

@@ -89,6 +89,9 @@ class AgentsTurn:
         except ModelRefusalError as error:
             self._output.withhold()
             self.run.emit(Refusal(error.refusal))
+        except asyncio.CancelledError:
+            self._output.withhold()
+            raise
         except Exception:
             self._output.withhold()
             if self._models.cut_short is None:
@@ -188,7 +191,7 @@ class AgentsTurn:
         events = [values.encode_event(event) for event in self.run.emitted[emitted_before:]]
         conversation = self._ctx.conversation
         return {
-            "run": result.to_state().to_string(context_serializer=lambda _: {}),
+            "run": _state_without_context(result),
             "agents": sorted(
                 {item.agent.name for item in result.new_items if self._copies.holds(item.agent)}
             ),
@@ -228,6 +231,16 @@ class AgentsTurn:
         await asyncio.gather(*map(decide, self._to_approve(state.get_interruptions())))
         self._output.input_checks = 0
         return root, state
+
+
+def _state_without_context(result: agents.RunResultStreaming) -> str:
+    """A context may hold connections and secrets, and the SDK stores a mapping whatever the serializer."""
+    wrapper = result.context_wrapper
+    context, wrapper.context = wrapper.context, {}
+    try:
+        return result.to_state().to_string(context_serializer=lambda _: {})
+    finally:
+        wrapper.context = context
 
 
 def _run_config(agent: Any, turn: Turn, honours: Collection[str], given: Any) -> agents.RunConfig:
