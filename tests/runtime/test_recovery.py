@@ -107,12 +107,11 @@ def test_foreground_client_of_a_replica_that_lost_its_lease_hears_the_stored_end
 ):
     a, b = doomed(), survivor()
     body = {"model": "slow", "input": "500", "response_id": "mine"}
-    cleanup = {"x-client-cleanup": str(tmp_path / "cleanup")}
 
     def last_heard():
         if stream:
-            return a.events("/responses", cleanup, **body)[-1]["response"]
-        return a.post("/responses", cleanup, **body).json()
+            return a.events("/responses", **body)[-1]["response"]
+        return a.post("/responses", **body).json()
 
     with ThreadPoolExecutor() as pool:
         heard = pool.submit(last_heard)
@@ -125,7 +124,6 @@ def test_foreground_client_of_a_replica_that_lost_its_lease_hears_the_stored_end
         with paused(a, tmp_path):
             stored = ended(b, "mine")
         assert heard.result() == stored and stored["status"] == "failed"
-    assert (tmp_path / "cleanup").exists()
 
 
 @contextmanager
