@@ -67,7 +67,7 @@ class Context(ABC):
     """One turn. Nothing on it outlives the request."""
 
     id: str
-    """The answer's id."""
+    """The answer's id. After a question it is still that of the turn's first response."""
     user: User
     headers: Mapping[str, str]
     """The request's headers by lower-case name, without its credentials."""
@@ -96,6 +96,11 @@ class Context(ABC):
     @property
     @abstractmethod
     def conversation(self) -> Conversation: ...
+
+    @property
+    @abstractmethod
+    def answers(self) -> Mapping[str, Any]:
+        """What this request has answered, by the questions' names. A hook can refuse them."""
 
     @abstractmethod
     async def history(self) -> list[Item]:

@@ -50,6 +50,7 @@ class SentAnswer(Struct):
     pause_id: str
     text: str  # JSON, or plain text
     reason: str | None = None
+    is_error: bool = False  # the client could not put the question to anybody
 
 
 def question_item(question: Question, pause_id: str, number: int, protocol: str) -> tuple[str, Item]:
@@ -111,7 +112,7 @@ def _is_assistants(item: Item) -> bool:
 
 def _as_answer(item: Item) -> SentAnswer | None:
     if type(item) is ToolResult and (pause := pause_of(item.call_id)):
-        return SentAnswer(item.call_id, pause, item.text)
+        return SentAnswer(item.call_id, pause, item.text, is_error=item.is_error)
     fields = item.native_to(APPROVALS_PROTOCOL)
     if fields.get("type") == APPROVAL_RESPONSE and (pause := pause_of(id := fields["approval_request_id"])):
         return SentAnswer(id, pause, json.encode(fields["approve"]).decode(), fields.get("reason"))

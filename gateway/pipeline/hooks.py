@@ -87,7 +87,14 @@ class Hooked(Wrapper):
             return parts
 
         own.close_at_end(parts := self._hook.function(own, proceed))
-        parts = _after(await anext(parts, ""), parts)
+        part: Event | None = ""
+        first = [await anext(parts, "")]
+        if self.abilities.kind == "agent" and _has_sent_before(own):
+            # The agent's replayed output is dropped inside. What the hook says before it is dropped here.
+            while not has_proceeded and (part := await anext(parts, None)) is not None:
+                first = [part] if has_proceeded else [*first, part]
+            first = [] if has_proceeded and part is None else first
+        parts = _after(first, parts)
         async with aclosing(parts if has_proceeded else _checked_as_an_agents(parts, own)) as parts:
             async for part in parts:
                 finish = None if isinstance(part, Finish) else finish
@@ -96,8 +103,14 @@ class Hooked(Wrapper):
             yield finish
 
 
-async def _after(first: Event, rest: Events) -> Events:
-    yield first
+def _has_sent_before(ctx: Context) -> bool:
+    earlier = ctx.earlier_output
+    return bool(earlier and (earlier.sent or not earlier.is_same_response))
+
+
+async def _after(first: list[Event], rest: Events) -> Events:
+    for part in first:
+        yield part
     async for part in rest:
         yield part
 

@@ -19,7 +19,13 @@ from gateway.runtime.capacity import Reservation
 from gateway.runtime.context import ChoiceScope, RunContext, TurnScope
 from gateway.runtime.durable.answers import AnsweredPause, replayed_turn
 from gateway.runtime.durable.replayed_output import ReplayedOutput
-from gateway.runtime.durable.turn_state import Resumption, TurnState, load_state, saved_request
+from gateway.runtime.durable.turn_state import (
+    Resumption,
+    TurnState,
+    conversation_name,
+    load_state,
+    saved_request,
+)
 from gateway.runtime.history import History
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.states import StopReason
@@ -83,7 +89,7 @@ class Choices:
     async def plan(self) -> None:
         request, choices, assemblers = self.request, [], iter(self.assemblers)
         if self._runs_users_code:
-            self._stored_state = await load_state(self._runtime, request)
+            self._stored_state = await load_state(self._runtime, request, self.answered)
             if not (self.answered or self._resumption):
                 self.abandoned_pauses.update(self._stored_state.open_pauses)
         for number, turn in enumerate(request.turns):
@@ -180,6 +186,7 @@ class Choices:
             has_storage=request.storage is not None,
             previous_id=storage.previous_id,
             conversation_id=storage.conversation_id,
+            conversation_name=conversation_name(request),
             conversation_position=self.history.position if self.history else None,
             unstored_history=storage.unstored_history,
         )

@@ -73,7 +73,9 @@ class RunContext(Context):
         stream: InlineStream | TaskStream | None = None,
     ) -> None:
         """Only an agent's context has a `stream`, and the history that came in its request's input."""
-        self.id = choice.id
+        self.id = (
+            choice.state.answered.pause.journal_id if choice.state and choice.state.answered else choice.id
+        )
         self.user = choice.user
         self.headers = choice.headers
         self.protocol = choice.request.protocol
@@ -100,6 +102,13 @@ class RunContext(Context):
     @property
     def conversation(self) -> Conversation:
         return self._choice.state.conversation if self._choice.state else Conversation(None, None)
+
+    @property
+    def answers(self) -> Mapping[str, Any]:
+        if not (answered := self._choice.state and self._choice.state.answered):
+            return {}
+        names = {question.step: question.name for question in answered.pause.questions.values()}
+        return {names[step]: given.value for step, given in answered.answers.items()}
 
     async def history(self) -> list[Item]:
         stored = await self._turn.history.items() if self._turn.history else ()
@@ -146,7 +155,7 @@ class RunContext(Context):
             with ExitStack() as observing:
                 tool = getattr(function, "tool_name", None)
                 for observer in self._choice.runtime.observers:
-                    observing.enter_context(observer.step(self.id, self.conversation.id, name, tool))
+                    observing.enter_context(observer.step(self._choice.id, self.conversation.id, name, tool))
                 return await with_retries(call, retries, timeout)
 
         return await self._steps.call(full_name, function, args, kwargs, attempt)
@@ -195,13 +204,17 @@ class RunContext(Context):
     def call_agent(self, handler: Callable[[Context], Events], turn: Turn) -> Events:
         start = self._turn.find_new_items(turn.input)
         request = replace(turn, input=turn.input[start:]) if start else turn
-        stream = self._new_stream()
+        # Text that a hook or a stop sequence's check holds must go out before a question ends the response.
+        may_be_held = not self.depth and bool(self._choice.runtime.models.hooks or self._choice.request.stop)
+        stream = TaskStream() if may_be_held else self._new_stream()
         ctx = RunContext(self._choice, self._turn, request, turn.input[:start], stream)
         parts = handler(ctx)
         if not self.depth:
             steps = self._steps
             if self._choice.can_resume and isinstance(stream, TaskStream):
                 steps.commit_output = stream.add_if_new_output
+            if may_be_held:
+                steps.release_output = partial(stream.add, BREAK)
             if steps.replay:
                 parts = steps.replay.filtered(parts)
         return stream.events(parts, ctx._close_generators)
@@ -222,7 +235,7 @@ class RunContext(Context):
         self._add_usage(usage)
 
     async def use_approval(self, id: str) -> str | None:
-        return await spend(self._choice.runtime.store.database, self.tenant, id, self.id)
+        return await spend(self._choice.runtime.store.database, self.tenant, id, self._choice.id)
 
     @property
     def _state(self) -> TurnState:

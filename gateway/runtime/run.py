@@ -203,7 +203,7 @@ class Run:
         journal, history = self._journal, self.choices.history
         assert journal and history
         history.reset(await journal.await_turn() if journal.queued else history.position)
-        await self.choices.plan()
+        await persistently(self._runtime, self.choices.plan, self.background)
 
     async def _consume(self, choice: Choice, info: RunInfo) -> None:
         assembler, limit = choice.assembler, self._runtime.settings.max_output_chars
@@ -262,6 +262,8 @@ class Run:
             raise LeaseLost from error
 
     def _fail(self, error: BaseException) -> None:
+        if self.choices.state:
+            self.choices.state.failure = error
         if isinstance(error, LeaseLost):
             self.stop("lost")
         elif isinstance(error, GatewayError):

@@ -17,7 +17,7 @@ from gateway.runtime.capacity import Reservation
 from gateway.runtime.choices import Choices
 from gateway.runtime.context import ChoiceScope, RunContext, TurnScope
 from gateway.runtime.durable.answers import AnsweredPause, read_answers, settings_set_aside
-from gateway.runtime.durable.turn_state import saved_request
+from gateway.runtime.durable.turn_state import check_same_conversation, saved_request
 from gateway.runtime.inputs import give_ids, resolve_references
 from gateway.runtime.journal import Journal
 from gateway.runtime.run import Run
@@ -130,6 +130,8 @@ async def _read_replies(runtime: Runtime, request: RunRequest) -> tuple[Answered
     answers, has_other_input, asked = split_replies(turn.input)
     if not answers:
         return None, asked
+    if has_other_input and not await runtime.store.pauses.get(tenant, answers[0].pause_id):
+        return None, set()  # its turn ended with no output, so the answer is history and a new turn follows
     if turn.n > 1:
         raise GatewayError("A turn that answers a question has one choice.", param="n")
     try:
@@ -139,6 +141,7 @@ async def _read_replies(runtime: Runtime, request: RunRequest) -> tuple[Answered
         if key and (first := await idempotency.find(runtime.store.database, tenant, key)):
             raise RepeatedRequest(first) from None
         raise
+    check_same_conversation(request, answered.pause)
     judge(turn, entry.backend.abilities, runtime.settings.ignore_fields)  # for its refusals
     request.ignored += settings_set_aside(answered.pause.request.turn, turn) + ["input"] * has_other_input
     return answered, set()

@@ -23,6 +23,7 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     has_storage: bool = False
     previous_id: str | None = None
     conversation_id: str | None = None
+    conversation_name: str | None = None  # from the header
     conversation_position: int | None = None
     unstored_history: list[Item] | None = None
     first_state: dict[str, Any] | None = None  # the conversation's, when the first turn began

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from gateway.core.errors import previous_not_found
 from gateway.core.outcome import Status
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 from gateway.store.histories import ANCESTORS, IF_WHOLE
@@ -64,7 +65,12 @@ class States:
         return _folded(await self._database.rows(_OF_CONVERSATION, tenant, owner) if storable(owner) else ())
 
     async def of_chain(self, tenant: str, last_id: str) -> StoredState:
-        return _folded(await self._database.rows(_OF_CHAIN, tenant, last_id) if storable(last_id) else ())
+        rows = await self._database.rows(_OF_CHAIN, tenant, last_id) if storable(last_id) else ()
+        # The first change is gone with a conversation in which the chain began.
+        first = next((row for row in rows if row[0] >= 0), None)
+        if not rows or rows[0][0] != _STATUS or (first and first[0] and not first[1]):
+            raise previous_not_found(last_id)
+        return _folded(rows)
 
 
 def to_state_row(

@@ -30,8 +30,9 @@ class StepRecord(Struct, omit_defaults=True):
     fingerprint: str = ""  # of its arguments
     error: SavedError | None = None
     usage: Usage | None = None
-    state: dict[str, Any] | None = None  # the keys of the conversation's state that it changed
-    removed: list[str] | None = None  # and those that it removed
+    # In the conversation's state: the owner of a part, a key in it, and its new value.
+    changed: list[tuple[str, str, Any]] = []
+    removed: list[tuple[str, str]] = []
 
 
 StepRow = tuple[str, str, int, str]
@@ -49,8 +50,10 @@ async def insert_steps(tx: Transaction, rows: Sequence[StepRow]) -> None:
         await tx.many(sql + " ON CONFLICT DO NOTHING", rows)
 
 
-async def delete_steps(tx: Transaction, tenant: str, journal_id: str, from_number: int = 0) -> None:
-    await tx.run(f"DELETE FROM gw_steps WHERE {JOURNAL} AND number >= $3", tenant, journal_id, from_number)
+async def delete_steps(tx: Transaction, tenant: str, journal_id: str, numbers: list[int]) -> None:
+    rows = [(tenant, journal_id, number) for number in numbers]
+    if rows:
+        await tx.many(f"DELETE FROM gw_steps WHERE {JOURNAL} AND number = $3", rows)
 
 
 async def delete_journal(tx: Transaction, tenant: str, journal_id: str) -> None:

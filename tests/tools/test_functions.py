@@ -307,7 +307,7 @@ def test_tools_on_an_upstream(app, serve, gateway_simulator, protocol):
     response = client.responses.create(model="up", input="hi")
     assert kinds(response) == ["mcp_call", "mcp_call", "message"]
     client.responses.create(model="up", input="and?", previous_response_id=response.id)
-    assert [results(turn) for turn in gateway_simulator.asked] == [[], ["2", "3"], ["2", "3"]]
+    assert [sorted(results(turn)) for turn in gateway_simulator.asked] == [[], ["2", "3"], ["2", "3"]]
 
 
 def test_mistakes_are_named_at_registration(app, model):

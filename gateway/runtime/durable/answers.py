@@ -84,8 +84,11 @@ def settings_set_aside(first: Turn, answering: Turn) -> list[str]:
 
 
 def _checked(answer: SentAnswer, question: Question) -> GivenAnswer:
+    if answer.is_error:
+        raise refused_answer(answer.question_id, "its result is an error. Send an answer, or a new message")
     validate, text = validator(question.schema, "schema"), answer.text
-    if (fault := validate(text)) and validate(text := msgspec.json.encode(answer.text).decode()):
+    if (fault := validate(text)) and (as_text := validate(text := msgspec.json.encode(answer.text).decode())):
+        fault = as_text if fault.startswith("it is not JSON") else fault
         raise refused_answer(answer.question_id, f"the answer does not fit its schema: {fault}")
     of_call = fingerprint(question.tool) if question.tool else ""
     return GivenAnswer(msgspec.json.decode(text), answer.question_id, of_call, answer.reason)

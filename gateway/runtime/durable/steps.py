@@ -20,8 +20,9 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import Checkpoint, Event, Events, Usage
 from gateway.core.items import Item, ToolCall
 from gateway.core.json_values import check_json
-from gateway.runtime.durable import values
+from gateway.runtime.durable import state_changes, values
 from gateway.runtime.durable.replayed_output import ReplayedOutput
+from gateway.runtime.durable.state_changes import Snapshot
 from gateway.store.records import ReplayPoint
 from gateway.store.steps import StepRecord
 
@@ -46,7 +47,11 @@ class ActiveStep:
         self.name = name
         self.outer = outer
         self.waits = 0
+        self.state_before: Snapshot | None = None
         self.idle_since: float | None = None  # for a stream, while its reader has not asked for more
+
+    def is_within(self, other: "ActiveStep") -> bool:
+        return self is other or bool(self.outer and self.outer.is_within(other))
 
     @property
     def is_busy(self) -> bool:
@@ -79,10 +84,12 @@ class Steps:
         self.replays = 0
         self.has_acted = False  # a function has run in this call of the agent
         self.is_suspended = False  # the agent is being cancelled, to be called again
+        self.errors: dict[int, Exception] = {}  # of the steps that failed in this call, by number
         self.under_way: set[ActiveStep] = set()
         # Set for a run that has a lease, and for one whose output is committed as it goes.
         self.store_step: Callable[[StepRecord], Awaitable[None]] | None = None
         self.commit_output: Callable[[Checkpoint], Awaitable[None]] | None = None
+        self.release_output: Callable[[], Awaitable[None]] | None = None  # set if a wrapper may hold some
         self._conversation = conversation
         self._used: set[str] = set()
         self._calls: defaultdict[str, int] = defaultdict(int)
@@ -132,8 +139,8 @@ class Steps:
         await self.begin(name)
         if record := await self.replayed(name, fingerprint):
             return self.result_of(record, kind)
-        before = self._state_by_key()
         with self.work(name) as work:
+            before = work.state_before = self._snapshot()
             token = _enclosing.set(work)
             try:
                 result = await attempt(partial(self._call_once, name, partial(function, *args, **kwargs)))
@@ -141,12 +148,12 @@ class Steps:
                     name, values.encode_value(result, kind, f"the result of the step '{name}'")
                 )
             except Exception as error:
-                await self.save(name, NOTHING, fingerprint, error=error, state_before=before)
+                await self.save(name, NOTHING, fingerprint, error=error, state=(before, self._snapshot()))
                 raise
             finally:
                 _enclosing.reset(token)
             self.has_acted = True
-            await self.save(name, value, fingerprint, state_before=before)
+            await self.save(name, value, fingerprint, state=(before, self._snapshot()))
         return values.decode_value(value, kind)
 
     async def stream(self, name: str, make_events: Callable[[], Events], source: Source) -> Events:
@@ -162,7 +169,7 @@ class Steps:
             self.replay.end()
         recorded: list[Any] = []
         held: list[Event] = []
-        usage, failure, before = Usage(), None, self._state_by_key()
+        usage, failure, before = Usage(), None, self._snapshot(with_adapters=source == "agent")
         with self._streaming_work(name, source) as work:
             try:
                 async with aclosing(make_events()) as events:
@@ -186,7 +193,9 @@ class Steps:
                 value,
                 usage=None if source == "tool loop" else usage,
                 error=failure,
-                state_before=before,
+                state=None
+                if source == "model"
+                else (before, self._snapshot(with_adapters=source == "agent")),
             )
         for event in held:
             yield event
@@ -210,10 +219,7 @@ class Steps:
         with self.work():
             await self._await_turn(record.number)
         self.replays += 1
-        if record.state or record.removed:
-            self._conversation.state.update(deepcopy(record.state or {}))
-            for key in record.removed or ():
-                self._conversation.state.pop(key, None)
+        state_changes.apply_changes(record, self._conversation)
         return record
 
     def result_of(self, record: StepRecord, kind: Any) -> Any:
@@ -229,8 +235,9 @@ class Steps:
         *,
         usage: Usage | None = None,
         error: Exception | None = None,
-        state_before: dict[str, bytes] | None = None,
+        state: tuple[Snapshot, Snapshot] | None = None,
     ) -> None:
+        """`state` is the conversation's, before the step and after it."""
         self._bytes += len(value)
         if self.next_number >= MAX_STEPS or self._bytes > MAX_JOURNAL_BYTES:
             message = (
@@ -240,11 +247,10 @@ class Steps:
         record = StepRecord(
             name, self.next_number, value, fingerprint, values.encode_error(error) if error else None, usage
         )
-        if state_before is not None and (after := self._state_by_key()) != state_before and after is not None:
-            record.state = {
-                key: json.decode(data) for key, data in after.items() if state_before.get(key) != data
-            }
-            record.removed = [key for key in state_before if key not in after]
+        if state:
+            state_changes.note_changes(record, *state)
+        if error:
+            self.errors[record.number] = error
         self.records[name], self.next_number = record, self.next_number + 1
         if self.store_step:
             await self.store_step(record)
@@ -302,11 +308,15 @@ class Steps:
 
     async def _call_once(self, name: str, call: "partial[Any]") -> Any:
         if self._calls[name]:  # a retry comes to the same inner steps
-            self._used -= {each for each in self._used if each.startswith(name + "/")}
+            self._used -= (inner := {each for each in self._used if each.startswith(name + "/")})
+            for failed in [each for each in inner if each in self.records and self.records[each].error]:
+                del self.records[failed]
         self._calls[name] += 1
         is_async = inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(type(call.func).__call__)
         result = call() if is_async else await to_thread.run_sync(call, abandon_on_cancel=True)
-        return await result if inspect.isawaitable(result) else result
+        if inspect.isawaitable(result):
+            return await state_changes.between_awaits(result, self._keeping_changes_apart)
+        return result
 
     async def _commit_output(self, marker: str) -> None:
         """Not while a model is in mid-answer, which it would give anew after a crash, nor inside a step."""
@@ -337,11 +347,21 @@ class Steps:
         if self._replaying:
             asyncio.get_running_loop().call_soon(self._release_next, passes - 1)
 
-    def _state_by_key(self) -> dict[str, bytes] | None:
-        if (saved := self._conversation.saved) is None:
-            return None
-        check_json(state := saved.get("state", {}), "the conversation's state")
-        return {key: json.encode(value) for key, value in state.items()}
+    def _snapshot(self, with_adapters: bool = False) -> Snapshot:
+        return state_changes.snapshot(self._conversation, with_adapters)
+
+    @contextmanager
+    def _keeping_changes_apart(self) -> Iterator[None]:
+        """What the running step changes in the block is not recorded by those that run beside it."""
+        running, is_alone = self._outer(), len(self.under_way) == 1
+        before = None if is_alone else self._snapshot()
+        try:
+            yield
+        finally:
+            if running and before is not None and (after := self._snapshot()) != before:
+                for step in self.under_way:
+                    if step.state_before is not None and not running.is_within(step):
+                        state_changes.discount_changes(step.state_before, before, after)
 
     def _within_limits(self, name: str, value: Raw) -> Raw:
         if len(value) > MAX_VALUE_BYTES:

@@ -1,6 +1,6 @@
 """What a turn carries across crashes, pauses and turns: how it is loaded, and what its end writes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -49,9 +49,11 @@ class Resumption(Struct):
         return sum((s.usage for s in self.steps if s.usage and s.number >= counted), self.checkpoint.usage)
 
 
-def conversation_name(request: RunRequest) -> str | None:
-    """From the header, for a request that has no other link to earlier turns."""
+def conversation_name(request: RunRequest, answered: AnsweredPause | None = None) -> str | None:
+    """From the header, for a request that has no other link to earlier turns. A paused turn keeps its own."""
     storage = request.storage
+    if answered:
+        return answered.pause.conversation_name
     if (name := request.headers.get(CONVERSATION_HEADER)) is None or (storage and storage.has_history):
         return None
     if not CLIENT_ID.fullmatch(name):
@@ -60,9 +62,19 @@ def conversation_name(request: RunRequest) -> str | None:
     return name
 
 
-async def load_state(runtime: Runtime, request: RunRequest) -> StoredState:
+def check_same_conversation(request: RunRequest, pause: Pause) -> None:
+    """The turn's state must go back to where it came from, and replace no other."""
+    if (request.storage.conversation_id if request.storage else None) != pause.conversation_id:
+        wanted = f"the conversation '{pause.conversation_id}'" if pause.conversation_id else "no conversation"
+        raise GatewayError(f"The question was asked in {wanted}. Answer it there.", param="conversation")
+    if conversation_name(request) not in (None, pause.conversation_name):
+        message = f"The question was not asked with this {CONVERSATION_HEADER}. Leave the header out."
+        raise GatewayError(message, param=CONVERSATION_HEADER)
+
+
+async def load_state(runtime: Runtime, request: RunRequest, answered: AnsweredPause | None) -> StoredState:
     storage, tenant, store = request.storage, request.user.tenant, runtime.store
-    if name := conversation_name(request):
+    if name := conversation_name(request, answered):
         return await store.states.of_conversation(tenant, states.NAMED + name)
     if storage and storage.conversation_id:
         return await store.states.of_conversation(tenant, storage.conversation_id)
@@ -95,7 +107,7 @@ class TurnState:
         self._runtime = runtime
         self._request = request
         self._stored = stored
-        self._name = conversation_name(request)
+        self._name = conversation_name(request, answered)
         point, sent, records = (
             (pause.point, pause.sent, answered.steps) if pause and answered else (None, [], [])
         )
@@ -129,12 +141,15 @@ class TurnState:
         self.steps = Steps(pause.journal_id if pause else request.id, self.conversation, records, point, sent)
         self.waits = Waits(runtime, request.user.tenant, self.steps, answered.answers if answered else {})
         self._has_stored_steps = bool(records or answered)
+        self.failure: BaseException | None = None  # what the agent raised
         self._pause: Pause | None = None
         self._state_json: bytes | None = None
 
     def detach(self) -> None:
         """Let go of the run, so that no cycle keeps its request in memory."""
         self.waits.suspend = self.steps.store_step = self.steps.commit_output = None
+        self.steps.release_output = self.failure = None
+        self.steps.errors.clear()
 
     def start_epoch(self) -> None:
         self.steps.start_epoch(self.checkpoint_state)
@@ -221,12 +236,21 @@ class TurnState:
         return writes
 
     def _give_pause_back(self) -> list[Operation[Any]]:
-        """The answer can be sent again. The steps that failed last are then tried anew, and no others."""
+        """An answer can be sent again, and may differ unless a step has succeeded since it was given.
+
+        Steps are tried anew if they failed last, or if their error ended the turn. Any other error was
+        handled, and the steps after it may rest on that.
+        """
         assert self.answered
-        key: dict[str, Any] = {"tenant": self._request.user.tenant, "journal_id": self.steps.journal_id}
-        succeeded = [record.number + 1 for record in self.steps.records.values() if not record.error]
-        keep = max([self.answered.pause.point.steps, *succeeded])
-        return [partial(pauses.give_back, **key), partial(delete_steps, **key, from_number=keep)]
+        steps, first = self.steps, self.answered.pause.point.steps
+        done = [r.number for r in steps.records.values() if not (r.error or r.name in self.answered.answers)]
+        causes = list(_causes(self.failure))
+        forgotten = [
+            number for number, error in steps.errors.items() if any(error is each for each in causes)
+        ]
+        forgotten += range(max([first, *(number + 1 for number in done)]), steps.next_number)
+        key: dict[str, Any] = {"tenant": self._request.user.tenant, "journal_id": steps.journal_id}
+        return [partial(pauses.give_back, **key), partial(delete_steps, **key, numbers=forgotten)]
 
     def _state_owner(self) -> str | None:
         storage = self._request.storage
@@ -245,3 +269,13 @@ class TurnState:
             return None
         state: dict[str, Any] = msgspec.json.decode(self._stored.json)
         return state
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    if error:
+        yield error
+        for inner in (
+            *(error.exceptions if isinstance(error, BaseExceptionGroup) else ()),
+            error.__context__,
+        ):
+            yield from _causes(inner)

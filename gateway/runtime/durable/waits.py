@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from gateway.core.errors import GatewayError
 from gateway.core.questions import Question
 from gateway.fields.schemas import validator
 from gateway.runtime.durable import values
@@ -67,7 +68,10 @@ class Waits:
                     await steps.save(question.step, Raw(msgspec.json.encode(given)), fingerprint)
                 return decoded
         if self.suspend is None:
-            raise RuntimeError("an agent cannot ask while it answers several choices at once")
+            raise GatewayError("This agent asks questions, so it gives one choice at a time.", param="n")
+        if steps.release_output:
+            with steps.work():
+                await steps.release_output()
         self._questions[question.step] = question
         try:
             with self._waiting():

@@ -1,0 +1,189 @@
+"""What a turn finds when it is replayed after a question: its state, its errors, its id and its hooks."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+import pytest
+
+from gateway import GatewayError
+from tests.durable.support import answer, text_of
+
+
+@pytest.fixture
+def start(app, serve):
+    """start(agent) serves it, and returns the server and the agent's first response."""
+
+    def start(agent, headers=None, **body):
+        app.agent("a")(agent)
+        server = serve(app)
+        if body.get("conversation"):
+            body["conversation"] = server.post("/conversations").json()["id"]
+        return server, server.post("/responses", headers, model="a", input="hi", **body).json()
+
+    return start
+
+
+def test_a_reference_into_the_state_stays_good(start):
+    async def agent(ctx):
+        cart = ctx.conversation.state.setdefault("cart", [])
+        await ctx.step("add", cart.append, "tea")
+        cart.append(await ctx.ask("more", "More?"))
+        return json.dumps(ctx.conversation.state)
+
+    assert text_of(answer(*start(agent), more="milk").json()) == '{"cart": ["tea", "milk"]}'
+
+
+def test_a_step_does_not_record_the_changes_of_one_beside_it(start):
+    async def agent(ctx):
+        state = ctx.conversation.state
+        state["n"] = 0
+
+        async def cut_off():
+            await asyncio.sleep(0.01)
+            if ctx.resumed:
+                await asyncio.sleep(0.1)
+            state["n"] += 1
+            await ctx.ask("go", "Go on?")
+
+        await asyncio.gather(ctx.step("a", cut_off), ctx.step("b", asyncio.sleep, 0.1))
+        return str(state["n"])
+
+    assert text_of(answer(*start(agent), go="yes").json()) == "1"
+
+
+def test_a_nested_agents_part_of_the_state_is_replayed(app, start):
+    @app.agent("inner")
+    async def inner(ctx):
+        ctx.conversation.part("framework")["turns"] = 1
+
+    async def agent(ctx):
+        _ = [part async for part in ctx.generate("inner")]
+        await ctx.ask("go", "Go on?")
+        return json.dumps(ctx.conversation.part("framework"))
+
+    assert text_of(answer(*start(agent), go="yes").json()) == '{"turns": 1}'
+
+
+async def keeper(ctx):
+    if "said" not in (state := ctx.conversation.state):
+        state["said"] = await ctx.ask("what", "What?")
+    return state["said"]
+
+
+def test_an_answer_belongs_to_the_conversation_of_its_question(start):
+    server, asked = start(keeper, conversation=True)
+    other = server.post("/conversations").json()["id"]
+    for link in ({"conversation": other}, {"conversation": None, "previous_response_id": asked["id"]}):
+        assert "Answer it there" in answer(server, asked, body=link, what="no").text
+    assert text_of(answer(server, asked, what="yes").json()) == "yes"
+
+
+def test_a_paused_turn_keeps_the_name_from_its_header(start):
+    server, asked = start(keeper, named := {"x-gateway-conversation": "x"})
+    other = {"x-gateway-conversation": "y"}
+    assert answer(server, asked, other, {"previous_response_id": None}, what="no").status_code == 400
+    answer(server, asked, what="yes")
+    assert text_of(server.post("/responses", named, model="a", input="hi").json()) == "yes"
+
+
+@pytest.mark.parametrize("conversation", [True, None])
+def test_a_chain_whose_first_state_was_deleted_is_not_found(start, conversation):
+    async def agent(ctx):
+        ctx.conversation.state.setdefault("turns", []).append(1)
+
+    server, first = start(agent, conversation=conversation)
+    second = server.post("/responses", model="a", input="hi", previous_response_id=first["id"]).json()
+    server.http.delete(
+        f"/conversations/{first['conversation']['id']}" if conversation else f"/responses/{first['id']}"
+    )
+    third = server.post("/responses", model="a", input="hi", previous_response_id=second["id"])
+    assert third.json()["error"]["code"] == "previous_response_not_found"
+
+
+def test_the_step_that_ended_a_turn_is_tried_again_and_a_handled_one_is_not(start):
+    calls, outages = [], [OSError()]
+
+    def call(name):
+        calls.append(name)
+        if name == "handled" or (name == "pay" and outages):
+            raise outages.pop() if name == "pay" else KeyError()
+
+    async def agent(ctx):
+        await ctx.ask("go", "Go on?")
+        with suppress(KeyError):
+            await ctx.step("handled", call, "handled")
+        try:
+            await ctx.step("pay", call, "pay")
+        finally:
+            await ctx.step("release", call, "release")
+
+    server, asked = start(agent)
+    assert [answer(server, asked, go="yes").json()["status"] for _ in range(2)] == ["failed", "completed"]
+    assert calls == ["handled", "pay", "release", "pay"]
+
+
+def test_an_answer_that_the_agent_refused_can_be_corrected(start):
+    async def agent(ctx):
+        if await ctx.ask("order", "Which?", int) != 42:
+            raise GatewayError("No such order.")
+
+    server, asked = start(agent)
+    assert [answer(server, asked, order=n).json()["status"] for n in ("41", "42")] == ["failed", "completed"]
+
+
+def test_the_id_and_an_outer_steps_retries(start):
+    tries = []
+
+    def flaky():
+        tries.append(1)
+        assert len(tries) == 3
+
+    async def agent(ctx):
+        link = await ctx.step("link", str, ctx.id)
+        await ctx.step("outer", lambda: ctx.step("inner", flaky), retries=2)
+        await ctx.ask("go", "Go on?")
+        return link
+
+    server, asked = start(agent)
+    assert (text_of(answer(server, asked, go="yes").json()), len(tries)) == (asked["id"], 3)
+
+
+def test_a_new_turn_follows_an_answer_that_got_no_output(start):
+    async def agent(ctx):
+        await ctx.ask("go", "Go on?")
+
+    server, asked = start(agent, store=False)
+    [call] = asked["output"]
+    items = [call, {"type": "function_call_output", "call_id": call["call_id"], "output": "no"}]
+    assert server.post("/responses", model="a", store=False, input=items).json()["output"] == []
+    later = server.post(
+        "/responses", model="a", store=False, input=[*items, {"role": "user", "content": "a"}]
+    )
+    assert later.json()["output"][0]["name"] == "request_input"
+
+
+def test_a_hooks_text_goes_out_once_and_it_can_refuse_an_answer(app, start):
+    @app.hook
+    async def hook(ctx, proceed):
+        if "secret" in ctx.answers.values():
+            raise GatewayError("No secrets.")
+        yield "Notice. "
+        held = ""
+        async for part in proceed():
+            if isinstance(part, str):
+                held += part
+            else:
+                yield held.upper()
+                held = ""
+                yield part
+        yield held.upper()
+
+    async def agent(ctx):
+        yield "Total 80"
+        yield await ctx.ask("go", "Go on?")
+
+    server, asked = start(agent)
+    assert text_of(asked) == "Notice. TOTAL 80"
+    assert "No secrets." in answer(server, asked, go="secret").text
+    assert text_of(answer(server, asked, go="yes").json()) == "YES"
