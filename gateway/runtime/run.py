@@ -211,6 +211,10 @@ class Run:
         try:
             async with aclosing(choice.events()) as events:
                 async for event in events:
+                    # A tool run that the handler had held back is kept, if it comes before the commit.
+                    if self._stopped and type(event) is ToolRun and not self._backend_done.done():
+                        assembler.feed(event)
+                        continue
                     if self._stopped:  # the handler swallowed its cancellation
                         return
                     if pace_at < 0:

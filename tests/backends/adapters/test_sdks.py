@@ -358,3 +358,15 @@ def test_a_client_that_leaves_does_not_make_the_agent_forget_a_tool(framework, k
     eventually(lambda: server.http.get(f"/conversations/{link['conversation']}/items").json()["data"])
     server.ask("Well?", **link)
     assert seen(sim.asked[-1]) == ["hi", "pay", "Paid 1.", "Well?"]
+
+
+def test_a_tool_run_that_a_guardrail_held_back_outlives_a_disconnect(kit, sim, served):
+    allow = agents.output_guardrail(lambda run, agent, output: agents.GuardrailFunctionOutput(None, False))
+    server = served(kit.openai(tools=[kit.pay], output_guardrails=[allow]))
+    link = {"conversation": server.post("/conversations").json()["id"]}
+    sim.say(pay(1), Delay(600_000), "Never said.")
+    with server.http.stream("POST", "/responses", json={"model": "a", "input": "hi", "stream": True, **link}):
+        eventually(lambda: len(sim.asked) == 2)
+    items = eventually(lambda: server.http.get(f"/conversations/{link['conversation']}/items").json()["data"])
+    assert [item["name"] for item in items if item["type"] == "mcp_call"] == ["pay"]
+    assert "Paid" not in str(items)
