@@ -14,6 +14,7 @@ import sys
 import threading
 import uuid
 from collections import Counter, deque
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 import pydantic
@@ -28,6 +29,7 @@ from langgraph.types import Overwrite, Send, interrupt
 
 from gateway import Context, Delay, GatewayError, ToolCall, Usage, relay
 from gateway.backends.adapters.langgraph import values
+from gateway.backends.adapters.langgraph.journal import GraphJournal
 from gateway.core.json_values import check_json
 from tests.backends.adapters.langgraph_support import (  # noqa: F401
     approve,
@@ -376,6 +378,44 @@ def test_after_a_handover_only_the_call_in_flight_runs_again(sim, replicas, stor
     assert texts(response) == ["Buying first.", "Buying quick.", "Done."]
     assert [output for _, output in runs(response)] == ["Bought first", "Bought quick", "Bought slow"]
     assert response["usage"]["total_tokens"] == 33
+
+
+def test_a_live_subgraphs_text_keeps_its_place_across_a_handover(sim, replicas):
+    started = []
+
+    async def wait() -> str:
+        """Wait."""
+        started.append(True)
+        await asyncio.sleep(600 * (len(started) == 1))
+        return "Waited."
+
+    sim.say(["Waiting.", ToolCall("wait")], "Done.")
+    cluster = replicas(lambda: chain(("inner", create_agent(chat_model(sim), [wait]))), live=["inner/model"])
+    with cluster.one() as server:
+        response = ask(server, background=True)
+        eventually(lambda: started and server.http.get(f"/responses/{response['id']}").json()["output"])
+    with cluster.one() as server:
+        assert texts(finished(server, response)) == ["Waiting.", "Done."]
+
+
+def test_a_cancelled_caller_leaves_no_gap_in_the_journal(served):
+    async def agent(ctx):
+        journal, save, saved = GraphJournal(ctx, "g"), ctx.save, []
+
+        async def slowly(name, entries, usage):
+            await asyncio.sleep(0.05)
+            await save(name, entries, usage)
+            saved.extend(value for _, value in entries)
+
+        ctx.save = slowly
+        journal.add("note", "a")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(journal.save(), 0.01)
+        journal.add("note", "b")
+        await journal.save()
+        return "".join(saved)
+
+    assert texts(ask(served(agent))) == ["ab"]
 
 
 def test_state_that_cannot_be_saved_fails_with_its_type(served):

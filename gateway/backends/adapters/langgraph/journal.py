@@ -25,7 +25,9 @@ class GraphJournal:
         self._ctx = ctx
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()  # inside a node's own step, a batch would be named after that step
-        self._lock = asyncio.Lock()
+        self._last: asyncio.Task[None] | None = None  # which saves the newest batch
+        self._has_queued = False  # that task has yet to take its entries
+        self._is_closed = False
         self._unsaved: list[list[Any]] = []
         self._usage: list[Usage] = []
         self._earlier: list[list[Any]] = []
@@ -46,20 +48,28 @@ class GraphJournal:
 
     async def save(self) -> None:
         """Returns once all that was added so far is saved."""
-        if self._unsaved or self._usage or self._lock.locked():
-            await self._loop.create_task(self._save_batch(), context=self._context.copy())
+        if (self._unsaved or self._usage) and not (self._has_queued or self._is_closed):
+            self._has_queued = True
+            self._last = self._loop.create_task(self._save_batch(self._last), context=self._context.copy())
+        if self._last:
+            # A batch holds other callers' entries, and a replay stops at the first one that is missing.
+            await asyncio.shield(self._last)
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        self._is_closed = True
         for usage in _taken(self._usage):
             self._ctx.add_usage(usage)
+        if self._last and not self._last.done():
+            await asyncio.wait([self._last])
 
-    async def _save_batch(self) -> None:
+    async def _save_batch(self, previous: asyncio.Task[None] | None) -> None:
         with self._ctx.working():
-            async with self._lock:
-                entries, usage = _taken(self._unsaved), _taken(self._usage)
-                if entries or usage:
-                    name, self._batches = f"{self.prefix}.{self._batches}", self._batches + 1
-                    await self._ctx.save(name, entries, sum(usage, Usage()) if usage else None)
+            if previous:
+                await previous  # once a batch has failed, so does each after it
+            self._has_queued = False
+            entries, usage = _taken(self._unsaved), _taken(self._usage)
+            name, self._batches = f"{self.prefix}.{self._batches}", self._batches + 1
+            await self._ctx.save(name, entries, sum(usage, Usage()) if usage else None)
 
 
 def _taken(entries: list[Any]) -> list[Any]:

@@ -95,8 +95,8 @@ class GraphRun:
                         letters += count_letters(event)
                     yield event
         finally:
-            self._journal.close()
             self._keep(letters)
+            await self._journal.close()
 
     async def _events(self) -> Events:
         has_begun = bool(self._starts) and (await self._versions())[0] != self._starts[-1].checkpoint_id
@@ -142,10 +142,8 @@ class GraphRun:
                 self._has_stopped |= mode == "updates" and not namespace and "__interrupt__" in data
                 for event in output.events(namespace, mode, data):
                     yield event
-                if self._shown.has_new_run and not output.is_mid_message:
+                if (mode == "updates" or self._shown.has_new_run) and not output.is_mid_message:
                     await self._shown.commit()
-                elif mode == "updates" and self._has_users_saver:
-                    await self._journal.save()  # for the usage
         except Exception:
             for event in output.at_failure():
                 yield event
