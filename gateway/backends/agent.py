@@ -71,8 +71,8 @@ def _check_handler(handler: Any) -> None:
     if not callable(handler) or inspect.isclass(handler):
         advice = "Call its .compile() first" if hasattr(handler, "compile") else "Wrap it in an `async def`"
         raise TypeError(
-            "an agent is an `async def`, a compiled LangGraph graph, or an agent of the OpenAI Agents SDK, "
-            f"pydantic-ai, Google ADK or Agent Framework, not {type(handler).__name__}. {advice}."
+            "an agent is an `async def`, an agent of the OpenAI Agents SDK, pydantic-ai, Google ADK or "
+            f"Agent Framework, or a compiled LangGraph graph, not {type(handler).__name__}. {advice}."
         )
     name = getattr(handler, "__name__", type(handler).__name__)
     forms = (handler, inspect.unwrap(handler), type(handler).__call__)
