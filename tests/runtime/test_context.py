@@ -9,6 +9,7 @@ from gateway.store.database import StoreUnavailable
 from gateway.store.histories import Histories
 from gateway.store.references import References
 from gateway.store.responses import Responses
+from gateway.store.states import States
 from tests.agents import make_app, texts
 
 
@@ -32,6 +33,7 @@ def reads(monkeypatch):
     (
         count(Histories, "chain"),
         count(Histories, "chain_status"),
+        count(States, "of_chain"),
         count(References, "find"),
         count(Responses, "get"),
     )
@@ -60,7 +62,7 @@ def test_history_is_not_read_unless_asked_for(ask, reads):
         return "ok"
 
     assert texts(ask(agent)) == ["ok"]
-    assert reads == ["chain_status"]
+    assert reads == ["of_chain"]
 
 
 def test_history_is_read_once_for_all_callers_and_for_a_nested_model(ask, reads):
@@ -71,7 +73,7 @@ def test_history_is_read_once_for_all_callers_and_for_a_nested_model(ask, reads)
         return f"{len(b)} {len(await ctx.history())}"
 
     assert texts(ask(agent)) == ["2 2"]
-    assert reads == ["chain_status", "chain"]
+    assert reads == ["of_chain", "chain"]
 
 
 def test_a_model_needs_one_read(ask, reads):
