@@ -141,7 +141,8 @@ class Api:
                     if not exchange.started:
                         await exchange.refuse(refusal)
         except TimeoutError:  # it was aborted
-            pass
+            if exchange.refusal and not exchange.started:
+                await exchange.refuse(exchange.refusal)
         finally:
             exchange.close()
             self._exchanges.discard(exchange)

@@ -108,16 +108,16 @@ class Exchange(BaseExchange):
         self._end_is_due = False
         self._ignored: list[str] = []
         self._reservation: Reservation | None = None
-        self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
+        self._will_watch = False
+        self.refusal: GatewayError | None = None  # why the handler was cancelled, if the client is to hear it
         self._handling: asyncio.Timeout | None = asyncio.timeout(None)
         return self._handling
 
     def abort(self) -> None:
         """The client has left, or has stopped reading."""
         self.gone, self._unread, self._end_is_due = True, False, False
-        if handling := self._handling:
-            self._handling = None
-            handling.reschedule(0)
+        self._cancel_handler()
 
     def close(self) -> None:
         """The handler has ended."""
@@ -142,17 +142,16 @@ class Exchange(BaseExchange):
         expected = int(declared[:19]) if declared.isdecimal() else settings.max_body_bytes
         self._check_size(expected)
         chunks = []
+        self.runtime.timers.set(settings.body_timeout, self._give_up_on_body)
         try:
-            async with asyncio.timeout(settings.body_timeout):
-                while True:
-                    if chunk := (await self._next_message()).get("body"):  # joining just one copies nothing
-                        chunks.append(chunk)
-                        self._count_bytes(len(chunk), expected)
-                    if not self._unread:
-                        return b"".join(chunks)
-        except TimeoutError:
-            message = f"The request body took over {settings.body_timeout:g} seconds to arrive."
-            raise GatewayError(message, status=408, code="request_timeout") from None
+            while True:
+                if chunk := (await self._next_message()).get("body"):  # joining just one copies nothing
+                    chunks.append(chunk)
+                    self._count_bytes(len(chunk), expected)
+                if not self._unread:
+                    return b"".join(chunks)
+        finally:
+            self.runtime.timers.cancel(settings.body_timeout, self._give_up_on_body)
 
     async def json_body(self) -> bytes:
         if self.headers.get("content-encoding", "identity") != "identity":
@@ -170,8 +169,9 @@ class Exchange(BaseExchange):
 
     def abort_on_disconnect(self) -> None:
         """From now until the last write. A body that matters must be read first."""
-        if self._watcher is None:
-            self._watcher = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._start_watching)
+        if not self._will_watch:
+            self._will_watch = True
+            self.runtime.timers.set(WATCH_AFTER_SECONDS, self._start_watching)
 
     def name_ignored(self, names: Iterable[str]) -> None:
         self._ignored += names
@@ -277,10 +277,23 @@ class Exchange(BaseExchange):
             message = f"The request body is over this server's limit of {limit} bytes."
             raise GatewayError(message, status=413, code="request_too_large")
 
+    def _give_up_on_body(self) -> None:
+        message = f"The request body took over {self.runtime.settings.body_timeout:g} seconds to arrive."
+        self.refusal = GatewayError(message, status=408, code="request_timeout")
+        self._cancel_handler()
+
+    def _cancel_handler(self) -> None:
+        if handling := self._handling:
+            self._handling = None
+            handling.reschedule(0)
+
     def _start_watching(self) -> None:
         self._watcher = self.runtime.tasks.start(self._await_disconnect())
 
     def _stop_watching(self) -> None:
+        if self._will_watch:
+            self._will_watch = False
+            self.runtime.timers.cancel(WATCH_AFTER_SECONDS, self._start_watching)
         if watcher := self._watcher:
             self._watcher = None
             watcher.cancel()

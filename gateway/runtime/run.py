@@ -56,6 +56,7 @@ class Run:
         self._encoder = encoder
         self._journal = journal
         self._must_replan = must_replan
+        self._max_seconds = runtime.settings.max_run_seconds
         self._has_stream = False
         self._stopped: StopReason | None = None
         self._backend: asyncio.Task[None] | None = None
@@ -114,6 +115,7 @@ class Run:
             log.exception("%s failed", self.id)
             self.state, self.outcome = State.IN_DOUBT, self._failure(masked(self.id))
         finally:
+            self._runtime.timers.cancel(self._max_seconds, self._time_out)
             for timer in self._timers:
                 timer.cancel()
             if self._journal:
@@ -136,7 +138,7 @@ class Run:
             journal.attend(self.frames, self.stop)
         if self._runtime.drain.has_begun:
             self.hand_over()
-        self._timers.append(later(self._runtime.settings.max_run_seconds, self._time_out))
+        self._runtime.timers.set(self._max_seconds, self._time_out)
         self._backend = self._runtime.tasks.start(self._produce(info))
         if journal and self.frames.held:
             await self._admit_stream(journal)
@@ -277,7 +279,7 @@ class Run:
             self.stop(masked(self.id))
 
     def _time_out(self) -> None:
-        message = f"The run passed this server's limit of {self._runtime.settings.max_run_seconds:g} seconds."
+        message = f"The run passed this server's limit of {self._max_seconds:g} seconds."
         self.stop(GatewayError(message, status=504, code="run_timeout"))
 
     def _give_up_on_cleanup(self, seconds: float) -> None:

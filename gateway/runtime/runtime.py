@@ -11,6 +11,7 @@ from gateway.core.observer import Observer
 from gateway.core.run_request import User
 from gateway.core.seal import Sealer
 from gateway.core.tasks import TaskOwner
+from gateway.core.timers import Timers
 from gateway.pipeline.tools.connections import MCPConnections
 from gateway.runtime.accounting.accounting import Accounting
 from gateway.runtime.capacity import Capacity, Reservation
@@ -40,6 +41,7 @@ class Runtime:
         self.models = models
         self.observers = observers
         self.resources: Any = None  # what the user's lifespan yields
+        self.timers = Timers()
         self.webhooks = WebhookSender(self.settings)
         self.store = Store(settings.store, settings.lease, settings.max_history_bytes)
         self.sealer = Sealer(partial(self.store.database.read, schema.seal_key))
