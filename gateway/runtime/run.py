@@ -23,6 +23,7 @@ from gateway.runtime.work import observed
 from gateway.store.database import CommitUnknown, Operation, Transaction
 from gateway.store.lease import LeaseLost
 from gateway.store.records import SavedCheckpoint
+from gateway.store.steps import StepRecord
 
 log = logging.getLogger("gateway")
 
@@ -198,7 +199,16 @@ class Run:
         if state := self.choices.state:
             state.waits.suspend = self.stop
             if self._journal and (self.choices.can_resume or state.answered):
-                state.steps.store_step = partial(self._journal.add_step, state.steps.journal_id)
+                state.steps.store_step = partial(self._store_step, self._journal, state.steps.journal_id)
+
+    async def _store_step(self, journal: Journal, journal_id: str, step: StepRecord) -> None:
+        """The step may be in a task that nobody awaits any more, where an exception would be logged."""
+        try:
+            await journal.add_step(journal_id, step)
+        except LeaseLost:
+            if not self._backend_done.done():
+                self.stop("lost")
+            raise asyncio.CancelledError from None
 
     async def _replan(self) -> None:
         """The history has changed since it was checked, or will once the turns ahead have ended."""

@@ -8,6 +8,7 @@ import pytest
 
 from gateway import GatewayError
 from tests.durable.support import answer, text_of
+from tests.support import eventually
 
 
 @pytest.fixture
@@ -187,3 +188,15 @@ def test_a_hooks_text_goes_out_once_and_it_can_refuse_an_answer(app, start):
     assert text_of(asked) == "Notice. TOTAL 80"
     assert "No secrets." in answer(server, asked, go="secret").text
     assert text_of(answer(server, asked, go="yes").json()) == "YES"
+
+
+def test_steps_and_waits_in_tasks_of_their_own_end_with_the_run(start):
+    tasks = []
+
+    async def agent(ctx):
+        tasks.append(asyncio.create_task(ctx.step("slow", asyncio.sleep, 99)))
+        tasks.append(asyncio.create_task(ctx.sleep("nap", 99)))
+        await asyncio.sleep(0.01)
+
+    start(agent)
+    eventually(lambda: [task.cancelled() for task in tasks] == [True, True])

@@ -46,6 +46,7 @@ class ActiveStep:
         self.steps = steps
         self.name = name
         self.outer = outer
+        self.task = asyncio.current_task()
         self.waits = 0
         self.state_before: Snapshot | None = None
         self.idle_since: float | None = None  # for a stream, while its reader has not asked for more
@@ -84,6 +85,7 @@ class Steps:
         self.replays = 0
         self.has_acted = False  # a function has run in this call of the agent
         self.is_suspended = False  # the agent is being cancelled, to be called again
+        self._waiting_tasks: list[asyncio.Task[Any] | None] = []
         self.errors: dict[int, Exception] = {}  # of the steps that failed in this call, by number
         self.under_way: set[ActiveStep] = set()
         # Set for a run that has a lease, and for one whose output is committed as it goes.
@@ -95,6 +97,15 @@ class Steps:
         self._calls: defaultdict[str, int] = defaultdict(int)
         self._streaming = 0
         self._replaying: list[tuple[int, int, asyncio.Future[None]]] = []
+
+    def close(self) -> None:
+        """The run has ended. A step or a wait in a task that the agent left behind ends with it."""
+        self.is_suspended = True
+        self.store_step = self.commit_output = self.release_output = None
+        self.errors.clear()
+        if self.under_way or self._waiting_tasks:
+            for task in filter(None, {*(step.task for step in self.under_way), *self._waiting_tasks}):
+                task.cancel()
 
     def full_name(self, prefix: str, name: str) -> str:
         """A step inside another is named after it, so it may be reused in each."""
@@ -285,9 +296,11 @@ class Steps:
             outers.append(work)
             work.waits += 1
             work = work.outer
+        self._waiting_tasks.append(task := asyncio.current_task())
         try:
             yield
         finally:
+            self._waiting_tasks.remove(task)
             for work in outers:
                 work.waits -= 1
 

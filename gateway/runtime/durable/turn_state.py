@@ -147,9 +147,8 @@ class TurnState:
 
     def detach(self) -> None:
         """Let go of the run, so that no cycle keeps its request in memory."""
-        self.waits.suspend = self.steps.store_step = self.steps.commit_output = None
-        self.steps.release_output = self.failure = None
-        self.steps.errors.clear()
+        self.waits.suspend = self.failure = None
+        self.steps.close()
 
     def start_epoch(self) -> None:
         self.steps.start_epoch(self.checkpoint_state)
