@@ -14,6 +14,9 @@ parser.add_argument("--responses", type=int, default=10_000)
 parser.add_argument("--kills", type=int, default=100)
 parser.add_argument("--deploys", type=int, default=3, help="rolling restarts behind each balancer")
 parser.add_argument(
+    "--examples", action="store_true", help="also the support and research agents of examples/"
+)
+parser.add_argument(
     "--sabotage", dest="sabotages", nargs="*", choices=SABOTAGES, default=(), help="the check must then fail"
 )
 folder, postgres = tempfile.mkdtemp(prefix="gateway-chaos-"), Postgres()

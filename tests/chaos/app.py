@@ -6,6 +6,7 @@ import os
 from gateway import Gateway, Message
 from tests.chaos.refunds import add_refunds
 from tests.chaos.sabotage import SABOTAGES
+from tests.chaos.with_examples.agents import add_examples
 
 app = Gateway()
 
@@ -32,6 +33,8 @@ async def steps(ctx):
 app.agent("resumable", resumable=True)(steps)
 app.agent("fragile")(steps)
 add_refunds(app)
+if os.environ.get("CHAOS_EXAMPLES"):
+    add_examples(app)
 
 for name in os.environ.get("CHAOS_SABOTAGE", "").split():
     SABOTAGES[name]()

@@ -8,7 +8,6 @@ import asyncpg
 
 from tests.agents import texts
 from tests.chaos.clients import TERMINAL
-from tests.chaos.cluster import LEASE
 
 CRASHES_SURVIVED = 3
 
@@ -16,7 +15,7 @@ CRASHES_SURVIVED = 3
 async def check(front, cluster, ledger):
     """The faults, and a count of the final statuses."""
     store, faults, statuses = cluster.store, list(ledger.faults), Counter()
-    if left := await _unfinished(store):
+    if left := await _unfinished(store, cluster.lease):
         faults.append(f"{left} runs were left in progress")
     elif kept := await _kept_rows(store):
         faults.append(f"{kept} checkpoints, steps or pauses outlived their runs")
@@ -63,9 +62,9 @@ async def _kept_rows(store):
         await connection.close()
 
 
-async def _unfinished(store):
+async def _unfinished(store, lease):
     connection = await asyncpg.connect(store)
-    for _ in range(int((LEASE + 2) * 10)):
+    for _ in range(int((lease + 2) * 10)):
         left = await connection.fetchval(
             "SELECT count(*) FROM gw_responses WHERE status IN ('queued', 'in_progress')"
         )
@@ -82,7 +81,7 @@ def _unexplained(entry, stored, harms):
     crashes = sum(harm.kind != "SIGTERM" for harm in harms)  # a handover is no crash
     if not harms:
         yield f"it failed, and no harm was done meanwhile: {message}"
-    if entry.request["model"] in ("resumable", "refund") and entry.request["background"]:
+    if entry.request["model"] not in ("echo", "fragile") and entry.request["background"]:
         if not (times := re.search(r"stopped (\d+) times", message)):
             yield f"a resumable run failed: {message}"
         elif not CRASHES_SURVIVED < int(times[1]) <= crashes:

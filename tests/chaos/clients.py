@@ -34,6 +34,7 @@ class Ledger:
     entries: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     refunds: list = field(default_factory=list)
+    jobs: list = field(default_factory=list)  # for the examples
     snoops: int = 0
 
 
@@ -92,10 +93,8 @@ class Client:
         self.chain = None
         self.conversation = None
 
-    async def act(self):
-        self.words += 1
-        word = f"{self.tenant}.{self.name}.{self.words}"
-        actions = [
+    def actions(self):
+        return [
             self.chained,
             self.chained,
             self.conversing,
@@ -105,7 +104,11 @@ class Client:
             self.polled,
             self.refunding,
         ]
-        await self.chance.choice(actions)(word)
+
+    async def act(self):
+        self.words += 1
+        word = f"{self.tenant}.{self.name}.{self.words}"
+        await self.chance.choice(self.actions())(word)
         if self.chance.random() < 0.2:
             await self.snoop()
 
@@ -170,12 +173,11 @@ class Client:
                 break
 
     async def followed(self, word):
-        request = {
-            "model": self.chance.choice(["resumable", "fragile"]),
-            "input": word,
-            "background": True,
-            "stream": True,
-        }
+        await self.follow(self.chance.choice(["resumable", "fragile"]), word, steps(word))
+
+    async def follow(self, model, word, expected):
+        """The response with which its stream ends."""
+        request = {"model": model, "input": word, "background": True, "stream": True}
         entry = None
         for _ in range(PATIENCE):
             if entry:
@@ -184,10 +186,11 @@ class Client:
             else:
                 source = ("POST", "/responses", request, {"idempotency-key": word})
             async for event in self.front.stream(self.tenant, *source):
-                entry = entry or self.note(event["response"], request, steps(word))
+                entry = entry or self.note(event["response"], request, expected)
                 entry.events.append(event)
                 if event["type"] in TERMINAL:
-                    return entry.told.append(event["response"])
+                    entry.told.append(event["response"])
+                    return event["response"]
                 if self.chance.random() < 0.005:
                     await self.cancel(entry)
                 if self.chance.random() < 0.05:

@@ -8,9 +8,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.chaos.with_examples import WEBHOOK_SECRET
 from tests.support import ROOT, Process, eventually, free_port, is_listening
 
-LEASE = 1.5
 DRAIN = 6
 TENANTS = ["ann", "bo", "cy"]
 
@@ -27,12 +27,15 @@ class Harm:
 
 
 class Cluster:
+    lease = 1.5
+
     def __init__(self, folder, postgres, sabotages):
         self.folder, self.postgres, self.store = Path(folder), postgres, postgres.new_database()
         self.env = {"PYTHONPATH": str(ROOT), "CHAOS_SABOTAGE": " ".join(sabotages)}
         self.ports = [free_port() for _ in range(3)]
         self.port = free_port()
         self.harms = []
+        self.restarts = []  # by deploys
         self.replicas = [None] * 3
         self.nginx = None
 
@@ -66,7 +69,7 @@ class Cluster:
             "--port",
             self.ports[index],
             "--lease",
-            LEASE,
+            self.lease,
             "--drain",
             DRAIN,
             "--no-access-log",
@@ -83,10 +86,7 @@ class Cluster:
             chance.shuffle(round)
             for kind in round:
                 await asyncio.sleep(chance.uniform(0.2, 0.8))
-                index = chance.randrange(3)
-                pid, began = self.replicas[index].process.pid, time.time()
-                await self._inflict(kind, index)
-                self.harms.append(Harm(kind, pid, began, time.time()))
+                self.harms.append(await self._inflict(kind, chance.randrange(3)))
 
     @property
     def harm_counts(self):
@@ -96,18 +96,49 @@ class Cluster:
         """As a deploy does. It is not noted as harm, so it explains no failure."""
         for index in range(3):
             await asyncio.sleep(0.3)
-            await self._inflict("SIGTERM", index)
+            self.restarts.append(await self._inflict("SIGTERM", index))
 
     async def _inflict(self, harm, index):
-        replica = self.replicas[index]
+        replica, began = self.replicas[index], time.time()
         if harm == "database":
             await asyncio.to_thread(self.postgres.stop)
             await asyncio.to_thread(self.postgres.start)
         elif harm == "SIGSTOP":
             replica.process.send_signal(signal.SIGSTOP)
-            await asyncio.sleep(LEASE + 1)
+            await asyncio.sleep(self.lease + 1)
             replica.process.send_signal(signal.SIGCONT)
         else:
             status = await asyncio.to_thread(replica.kill if harm == "SIGKILL" else replica.terminate)
             assert not status, replica.log
             await self._start(index)
+        return Harm(harm, replica.process.pid, began, time.time())
+
+
+class ClusterWithExamples(Cluster):
+    lease = 4  # a framework's first turn imports modules, and no lease is renewed meanwhile
+
+    async def __aenter__(self):
+        app = Path(__file__).parent / "with_examples/services.py"
+        self.services = await asyncio.to_thread(
+            Process, app, "--store", "memory", "--no-access-log", cwd=self.folder, env=self.env
+        )
+        self.env |= {
+            "CHAOS_EXAMPLES": "1",
+            "GATEWAY_WEBHOOK": f"{self.services.url}/webhook",
+            "GATEWAY_WEBHOOK_SECRET": WEBHOOK_SECRET,
+            "OPENAI_BASE_URL": f"{self.services.url}/v1",
+            "OPENAI_API_KEY": "none",
+            "OPENAI_MODEL": "clerk",
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",
+            "LANGSMITH_TRACING": "false",
+            "LANGSMITH_TRACING_V2": "false",
+        }
+        try:
+            return await super().__aenter__()
+        except BaseException:
+            self.services.kill()
+            raise
+
+    async def __aexit__(self, *error):
+        await super().__aexit__(*error)
+        self.services.kill()

@@ -27,10 +27,16 @@ class Refund:
     is_closed: bool = False  # the client saw its last turn complete
 
 
-def note(word, step, event):
-    line = {"word": word, "step": step, "event": event, "pid": os.getpid(), "at": time.time()}
+def note(word, step, event, **details):
+    line = {"word": word, "step": step, "event": event, "pid": os.getpid(), "at": time.time(), **details}
     with open(EFFECTS, "ab", buffering=0) as file:
         file.write(json.dumps(line).encode() + b"\n")
+
+
+def read_effects(folder):
+    path = Path(folder, EFFECTS)
+    whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in whole_lines]
 
 
 async def act(word, step):
@@ -87,13 +93,12 @@ def add_refunds(app):
 
 def check_effects(folder, refunds, harms):
     """The faults, and how many steps ran."""
-    path = Path(folder, EFFECTS)
-    lines = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     faults, finished, ran = [], {}, set()
-    for line in lines:
+    for line in read_effects(folder):
         key = (line["word"], line["step"])
         if line["event"] == "finished":
             finished.setdefault(key, line["at"])
+        if line["event"] != "ran":
             continue
         ran.add(key)
         # A paused replica goes on where it was, and learns only at its next write that it was replaced.

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.chaos.run import run
+from tests.chaos.with_examples import SUPPORT_AGENTS
 
 pytestmark = [
     pytest.mark.slow,
@@ -20,6 +21,12 @@ async def test_nothing_acknowledged_is_lost(tmp_path, postgres):
         and tally["steps"]
         and tally["completed"] > 250
     )
+
+
+async def test_the_examples_keep_their_carts_and_pauses_and_repeat_no_finished_step(tmp_path, postgres):
+    faults, tally = await run(tmp_path, postgres, seed=1, responses=200, kills=1, examples=True)
+    assert faults == []
+    assert all(tally[name] for name in [*SUPPORT_AGENTS, "research", "examples' refunds", "webhooks"])
 
 
 async def test_rolling_restart_fails_no_request_behind_nginx_or_a_balancer_that_polls(tmp_path, postgres):
