@@ -25,8 +25,7 @@ async def test_nothing_acknowledged_is_lost(tmp_path, postgres):
 
 async def test_the_examples_keep_their_carts_and_pauses_and_repeat_no_finished_step(tmp_path, postgres):
     faults, tally = await run(tmp_path, postgres, seed=1, responses=200, kills=1, examples=True)
-    # A research step that ends as its run loses the lease leaves an exception that asyncio logs.
-    assert set(faults) <= {"a replica logged a traceback"}
+    assert faults == []
     assert all(tally[name] for name in [*SUPPORT_AGENTS, "research", "examples' refunds", "webhooks"])
 
 
