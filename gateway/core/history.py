@@ -54,8 +54,7 @@ def last_turn_start(items: list[Item]) -> int:
 
 def last_answer_end(items: list[Item]) -> int:
     """The position after the last item of the assistant's that the client has replied to, or 0."""
-    start = last_turn_start(items)
-    if start < len(items):
+    if len(items) > 1 and (start := last_turn_start(items)) < len(items):
         for index in range(len(items) - 1, -1, -1):
             if _is_assistants(items[index]) and (index < start or _is_summary(items[index])):
                 return index + 1 if index + 1 < len(items) else 0

@@ -185,8 +185,10 @@ class Exchange(BaseExchange):
             *self.answer_headers,
         ]
         if answer := self.info.answer:
-            self._ignored[:0] = answer.named("ignored")
-            headers += answer.headers + _naming(b"x-gateway-forwarded", answer.named("forwarded"))
+            headers += answer.headers
+            if answer.verdicts:
+                self._ignored[:0] = answer.named("ignored")
+                headers += _naming(b"x-gateway-forwarded", answer.named("forwarded"))
         if rates := self.rates or (answer.rates if answer else ()):
             ours = rate_headers(rates, self.envelope)  # they replace an upstream's of the same names
             headers = [*(header for header in headers if header[0] not in ours), *ours.items()]

@@ -50,7 +50,8 @@ def read_create(
 async def create(exchange: Exchange) -> None:
     data = await exchange.json_body()
     body, extra = await exchange.translate(parse, data, wire.CreateResponse)
-    key = await exchange.translate(idempotency.read_key, exchange, body, data)
+    has_key = "idempotency-key" in exchange.headers
+    key = await exchange.translate(idempotency.read_key, exchange, body, data) if has_key else None
     del data
     vanished = None
     while True:

@@ -75,6 +75,7 @@ class Choices:
         )
         self._runtime = runtime
         self._resumption = resumption
+        self._runs_users_code = runtime.models.runs_users_code(self.entry)
         self._stored_state = StoredState()
         self._first_storage = storage  # of the turn that the backend sees, which is the first of a paused one
         self._first_history = self.history
@@ -144,10 +145,6 @@ class Choices:
         return Outcome(
             status if stopped in (None, "steered") else "cancelled", answers, usage, None, time.time()
         )
-
-    @property
-    def _runs_users_code(self) -> bool:
-        return self._runtime.models.runs_users_code(self.entry)
 
     def _new_state(self) -> TurnState | None:
         if not self._runs_users_code:
