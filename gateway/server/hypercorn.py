@@ -129,7 +129,7 @@ class _Connection(TCPServer):
         if type(protocol) is H2Protocol:
             protocol.__class__, protocol.streams = _Http2, _Streams(protocol.streams)
         # Hypercorn writes an answer's head and its body apart, and locks and drains for each write.
-        # Doing without that saves about 5% of a small request's time.
+        # Doing without that saves 3% of a small request's time.
         transport = self.writer.transport
         if type(event) is RawData and not transport.is_closing():
             if not self._head and event.data.startswith(b"HTTP/1.1 200"):
