@@ -63,11 +63,12 @@ def test_a_test_replaces_a_model_for_a_block(app, serve):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_a_type_checker_catches_a_wrong_keyword():
+def test_a_type_checker_catches_a_wrong_keyword(tmp_path):
     program = (
         "from gateway import Gateway\nGateway(store='memory')\nGateway(stor='memory')\nGateway(port='x')"
     )
+    (file := tmp_path / "program.py").write_text(program)
     found = subprocess.run(
-        [sys.executable, "-m", "mypy", "-c", program], cwd=ROOT, capture_output=True, text=True
+        [sys.executable, "-m", "mypy", str(file)], cwd=ROOT, capture_output=True, text=True
     )
     assert [line.split(":")[1] for line in found.stdout.splitlines() if ": error:" in line] == ["3", "4"]

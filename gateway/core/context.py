@@ -227,6 +227,11 @@ class Context(ABC):
     def working(self) -> AbstractContextManager[object]:
         """An open question does not end the response during this block, as it does not during a step."""
 
+    @property
+    @abstractmethod
+    def conversation_id(self) -> str | None:
+        """As `conversation.id`, for an observer, since it does not count as a use of the state."""
+
     depth: int  # how many calls of `generate` lead to this turn
     earlier_output: EarlierOutput | None
     answer_info: AnswerInfo

@@ -60,7 +60,7 @@ class Access:
     async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> User:
         """Takes the credentials out of `headers`."""
         offered = _take_credentials(headers)
-        caller = self._holder_of(offered)
+        caller = self._holder_of(offered) if offered else self._without_key(scope, headers, mounted)
         if caller is None:
             if any(secret.startswith(SECRET_PREFIX) for secret in offered):
                 await self._stored.refresh_for_unknown_key()
@@ -209,6 +209,7 @@ def _hostname(host: str) -> str:
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
 
 
+@lru_cache(256)
 def _is_fixed(host: str) -> bool:
     """Whether no DNS server decides where this Host leads."""
     name = _hostname(host)

@@ -1,11 +1,13 @@
 """A request's choices: each one's context, plan and output, and their outcome together."""
 
 import time
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.assembler import Assembler
+from gateway.core.conversation import CONVERSATION_HEADER
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events, Finish, Usage
 from gateway.core.history import all_tools, last_answer_end
@@ -31,7 +33,7 @@ from gateway.runtime.runtime import Runtime
 from gateway.runtime.states import StopReason
 from gateway.runtime.work import PlannedWork, plan_work
 from gateway.store.pauses import Pause
-from gateway.store.states import StoredState
+from gateway.store.states import NO_STATE
 
 
 class Choice(Struct):
@@ -66,7 +68,10 @@ class Choices:
         _check_size(request, runtime.settings.max_items)
         self.answer_info = AnswerInfo(dict.fromkeys(request.ignored, "ignored"))
         self.all: list[Choice] = []
-        self.state: TurnState | None = None  # the first choice's
+        self.state: TurnState | None = (
+            None  # the first choice's. A turn that starts empty has none until it is used
+        )
+        self.on_state: Callable[[], None] | None = None  # called if that is after the run has begun
         self.abandoned_pauses: set[str] = set()
         self.make_id = request.make_item_id or item_ids(request.id)
         self.can_resume = request.background and self.entry.backend.resumable and not request.compact
@@ -76,7 +81,7 @@ class Choices:
         self._runtime = runtime
         self._resumption = resumption
         self._runs_users_code = runtime.models.runs_users_code(self.entry)
-        self._stored_state = StoredState()
+        self._stored_state = NO_STATE
         self._first_storage = storage  # of the turn that the backend sees, which is the first of a paused one
         self._first_history = self.history
         if answered:
@@ -89,7 +94,8 @@ class Choices:
 
     async def plan(self) -> None:
         request, choices, assemblers = self.request, [], iter(self.assemblers)
-        if self._runs_users_code:
+        has_state = self._runs_users_code and not self._starts_empty()
+        if has_state:
             self._stored_state = await load_state(self._runtime, request, self.answered)
             if not (self.answered or self._resumption):
                 self.abandoned_pauses.update(self._stored_state.open_pauses)
@@ -101,7 +107,7 @@ class Choices:
             id = f"{request.id}-{number}" if len(request.turns) > 1 else request.id
             planned = None
             for index in range(turn.n):
-                assembler, state = next(assemblers), self._new_state()
+                assembler, state = next(assemblers), self._new_state() if has_state else None
                 ctx = self._context(id, turn, assembler, state)
                 planned = planned or await plan_work(self._runtime, self.entry, turn, ctx, request.compact)
                 # An agent's replayed output is held back before the wrappers hear it. A tool loop's is here.
@@ -109,7 +115,15 @@ class Choices:
                 choices.append(
                     Choice(ctx, planned, planned.plan.work.for_choice(index), assembler, state, replay)
                 )
-        self.all, self.state = choices, choices[0].state
+        self.all, self.state = choices, choices[0].state or self.state
+
+    def detach(self) -> None:
+        """The run has ended. No cycle is to keep its request in memory."""
+        self.on_state = None
+        for choice in self.all:
+            choice.ctx.detach()
+        if self.state:
+            self.state.detach()
 
     async def check_history(self) -> None:
         if self.history:  # the status that was read with the state, so that the two agree
@@ -134,10 +148,11 @@ class Choices:
                 stopped = None
         if stopped == "steered":
             self.assemblers[0].feed(Finish("steered"))
-        usage = Usage()
+        usages = []
         for choice in self.all:
             choice.assembler.close("incomplete")
-            usage += self._usage(choice, has_ended=stopped is None)
+            usages.append(self._usage(choice, has_ended=stopped is None))
+        usage = sum(usages[1:], usages[0])
         answers = [assembler.answer for assembler in self.assemblers]
         status: Status = "completed" if answers[0].finish.reason == "stop" else "incomplete"
         if isinstance(stopped, GatewayError):
@@ -146,9 +161,19 @@ class Choices:
             status if stopped in (None, "steered") else "cancelled", answers, usage, None, time.time()
         )
 
-    def _new_state(self) -> TurnState | None:
-        if not self._runs_users_code:
-            return None
+    def _starts_empty(self) -> bool:
+        """Whether there is nothing to load, and nothing to store unless the turn asks for it."""
+        request = self.request
+        is_linked = self.history or self.answered or CONVERSATION_HEADER in request.headers
+        return not (is_linked or request.background or len(self.assemblers) > 1)
+
+    def _state_on_first_use(self) -> TurnState:
+        self.state = self._new_state()
+        if self.on_state:
+            self.on_state()
+        return self.state
+
+    def _new_state(self) -> TurnState:
         return TurnState(self._runtime, self.request, self._stored_state, self.answered, self._resumption)
 
     def _context(self, id: str, turn: Turn, assembler: Assembler, state: TurnState | None) -> RunContext:
@@ -166,6 +191,7 @@ class Choices:
             can_resume=self.can_resume,
             add_usage=assembler.feed,
             state=state,
+            make_state=self._state_on_first_use if self._runs_users_code else None,
         )
         scope = TurnScope(history=self._first_history, answer_info=self.answer_info)
         if self._first_storage:  # such a client need not send its history, so all of the input may be new

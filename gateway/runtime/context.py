@@ -48,7 +48,8 @@ class ChoiceScope(Struct, kw_only=True):
     background: bool = False
     can_resume: bool = False
     add_usage: Callable[[Usage], None] | None = None
-    state: TurnState | None = None  # a model that runs no code of the user's has none
+    state: TurnState | None = None
+    make_state: Callable[[], TurnState] | None = None  # unless no code of the user's runs
 
 
 class TurnScope(Struct, kw_only=True):
@@ -101,7 +102,15 @@ class RunContext(Context):
 
     @property
     def conversation(self) -> Conversation:
-        return self._choice.state.conversation if self._choice.state else Conversation(None, None)
+        has_state = self._choice.state or self._choice.make_state
+        return self._state.conversation if has_state else Conversation(None, None)
+
+    @property
+    def conversation_id(self) -> str | None:
+        return self._choice.state.conversation.id if self._choice.state else None
+
+    def detach(self) -> None:
+        self._choice.make_state = None
 
     @property
     def answers(self) -> Mapping[str, Any]:
@@ -209,7 +218,7 @@ class RunContext(Context):
         stream = TaskStream() if may_be_held else self._new_stream()
         ctx = RunContext(self._choice, self._turn, request, turn.input[:start], stream)
         parts = handler(ctx)
-        if not self.depth:
+        if not self.depth and (self._choice.state or may_be_held):
             steps = self._steps
             if self._choice.can_resume and isinstance(stream, TaskStream):
                 steps.commit_output = stream.add_if_new_output
@@ -239,7 +248,10 @@ class RunContext(Context):
 
     @property
     def _state(self) -> TurnState:
-        assert self._choice.state
+        if self._choice.state is None:
+            if self._choice.make_state is None:
+                raise RuntimeError("this turn has ended")
+            self._choice.state = self._choice.make_state()
         return self._choice.state
 
     @property

@@ -121,8 +121,7 @@ class Run:
                 timer.cancel()
             if self._journal:
                 self._journal.close()
-            if self.choices.state:
-                self.choices.state.detach()
+            self.choices.detach()
             self.frames.close()
             self.choices.reservation.release()
             self._runtime.runs.discard(self)
@@ -185,6 +184,7 @@ class Run:
                 )
                 await persistently(self._runtime, abandon, self.background)
             if len(self.choices.all) == 1:
+                self.choices.on_state = self._attach_state
                 self._attach_state()
                 return await self._consume(self.choices.all[0], info)
             async with asyncio.TaskGroup() as group:
@@ -263,8 +263,8 @@ class Run:
     async def _checkpoint(self, choice: Choice, event: Checkpoint | ToolRun) -> None:
         """A tool run is committed at once where no replay would bring it back after a crash."""
         journal, answer = self._journal, choice.assembler.answer
-        if isinstance(event, Checkpoint) and choice.state:
-            saved, is_needed = choice.state.note_checkpoint(event, choice.assembler), self.background
+        if isinstance(event, Checkpoint) and (state := choice.state or self.choices.state):
+            saved, is_needed = state.note_checkpoint(event, choice.assembler), self.background
         else:
             saved = SavedCheckpoint(answer.usage)
             is_needed = (

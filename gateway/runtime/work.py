@@ -83,7 +83,7 @@ def observed(
         ctx.answer_info,
         monotonic(),
         outcome,
-        ctx.conversation.id,
+        ctx.conversation_id,
         nested,
     )
     for observer in runtime.observers:

@@ -57,6 +57,9 @@ class StoredState(NamedTuple):
     chain_status: Status | None = None  # of its last response when this was read, if the chain is whole
 
 
+NO_STATE = StoredState()
+
+
 class States:
     def __init__(self, database: Database) -> None:
         self._database = database

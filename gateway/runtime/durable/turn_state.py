@@ -29,7 +29,7 @@ from gateway.store import pauses, states
 from gateway.store.database import Operation
 from gateway.store.pauses import Pause
 from gateway.store.records import ReplayPoint, SavedCheckpoint, SavedRequest
-from gateway.store.states import StoredState
+from gateway.store.states import NO_STATE, StoredState
 from gateway.store.steps import StepRecord, delete_journal, delete_steps, insert_steps, to_step_row
 
 MAX_STATE_BYTES = 32 * 2**20
@@ -82,7 +82,7 @@ async def load_state(runtime: Runtime, request: RunRequest, answered: AnsweredPa
         return StoredState(storage.unstored_state or b"{}")
     if storage and storage.previous_id:
         return await store.states.of_chain(tenant, storage.previous_id)
-    return StoredState()
+    return NO_STATE
 
 
 def saved_request(request: RunRequest, turn_input: list[Item]) -> SavedRequest:

@@ -107,4 +107,7 @@ def test_a_malformed_answer_is_never_the_gateways_own_failure(gateway, upstream,
         steps[at] = b"data: %b\n\n" % json.dumps(event).encode()
         upstream.will(stream(b"".join(steps)))
         response = chance.choice(clients).post(model, tools="f")
-        assert response.status_code in (200, 502) and "log has the cause" not in response.text, event
+        assert response.status_code in (200, 502) and "log has the cause" not in response.text, (
+            event,
+            response.text,
+        )
