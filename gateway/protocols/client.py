@@ -122,8 +122,10 @@ def make_request(
 
 
 def cannot_be_carried(what: object) -> GatewayError:
-    """Not the server's fault, so the request is not tried again."""
-    message = f"The model's answer has '{str(what)[:64]}', which the gateway cannot carry to this client."
+    """A kind of output that has a name is not the server's fault, so the request is not tried again."""
+    if not (isinstance(what, str) and what):
+        return upstream_fault("The model's answer has a part with no type.")
+    message = f"The model's answer has '{what[:64]}', which the gateway cannot carry to this client."
     return GatewayError(message, code="unsupported_output")
 
 

@@ -56,7 +56,7 @@ async def test_each_run_resumes_once_and_other_requests_stay_quick(postgres, spa
         doomed = spawn(*options, url)
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=16)) as session:
             await asyncio.gather(*(create(doomed, model="waiting", background=True) for _ in range(RUNS)))
-            while await started(1) < RUNS:
+            while await database.fetchval("SELECT count(*) FROM gw_resume_points") < RUNS:
                 await asyncio.sleep(0.1)
             survivors = [spawn(*options, far.url) for _ in range(2)]
             doomed.kill()
