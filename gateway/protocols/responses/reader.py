@@ -172,7 +172,7 @@ class ResponsesReader(IndexedReader):
             if kind == "image_generation_call" and isinstance(fields.get("result"), str):
                 return Picture(fields["result"], str(fields.get("output_format") or "png"))
             if kind not in _VENDORS_WORK:
-                raise cannot_be_carried(kind)
+                raise cannot_be_carried(fields.get("type"))
         return item
 
     def _of(self, item_key: Hashable) -> _Heard:

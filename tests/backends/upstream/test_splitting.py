@@ -108,7 +108,7 @@ def test_a_malformed_answer_is_never_the_gateways_own_failure(gateway, upstream,
         upstream.will(stream(b"".join(steps)))
         response = chance.choice(clients).post(model, tools="f")
         if response.status_code == 400:  # the damage made a type that could be a new one
-            assert "cannot carry" in response.text and "'None'" not in response.text
+            assert "cannot carry" in response.text and "None" not in response.text
             continue
         assert response.status_code in (200, 502) and "log has the cause" not in response.text, (
             event,
