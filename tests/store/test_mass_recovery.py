@@ -44,7 +44,8 @@ async def test_each_run_resumes_once_and_other_requests_stay_quick(postgres, spa
     database = await asyncpg.connect(url)
 
     async def started(times):
-        sql = "SELECT count(*) FROM gw_resume_points WHERE (checkpoint::json #>> '{point,state,starts}')::int = $1"
+        starts = "(checkpoint::json #>> '{point,state,starts}')::int"
+        sql = f"SELECT count(*) FROM gw_resume_points WHERE {starts} = $1"
         return await database.fetchval(sql, times)
 
     async def create(server, **body):
