@@ -134,7 +134,7 @@ class RunContext(Context):
         self.state.update(state)
         if self._stream:
             if is_asked_agent:
-                self._state.start_epoch()
+                self._state.start_epoch(self.state)
             await self._stream.add(Checkpoint() if is_asked_agent else BREAK)
 
     def generate(

@@ -200,3 +200,13 @@ def test_steps_and_waits_in_tasks_of_their_own_end_with_the_run(start):
 
     start(agent)
     eventually(lambda: [task.cancelled() for task in tasks] == [True, True])
+
+
+def test_a_first_turns_checkpoint_is_there_after_a_question(start):
+    async def agent(ctx):
+        if not ctx.resumed:
+            await ctx.checkpoint(section=3)
+        await ctx.ask("go", "Go on?")
+        return json.dumps(ctx.state)
+
+    assert text_of(answer(*start(agent), go="yes").json()) == '{"section": 3}'

@@ -150,8 +150,8 @@ class TurnState:
         self.waits.suspend = self.failure = None
         self.steps.close()
 
-    def start_epoch(self) -> None:
-        self.steps.start_epoch(self.checkpoint_state)
+    def start_epoch(self, state: dict[str, Any]) -> None:
+        self.steps.start_epoch(state)
         self._epoch_start, self._sent_before = None, []
 
     def note_checkpoint(self, checkpoint: Checkpoint, assembler: Assembler) -> SavedCheckpoint:
