@@ -19,9 +19,12 @@ def is_estimate(usage: Usage) -> bool:
     return bool(usage.native_to("responses").get("estimated"))
 
 
+def output_text(events: Iterable[Event]) -> str:
+    return "".join([event.text if isinstance(event, Message) else written(event) for event in events])
+
+
 def estimate_answer(turn: Turn, events: Iterable[Event]) -> Usage:
-    output = "".join([event.text if isinstance(event, Message) else written(event) for event in events])
-    return estimated(estimate_prompt(turn), estimate_text(output))
+    return estimated(estimate_prompt(turn), estimate_text(output_text(events)))
 
 
 def estimate_embedding(task: EmbeddingTask) -> Usage:

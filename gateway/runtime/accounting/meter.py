@@ -12,10 +12,8 @@ from typing import Any
 from gateway.core.backend import Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.events import Usage
-from gateway.core.items import Message
 from gateway.core.turn import Turn, Work
-from gateway.fields.estimates import estimated
-from gateway.fields.output import written
+from gateway.fields.estimates import estimated, output_text
 from gateway.runtime.accounting.ledger import Ledger, Source
 from gateway.runtime.accounting.limiter import Limiter
 from gateway.tokens import estimate_prompt, estimate_text
@@ -106,7 +104,7 @@ def _shares_call(work: Work, ctx: Context) -> bool:
 
 def _with_estimate(usage: Usage, prompt: Work | None, uncounted: list[Any]) -> Usage:
     """Adds what the backend had no chance to report."""
-    output = "".join([event.text if isinstance(event, Message) else written(event) for event in uncounted])
+    output = output_text(uncounted)
     if usage.input_tokens and usage.output_tokens and not output:
         return usage
     input_tokens = estimate_prompt(prompt) if prompt and not usage.input_tokens else 0
