@@ -23,8 +23,8 @@ from gateway.core.run_request import DEFAULT_TENANT
 from gateway.http import foundry
 from gateway.http.access import Access, TenantOf, has_tenants
 from gateway.http.api import Api
+from gateway.http.endpoint import Endpoint
 from gateway.http.exchange import InvocationHandlers
-from gateway.http.routes import Endpoint
 from gateway.http.user_routes import user_endpoints
 from gateway.observe.setup import make_observers
 from gateway.pipeline.hooks import Hook, HookFunction
@@ -71,18 +71,24 @@ class Gateway:
         self._signal_handlers = ExitStack()
 
     def agent(
-        self, name: str, *, resumable: bool = False, honours: Iterable[str] = (), live: Iterable[str] = ()
+        self,
+        name: str,
+        *,
+        resumable: bool = False,
+        honours: Iterable[str] = (),
+        live: Iterable[str] = (),
+        description: str | None = None,
     ) -> Callable[[F], F]:
         """Serve an async generator, a coroutine, or another framework's agent, as the model `name`.
 
         `honours` lists the request fields that it acts on itself. `live` names the nodes of a graph
-        whose model's tokens go straight to the client.
+        whose model's tokens go straight to the client. `description` tells A2A and MCP clients what it does.
         """
         if not isinstance(name, str):
             raise TypeError('an agent needs a name, as in @app.agent("helper")')
 
         def register(agent: Any) -> Any:
-            self.models.add(name, Agent(agent, honours, resumable, live))
+            self.models.add(name, Agent(agent, honours, resumable, live), description)
             return agent
 
         return register

@@ -52,6 +52,10 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     idle_timeout: Annotated[float, _is("seconds that a connection may wait for a request's head", gt=0)] = 620
     tls_cert: Annotated[str, _is("serve HTTPS with the certificate chain in this PEM file")] | None = None
     tls_key: Annotated[str, _is("the certificate's key, if it is in a file of its own")] | None = None
+    public_url: (
+        Annotated[str, _is("this server's address as clients see it, for links; else from each request")]
+        | None
+    ) = None
     no_inspector: Annotated[bool, _is("do not serve the inspector at /ui")] = False
     log_level: (
         Annotated[Literal["debug", "info", "warning", "error"], _is("the least that is logged; else info")]
@@ -79,6 +83,9 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     tenant_file: Annotated[list[str], _is("a file with a --tenant NAME=KEY on each line")] = []
     metrics_key_file: Annotated[list[str], _is("a file with a --metrics-key on each line")] = []
     user_header: Annotated[str, _is("a header, set by your proxy, that names the user")] | None = None
+    jwt_jwks: Annotated[str, _is("the URL or file of the keys that sign your users' tokens")] | None = None
+    jwt_issuer: Annotated[str, _is("the issuer that a user's token must name")] | None = None
+    jwt_audience: Annotated[str, _is("the audience that a user's token must name")] | None = None
     no_auth: Annotated[bool, _is("answer anyone who can connect, with no key")] = False
     cors_origin: Annotated[list[str], _is("a web origin whose pages may call the server")] = []
     foundry: Annotated[bool, _is("run as a Foundry container: its address, user header and ids")] = False
@@ -91,6 +98,10 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
         256 * 2**20
     )
     max_history_bytes: Annotated[int, _is("the longest stored history of a turn", ge=1)] = 64 * 2**20
+    max_file_bytes: Annotated[int, _is("the largest file", ge=1)] = 512 * 2**20
+    max_tenant_file_bytes: Annotated[int, _is("the most bytes of files that a tenant keeps", ge=1)] = (
+        10 * 2**30
+    )
     max_items: Annotated[int, _is("the most input items in a request", ge=1)] = 50_000
     max_output_chars: Annotated[int, _is("the most output of a run", ge=1)] = 32 * 2**20
     max_run_seconds: Annotated[float, _is("the longest run", gt=0)] = 6 * 3600

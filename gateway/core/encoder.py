@@ -30,6 +30,9 @@ class Listener:
     def item_closed(self, item: Item) -> None:
         """Its status is `incomplete` if it was cut short: such a call must not look ready to run."""
 
+    def output_abandoned(self, kept: int) -> None:
+        """A crash has undone the items after the first `kept`. Only a follower of a log hears this."""
+
     def finished(self, answer: Answer) -> None:
         """The choice ended without a failure."""
 

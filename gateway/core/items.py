@@ -61,6 +61,8 @@ class Citation(Carrier):
     title: str = ""
     start: int | None = None
     end: int | None = None
+    file_id: str | None = None  # a stored file, in place of a URL. `title` is its name
+    media_type: str | None = None  # of that file
 
 
 class Text(Carrier, tag="text"):

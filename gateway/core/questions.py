@@ -10,7 +10,8 @@ from gateway.core.items import Item, Message, Opaque, Reasoning, Text, ToolCall,
 
 ASK_FUNCTION = "request_input"
 APPROVAL_REQUEST, APPROVAL_RESPONSE = "mcp_approval_request", "mcp_approval_response"
-APPROVALS_PROTOCOL = "responses"  # the one that has items for approvals
+APPROVALS_PROTOCOL = "responses"  # in whose items approvals are kept
+_WITHOUT_APPROVALS = ("chat", "messages", "completions", "tgi")
 
 # The id of a pause, then the question's number in it. Chat takes call ids of up to 40 characters.
 _QUESTION_ID = re.compile(r"(?:ask_|mcpr_ask_)([0-9a-f]{32})[0-9a-f]{1,4}")
@@ -56,11 +57,34 @@ class SentAnswer(Struct):
 def question_item(question: Question, pause_id: str, number: int, protocol: str) -> tuple[str, Item]:
     """With the id that its answer will name."""
     id, tool = f"ask_{pause_id}{number:x}", question.tool
-    if tool and protocol == APPROVALS_PROTOCOL:
+    if tool and protocol not in _WITHOUT_APPROVALS:
         fields = {"server_label": tool.server, "name": tool.name, "arguments": tool.arguments}
-        return f"mcpr_{id}", Opaque(id=f"mcpr_{id}", native={protocol: {"type": APPROVAL_REQUEST, **fields}})
+        native = {APPROVALS_PROTOCOL: {"type": APPROVAL_REQUEST, **fields}}
+        return f"mcpr_{id}", Opaque(id=f"mcpr_{id}", native=native)
     arguments = {"name": question.name, "question": question.text, "schema": question.schema}
     return id, ToolCall(ASK_FUNCTION, arguments, id)
+
+
+def question_in(item: Item) -> tuple[str, Question] | None:
+    """The question that a whole output item asks, with the id that its answer must name."""
+    if not (id := _question_id(item)) or not pause_of(id):
+        return None
+    if type(item) is ToolCall:
+        asked = json.decode(item.arguments)
+        return id, Question("", asked["name"], asked["question"], asked["schema"])
+    fields = item.native_to(APPROVALS_PROTOCOL)
+    tool = ToolUse(fields["name"], fields["arguments"], fields["server_label"])
+    return id, Question("", tool.name, f"Run {tool.name} with {tool.arguments}?", {"type": "boolean"}, tool)
+
+
+def answer_item(question_id: str, text: str) -> Item:
+    """`text` is JSON. For a question that asks for a string, plain text will do."""
+    return ToolResult(question_id, [Text(text)])
+
+
+def approval_item(question_id: str, approved: bool, reason: str | None = None) -> Item:
+    fields = {"type": APPROVAL_RESPONSE, "approval_request_id": question_id, "approve": approved}
+    return Opaque(native={APPROVALS_PROTOCOL: fields | ({"reason": reason} if reason else {})})
 
 
 def pause_of(question_id: str | None) -> str | None:

@@ -1,6 +1,6 @@
 """A request, as a protocol hands it to the runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -42,6 +42,9 @@ class StorageOptions(Struct, kw_only=True):
     unstored_state: bytes | None = None  # that chain's state, as JSON
     idempotency: Idempotency | None = None
     id_is_clients: bool = False
+    first_writes: list[
+        Callable[[Any], Coroutine[Any, Any, Any]]
+    ] = []  # store operations that commit with its row
 
     @property
     def has_history(self) -> bool:

@@ -15,8 +15,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from gateway.core.errors import GatewayError, masked
 from gateway.core.observer import Observer, RequestInfo
 from gateway.http.access import Access
+from gateway.http.endpoint import WEBSOCKET, Endpoint
 from gateway.http.exchange import BaseExchange, Exchange, InvocationHandlers
-from gateway.http.routes import ROUTES, WEBSOCKET, Endpoint
+from gateway.http.routes import ROUTES
 from gateway.runtime.runtime import Runtime
 
 log = logging.getLogger("gateway")

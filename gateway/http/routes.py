@@ -1,52 +1,12 @@
 """Every route. The router tries them in this order."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
-from pkgutil import resolve_name
-from typing import Literal
-
-from gateway.core.errors import GatewayError
-from gateway.core.observer import RequestInfo
-from gateway.http import answering
-from gateway.http.exchange import Exchange
-from gateway.protocols.errors import Envelope, anthropic_error, invocations_error, openai_error
-from gateway.protocols.front import FrontProtocol
-
-WEBSOCKET = "WEBSOCKET"
-
-Handler = Callable[..., Awaitable[None]]
-
-
-@dataclass
-class Endpoint:
-    method: str
-    path: str
-    target: str | Handler  # `module:name` of a handler or a `FrontProtocol`, which loads on first use
-    envelope: Envelope | None = openai_error  # None: that of the protocol which the headers show
-    access: Literal["tenant", "operator", "public"] = "tenant"
-
-    @cached_property
-    def handler(self) -> Handler:
-        target = resolve_name(f"gateway.{self.target}") if isinstance(self.target, str) else self.target
-        return partial(answering.create, target) if isinstance(target, FrontProtocol) else target
-
-    def envelope_for(self, info: RequestInfo) -> Envelope:
-        return self.envelope or (anthropic_error if "anthropic-version" in info.headers else openai_error)
-
-
-class InspectorEndpoint(Endpoint):
-    @cached_property
-    def handler(self) -> Handler:
-        handler = super().handler
-
-        async def unless_off(exchange: Exchange) -> None:
-            if exchange.runtime.settings.no_inspector:
-                raise GatewayError("This server's inspector is turned off.", status=404, code="unknown_url")
-            await handler(exchange)
-
-        return unless_off
-
+from gateway.http.a2a.routes import A2A_ROUTES
+from gateway.http.endpoint import WEBSOCKET, Endpoint
+from gateway.http.files.routes import FILE_ROUTES
+from gateway.http.inspector.routes import INSPECTOR_ROUTES
+from gateway.http.mcp.routes import MCP_ROUTES
+from gateway.http.model_server.routes import MODEL_SERVER_ROUTES
+from gateway.protocols.errors import anthropic_error, invocations_error
 
 ROUTES = [
     Endpoint("POST", "/responses", "http.responses:create"),
@@ -84,13 +44,13 @@ ROUTES = [
     Endpoint("POST", "/invocations/{id}/cancel", "http.invocations:cancel", invocations_error),
     Endpoint(WEBSOCKET, "/invocations_ws", "http.invocation_limits:connect", invocations_error),
     Endpoint("GET", "/metrics", "http.operations:metrics", access="operator"),
-    InspectorEndpoint("GET", "/ui/api/responses", "http.inspector:list_responses"),
-    InspectorEndpoint("GET", "/ui/api/responses/{id}", "http.inspector:get_response"),
+    *FILE_ROUTES,
+    *A2A_ROUTES,
+    *MCP_ROUTES,
+    *MODEL_SERVER_ROUTES,
+    *INSPECTOR_ROUTES,
     # These show nobody's data.
     Endpoint("GET", "/health", "http.operations:health", access="public"),
     Endpoint("GET", "/readiness", "http.operations:readiness", access="public"),
     Endpoint("GET", "/openapi.json", "http.operations:openapi", access="public"),
-    InspectorEndpoint("GET", "/", "http.inspector:redirect", access="public"),
-    InspectorEndpoint("GET", "/ui", "http.inspector:redirect", access="public"),
-    InspectorEndpoint("GET", "/ui/{file:path}", "http.inspector:static", access="public"),
 ]

@@ -7,9 +7,10 @@ from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 
+from gateway.http.endpoint import Endpoint
 from gateway.http.exchange import Exchange
 from gateway.http.invocations import serve_endpoint
-from gateway.http.routes import ROUTES, Endpoint
+from gateway.http.routes import ROUTES
 
 
 def user_endpoints(path: str, methods: Collection[str], function: Callable[..., Any]) -> list[Endpoint]:

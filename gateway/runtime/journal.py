@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -62,6 +62,7 @@ class Journal:
         resumable: Resumable | None = None,
         holds_parent: bool = False,
         answers: PauseClaim | None = None,
+        also: Sequence[Operation[Any]] = (),
     ) -> Admission:
         record, steering = self.record, self._runtime.settings.steering
         lease = Lease(record.tenant, record.id)
@@ -73,6 +74,7 @@ class Journal:
             idempotency=self._idempotency,
             resumable=resumable,
             answers=answers,
+            also=also,
         )
         # Held from before the commit, so that no request to stop can be missed.
         held = self._runtime.leases.hold(lease, is_stored=False, can_be_stopped=record.background or steering)

@@ -103,7 +103,7 @@ class Recovery:
 
     async def _resume_or_end(self, claim: Claim, journal: Journal, reservation: Reservation) -> bool:
         """Whether it was resumed."""
-        encoder = LogEncoder(takes_over=True) if journal.record.replayable else None
+        encoder = LogEncoder(len(journal.record.output)) if journal.record.replayable else None
         record, cause = journal.record, "The server that ran this response stopped."
         resumption = Resumption(SavedCheckpoint(), record.output, [])
         try:

@@ -21,6 +21,7 @@ class ModelEntry(Struct):
     backend: Backend
     toolbox: Toolbox | None = None  # the tools that the gateway runs for it
     alias_of: str | None = None
+    description: str | None = None  # for A2A's card and MCP's list of tools
 
     def with_tools(self, tools: Any, max_calls: int | None, for_one_call: bool = False) -> "ModelEntry":
         if self.backend.reads_history:
@@ -33,12 +34,12 @@ class ModelRegistry:
         self.entries: dict[str, ModelEntry] = {}
         self.hooks: list[Hook] = []
 
-    def add(self, name: str, backend: Backend) -> None:
+    def add(self, name: str, backend: Backend, description: str | None = None) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError('a model needs a name, as in @app.agent("helper")')
         if name in self.entries:
             raise ValueError(f"two models are named '{name}'")
-        self.entries[name] = ModelEntry(name, backend)
+        self.entries[name] = ModelEntry(name, backend, description=description)
 
     def alias(self, name: str, model: str) -> None:
         if model not in self.entries:
@@ -75,6 +76,14 @@ class ModelRegistry:
             return entry
         message = f"The model '{name[:256]}' does not exist. This server has: {self._listed(user)}."
         raise GatewayError(message, status=404, code="model_not_found", param=param)
+
+    def agents(self, user: User) -> list[ModelEntry]:
+        """Those that this caller may use."""
+        return [
+            entry
+            for entry in self.entries.values()
+            if entry.backend.abilities.kind == "agent" and entry.name != ANY and user.may_use(entry.name)
+        ]
 
     def hooks_of(self, entry: ModelEntry, asked_name: str) -> list[Hook]:
         return [hook for hook in self.hooks if hook.applies_to(entry.name, entry.alias_of, asked_name)]

@@ -168,6 +168,7 @@ async def _admit(runtime: Runtime, choices: Choices, encoder: Encoder | None, jo
             _resumable(choices),
             _holds_parent(runtime, storage),
             choices.answered.claim if choices.answered else None,
+            storage.first_writes,
         )
         if admission.repeat_of:
             raise RepeatedRequest(admission.repeat_of)

@@ -1,21 +1,34 @@
 """What any replica can do with a stored response: read, await, follow, cancel and delete it."""
 
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from time import monotonic
+from typing import NamedTuple
 
 from gateway.core.assembler import Assembler
-from gateway.core.encoder import Encoder
+from gateway.core.encoder import Encoder, Listener
 from gateway.core.errors import GatewayError, not_found, shutting_down
 from gateway.core.events import Usage
 from gateway.core.outcome import RUNNING
 from gateway.runtime.runtime import Runtime
 from gateway.store.database import StoreUnavailable, Watch
 from gateway.store.log import progress_topic
-from gateway.store.log_entries import SEPARATOR, replay, split_old_frames
+from gateway.store.log_entries import (
+    SEPARATOR,
+    decode_entries,
+    replay,
+    split_old_frames,
+    without_abandoned_output,
+)
 from gateway.store.records import Record
 
 HANDOVER_SECONDS = 2  # how long a draining replica waits for news of a run that is no longer its own
+
+
+class _Page(NamedTuple):
+    data: bytes
+    has_more: bool  # in the log already
+    ended: Record | None
 
 
 class StoredResponse:
@@ -23,23 +36,23 @@ class StoredResponse:
         self._runtime = runtime
         self._store = runtime.store
         self._tenant = tenant
-        self._id = id
+        self.id = id
 
     async def find(self, with_input: bool = False) -> Record:
-        record = await self._store.responses.get(self._tenant, self._id, with_input)
+        record = await self._store.responses.get(self._tenant, self.id, with_input)
         if record and not record.is_transient:
             return record
-        raise not_found("Response", self._id)
+        raise not_found("Response", self.id)
 
     async def get(self, with_input: bool = False) -> Record:
         """A running foreground response belongs to its request alone."""
         record = await self.find(with_input)
         if record.status in RUNNING and not record.background:
-            raise not_found("Response", self._id)
+            raise not_found("Response", self.id)
         return record
 
     async def ended(self) -> Record:
-        with self._store.database.watch(progress_topic(self._id)) as watch:
+        with self._store.database.watch(progress_topic(self.id)) as watch:
             while (record := await self.find()).status in RUNNING:
                 if not self._runtime.drain.seconds_left:
                     raise shutting_down()
@@ -53,7 +66,7 @@ class StoredResponse:
                 "Only a background response can be cancelled. Close a foreground one's connection."
             )
         if record.status in RUNNING:
-            await self._store.runs.request_stop(self._tenant, self._id, "cancelled")
+            await self._store.runs.request_stop(self._tenant, self.id, "cancelled")
             record = await self.ended()
         if record.status != "cancelled":
             raise GatewayError(f"Cannot cancel a response that is already {record.status}.")
@@ -62,26 +75,54 @@ class StoredResponse:
     async def delete(self) -> None:
         if (await self.get()).status in RUNNING:
             raise GatewayError("Cannot delete a running response. Cancel it first.")
-        if not await self._store.responses.delete(self._tenant, self._id):
-            raise not_found("Response", self._id)
+        if not await self._store.responses.delete(self._tenant, self.id):
+            raise not_found("Response", self.id)
 
     async def follow(self, encoder: Encoder, skip: int = 0) -> AsyncGenerator[bytes, None]:
-        """Its stream in the encoder's protocol, less the first frames. It rides out a store that is away."""
-        stream, position, last_news = _Replay(encoder, skip), 0, monotonic()
-        with self._store.database.watch(progress_topic(self._id)) as watch:
+        """Its stream in the encoder's protocol, less the first frames."""
+        stream = _Replay(encoder, skip)
+        async with aclosing(self._read_log()) as pages:
+            async for page in pages:
+                if frames := stream.feed(page.data):
+                    yield frames
+                if page.ended:
+                    yield stream.end(page.ended)
+
+    async def hear(self, listener: Listener) -> AsyncGenerator[Record | None, None]:
+        """Tell the listener its output, and yield each time that the listener has heard all there is.
+
+        The first time, it has heard the output so far, without what a crash abandoned. The last value is the
+        ended response, and the others are None.
+        """
+        assembler, is_live, entries = Assembler(listener=listener), False, []
+        async with aclosing(self._read_log()) as pages:
+            async for page in pages:
+                entries += decode_entries(split_old_frames(page.data)[1])
+                if page.has_more or (is_live and not (entries or page.ended)):
+                    continue
+                replay(entries if is_live else without_abandoned_output(entries), assembler)
+                assembler.answer.items.clear()
+                is_live, entries = True, []
+                yield page.ended
+
+    async def _read_log(self) -> AsyncGenerator[_Page, None]:
+        """It rides out a store that is away."""
+        position, last_news = 0, monotonic()
+        with self._store.database.watch(progress_topic(self.id)) as watch:
             while True:
-                state = "running"
+                page = None
                 with suppress(StoreUnavailable):
-                    entries, state_read = await self._store.log.read(self._tenant, self._id, position)
-                    if entries.data:
+                    entries, state = await self._store.log.read(self._tenant, self.id, position)
+                    page = _Page(
+                        entries.data, state == "more", await self.find() if state == "ended" else None
+                    )
+                if page:
+                    if page.data:
                         position, last_news = entries.end, monotonic()
-                    if frames := stream.feed(entries.data):
-                        yield frames
-                    if state_read == "ended":
-                        yield stream.end(await self.find())
+                    yield page
+                    if page.ended:
                         return
-                    state = state_read
-                if state == "running":
+                if not (page and page.has_more):
                     await self._await_news(watch, last_news)
 
     async def _await_news(self, watch: Watch, last_news: float) -> None:
@@ -113,7 +154,7 @@ class _Replay:
             self._encoder.begin(self._frames.append, Usage())
             self._assembler = Assembler(listener=self._encoder.listener(0))
         if self._assembler:
-            replay(entries, self._assembler)
+            replay(decode_entries(entries), self._assembler)
             self._assembler.answer.items.clear()  # a follower needs only the open item
         return self._take()
 

@@ -113,6 +113,33 @@ class Conversations:
         await self._database.write(write)
         return conversation
 
+    async def create_if_missing(self, tenant: str, id: str, metadata: dict[str, str]) -> bool:
+        """For a conversation whose id a client chose. Returns whether it was made now."""
+        if await self._database.rows(
+            "SELECT 1 FROM gw_conversations WHERE tenant = $1 AND id = $2", tenant, id
+        ):
+            return False
+        sql = (
+            "INSERT INTO gw_conversations (tenant, id, created_at, updated_at, length, metadata)"
+            " VALUES ($1, $2, $3, $3, 0, $4) ON CONFLICT DO NOTHING RETURNING 1"
+        )
+        return bool(
+            await self._database.write(lambda tx: tx.rows(sql, tenant, id, time.time(), to_json(metadata)))
+        )
+
+    async def delete_if_unused(self, tenant: str, id: str) -> None:
+        async def write(tx: Transaction) -> None:
+            sql = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND conversation_id = $2 LIMIT 1"
+            if await lock(tx, tenant, id) == 0 and not await tx.rows(sql, tenant, id):
+                await erase(tx, tenant, id)
+
+        await self._database.write(write)
+
+    async def running_responses(self, tenant: str, id: str) -> list[str]:
+        """In the order of their turns. Only with steering can there be several."""
+        sql = "SELECT response_id FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place"
+        return [row[0] for row in await self._database.rows(sql, tenant, id)] if storable(id) else []
+
     async def get(self, tenant: str, id: str, param: str | None = None) -> StoredConversation:
         return await self._database.read(lambda tx: find(tx, tenant, id, param))
 

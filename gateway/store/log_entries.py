@@ -4,6 +4,8 @@ An entry is JSON. A string is a text delta, and anything else is one of the stru
 logged the SSE frames of Responses instead, which start with `event: `.
 """
 
+from collections.abc import Callable
+
 import msgspec
 from msgspec import Struct
 
@@ -63,8 +65,11 @@ class _ItemClosed(_Entry, tag="item_end"):
     status: ItemStatus
 
 
-_encode = msgspec.json.Encoder().encode
-_decode_lines = msgspec.json.Decoder(
+class _TakenOver(_Entry, tag="takeover"):
+    kept: int  # items, which the last owner had committed
+
+
+Entry = (
     str
     | _ItemOpened
     | _ScoredText
@@ -76,19 +81,24 @@ _decode_lines = msgspec.json.Decoder(
     | _PartClosed
     | _Signed
     | _ItemClosed
-).decode_lines
+    | _TakenOver
+)
+
+_encode = msgspec.json.Encoder().encode
+decode_entries: Callable[[bytes], list[Entry]] = msgspec.json.Decoder(Entry).decode_lines
 
 
 class LogEncoder(Encoder, Listener):
     """The stream's first and last events are not logged: they follow from the stored response."""
 
-    def __init__(self, takes_over: bool = False) -> None:
-        self._takes_over = takes_over
+    def __init__(self, kept: int | None = None) -> None:
+        """A run that takes over from another says how many items that one had committed."""
+        self._kept = kept
 
     def begin(self, emit: Emit, usage: Usage) -> None:
         self._emit = emit
-        if self._takes_over:  # the last owner may have left an item open
-            self._log(_ItemClosed("incomplete"))
+        if self._kept is not None:
+            self._log(_TakenOver(self._kept))
 
     def listener(self, index: int) -> Listener:
         return self
@@ -139,9 +149,23 @@ def split_old_frames(data: bytes) -> tuple[bytes, bytes]:
     return data[:end], data[end:]
 
 
-def replay(entries: bytes, assembler: Assembler) -> None:
+def without_abandoned_output(entries: list[Entry]) -> list[Entry]:
+    """A log from its start, as if no crash had undone any of it."""
+    kept: list[Entry] = []
+    item_starts: list[int] = []
+    for entry in entries:
+        if type(entry) is _ItemOpened:
+            item_starts.append(len(kept))
+        if type(entry) is not _TakenOver:
+            kept.append(entry)
+        elif entry.kept < len(item_starts):
+            del kept[item_starts[entry.kept] :], item_starts[entry.kept :]
+    return kept
+
+
+def replay(entries: list[Entry], assembler: Assembler) -> None:
     """The assembler's listener hears what the log's did."""
-    for entry in _decode_lines(entries):
+    for entry in entries:
         match entry:
             case str():
                 assembler.feed(entry)
@@ -167,3 +191,6 @@ def replay(entries: bytes, assembler: Assembler) -> None:
                 assembler.feed(Reasoning("", signature, native=native))
             case _ItemClosed(status):
                 assembler.close(status)
+            case _TakenOver(kept):
+                assembler.close("incomplete")  # the last owner may have left an item open
+                assembler.listener.output_abandoned(kept)

@@ -71,6 +71,7 @@ class Runs:
         idempotency: Idempotency | None = None,
         resumable: Resumable | None = None,
         answers: pauses.PauseClaim | None = None,
+        also: Sequence[Operation[Any]] = (),
     ) -> Admission:
         """Store a response as running, under a lease. `holds_parent` keeps retention off its chain."""
         request = request or EncodedRequest.of(record)
@@ -110,6 +111,8 @@ class Runs:
                     " VALUES ($1, $2, '{}', $3)",
                     *(tenant, id, resumable.request),
                 )
+            for operation in also:
+                await operation(tx)
             return Admission(queued=place > 0, conversation_position=position)
 
         return await self._database.write(write)

@@ -2,8 +2,12 @@
 
 import os
 
+from gateway.store.a2a.tables import A2A_TABLES
 from gateway.store.accounts.tables import ACCOUNT_TABLES
 from gateway.store.database import Transaction
+from gateway.store.files.tables import FILE_TABLES
+from gateway.store.mcp.tables import MCP_TABLES
+from gateway.store.search.tables import SEARCH_TABLES
 
 # A planner with no statistics, or old ones, takes any index that fits a little, and may then read all of a
 # tenant's rows. So no whole index starts with the tenant, and one that only orders rows is partial: a query
@@ -176,6 +180,7 @@ MIGRATIONS: list[str] = [
     CREATE INDEX gw_webhooks_by_due ON gw_webhooks (due_at);
     """
     + ACCOUNT_TABLES,
+    FILE_TABLES + A2A_TABLES + MCP_TABLES + SEARCH_TABLES,
 ]
 
 
@@ -192,7 +197,7 @@ async def migrate(tx: Transaction) -> None:
             f"the store has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade gateway"
         )
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        for statement in filter(None, script.split(";")):
+        for statement in filter(str.strip, script.split(";")):
             await tx.run(statement)
         await tx.run("UPDATE gw_meta SET value = $1 WHERE name = 'version'", str(number))
 

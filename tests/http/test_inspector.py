@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from gateway import Gateway, GatewayError, MCPServer, Reasoning, ToolCall, ToolResult, Usage
-from gateway.http.inspector import PAGE_SIZE
+from gateway.http.inspector.handlers import PAGE_SIZE
 from gateway.testing import running
 from tests.tools.mcp_server import build
 

@@ -153,7 +153,7 @@ def test_replay_of_a_log_is_the_live_stream_for_any_start_and_page_size(crashed,
     live.begin(frames.append, Usage())
     assembler = None
     for events in [*crashed, last]:
-        log = LogEncoder(takes_over=assembler is not None)
+        log = LogEncoder(0 if assembler else None)
         if assembler:
             assembler.listener = live
             assembler.close("incomplete")

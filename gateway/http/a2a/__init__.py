@@ -1,0 +1,1 @@
+"""Agents as A2A servers."""

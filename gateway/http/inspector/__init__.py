@@ -1,0 +1,1 @@
+"""The inspector: its page, and the routes that the page reads."""

@@ -1,0 +1,1 @@
+"""A model server's rarer routes, simulated or relayed."""

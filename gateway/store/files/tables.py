@@ -1,0 +1,3 @@
+"""The tables of this package, which format 4 adds. Each statement ends with a semicolon."""
+
+FILE_TABLES = ""

@@ -1,0 +1,1 @@
+"""What MCP's calls keep between requests."""

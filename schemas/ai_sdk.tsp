@@ -1,0 +1,1 @@
+import "./common.tsp";
