@@ -39,6 +39,11 @@ interface Responses {
 @route("/conversations")
 interface Conversations {
   @post create(@body body: CreateConversation): Conversation | ErrorResponse;
+  @get list(
+    @query @minValue(1) @maxValue(100) limit?: integer = 20,
+    @query order?: "asc" | "desc" = "desc",
+    @query after?: string,
+  ): ConversationList | ErrorResponse;
   @get get(@path conversation_id: string): Conversation | ErrorResponse;
   @post update(@path conversation_id: string, @body body: UpdateConversation): Conversation | ErrorResponse;
   @delete delete(@path conversation_id: string): DeletedConversation | ErrorResponse;
@@ -786,6 +791,22 @@ model Conversation {
   id: string;
   created_at: integer;
   metadata: Record<string> = #{};
+}
+
+/** The gateway's own: OpenAI lists no conversations. */
+model ConversationList {
+  object: "list";
+  data: ListedConversation[];
+  first_id: string | null;
+  last_id: string | null;
+  has_more: boolean;
+}
+
+model ListedConversation {
+  ...Conversation;
+
+  /** The turn that is running, if there is one. */
+  active_response_id: string | null;
 }
 
 model DeletedConversation {

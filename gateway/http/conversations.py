@@ -1,4 +1,4 @@
-"""The eight operations on conversations."""
+"""OpenAI's eight operations on conversations, and a list of them."""
 
 from typing import Any
 
@@ -21,6 +21,25 @@ async def create(exchange: Exchange) -> None:
     _refuse_unknown(exchange, unknown)
     items = await _items(exchange, request.items or [])
     await _send(exchange, await _store(exchange).create(exchange.tenant, request.metadata or {}, items))
+
+
+async def list_conversations(exchange: Exchange) -> None:
+    page = page_of(exchange)
+    found = await _store(exchange).listed(exchange.tenant, page.after, page.limit + 1, page.ascending)
+    shown = [
+        wire.ListedConversation(
+            id=each.id, created_at=int(each.created_at), metadata=each.metadata, active_response_id=running
+        )
+        for each, running in found[: page.limit]
+    ]
+    await exchange.json(
+        wire.ConversationList(
+            data=shown,
+            first_id=shown[0].id if shown else None,
+            last_id=shown[-1].id if shown else None,
+            has_more=len(found) > page.limit,
+        )
+    )
 
 
 async def get(exchange: Exchange) -> None:

@@ -515,6 +515,15 @@ class Conversation(
     metadata: dict[str, str] = field(default_factory=lambda: {})
 
 
+class ConversationList(
+    Struct, kw_only=True, omit_defaults=True, tag_field='object', tag='list'
+):
+    data: list[ListedConversation]
+    first_id: str | None = field(default_factory=lambda: None)
+    last_id: str | None = field(default_factory=lambda: None)
+    has_more: bool
+
+
 class ConversationRef(
     Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
@@ -1244,6 +1253,15 @@ class JsonSchemaFormat(
     schema: dict[str, Any]
     description: str | None = None
     strict: bool | None = None
+
+
+class ListedConversation(
+    Struct, kw_only=True, omit_defaults=True, tag_field='object', tag='conversation'
+):
+    id: str
+    created_at: int
+    metadata: dict[str, str] = field(default_factory=lambda: {})
+    active_response_id: str | None = field(default_factory=lambda: None)
 
 
 class LocalShellCall(

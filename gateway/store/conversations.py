@@ -1,19 +1,26 @@
 """Conversations: ordered copies of items."""
 
+import logging
+import math
 import time
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError, not_found
 from gateway.core.ids import new_id
-from gateway.core.items import Item, id_prefix
+from gateway.core.items import Item, Message, Text, id_prefix
 from gateway.store import pauses
-from gateway.store.database import Database, Transaction, storable, to_json
+from gateway.store.database import Database, Row, Transaction, storable, to_json
+
+log = logging.getLogger("gateway.store")
 
 END = 2**62
+UNREADABLE = "This item is damaged in the store, and cannot be read. It can be deleted."
 
 _decode_item = msgspec.json.Decoder(Item).decode
+_decode_metadata = msgspec.json.Decoder(dict[str, str]).decode
 _IN_ORDER = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND position >= 0"
 _BY_ID = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND id"
 
@@ -25,6 +32,24 @@ class StoredConversation(Struct):
     length: int = 0  # positions used so far, those of deleted items included
 
 
+def _item_from(id: str, stored: str) -> Item:
+    """One that cannot be read gives a message that says so, so that it spoils no list and can be deleted."""
+    try:
+        item: Item = _decode_item(stored)
+    except ValueError as error:
+        log.error("%s cannot be read: %s", id, error)
+        return Message("system", [Text(UNREADABLE)], id=id, status="incomplete")
+    return item
+
+
+def _metadata_from(id: str, stored: str) -> dict[str, str]:
+    try:
+        return _decode_metadata(stored)
+    except ValueError as error:
+        log.error("The metadata of %s cannot be read: %s", id, error)
+        return {}
+
+
 def missing(id: str, param: str | None = None) -> GatewayError:
     return not_found("Conversation", id, param)
 
@@ -34,7 +59,7 @@ async def find(tx: Transaction, tenant: str, id: str, param: str | None = None) 
     if not (storable(id) and (rows := await tx.rows(sql, tenant, id))):
         raise missing(id, param)
     [(created_at, metadata, length)] = rows
-    return StoredConversation(id, created_at, msgspec.json.decode(metadata), length)
+    return StoredConversation(id, created_at, _metadata_from(id, metadata), length)
 
 
 async def lock(tx: Transaction, tenant: str, id: str) -> int | None:
@@ -73,11 +98,11 @@ async def between(
 ) -> list[tuple[int, Item]]:
     """The first or the last items between two positions, each with its own."""
     rows = await tx.rows(
-        f"SELECT position, item FROM {_IN_ORDER} AND position > $3 AND position < $4"
+        f"SELECT position, id, item FROM {_IN_ORDER} AND position > $3 AND position < $4"
         f" ORDER BY position {'ASC' if ascending else 'DESC'} LIMIT $5",
         *(tenant, id, above, below, limit),
     )
-    return [(position, _decode_item(item)) for position, item in rows]
+    return [(position, _item_from(item_id, item)) for position, item_id, item in rows]
 
 
 async def erase(tx: Transaction, tenant: str, id: str) -> None:
@@ -140,6 +165,31 @@ class Conversations:
         sql = "SELECT response_id FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place"
         return [row[0] for row in await self._database.rows(sql, tenant, id)] if storable(id) else []
 
+    async def listed(
+        self, tenant: str, after: str | None, limit: int, ascending: bool
+    ) -> list[tuple[StoredConversation, str | None]]:
+        """In the order in which they were made, each with the response that is running in it."""
+        beyond, order = (">", "ASC") if ascending else ("<", "DESC")
+        sql = f"""
+            SELECT id, created_at, metadata, length, (
+                SELECT response_id FROM gw_runs r WHERE r.lane = c.id AND r.tenant = c.tenant
+                ORDER BY place LIMIT 1
+            ) FROM gw_conversations c
+            WHERE tenant = $1 AND created_at > 0 AND (created_at, id) {beyond} ($2, $3)
+            ORDER BY created_at {order}, id {order} LIMIT $4
+        """
+
+        async def read(tx: Transaction) -> Sequence[Row]:
+            start = 0.0 if ascending else math.inf
+            if after is not None:
+                start = (await find(tx, tenant, after, "after")).created_at
+            return await tx.rows(sql, tenant, start, after or "", limit)
+
+        return [
+            (StoredConversation(id, created_at, _metadata_from(id, metadata), length), running)
+            for id, created_at, metadata, length, running in await self._database.read(read)
+        ]
+
     async def get(self, tenant: str, id: str, param: str | None = None) -> StoredConversation:
         return await self._database.read(lambda tx: find(tx, tenant, id, param))
 
@@ -187,8 +237,7 @@ class Conversations:
                 raise not_found("Item", item_id)
             return place[1]
 
-        item: Item = _decode_item(await self._database.read(read))
-        return item
+        return _item_from(item_id, await self._database.read(read))
 
     async def delete_item(self, tenant: str, id: str, item_id: str) -> StoredConversation:
         async def write(tx: Transaction) -> StoredConversation:

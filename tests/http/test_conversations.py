@@ -1,9 +1,13 @@
+import asyncio
+
 import agents
 import openai
 import pytest
 
 from gateway import ToolCall, ToolResult
+from gateway.store import Store
 from tests.agents import make_app, said
+from tests.support import eventually
 from tests.vendor import validate
 
 
@@ -105,3 +109,78 @@ async def test_agents_sdk_holds_a_conversation_with_a_tool(serve):
             pass
     assert first.final_output == second.final_output == third.final_output == "It is cold in Oslo."
     assert len(second.new_items) == len(third.new_items) == 1
+
+
+def in_store(url, work):
+    async def run():
+        store = Store(url)
+        try:
+            return await work(store)
+        finally:
+            await store.database.close()
+
+    return asyncio.run(run())
+
+
+def listed_ids(server, **query):
+    ids, page = [], {"has_more": True}
+    while page["has_more"]:
+        page = server.http.get("/conversations", params=query | ({"after": ids[-1]} if ids else {})).json()
+        ids += [each["id"] for each in page["data"]]
+        assert page["last_id"] == ids[-1]
+    return ids
+
+
+def test_the_list_has_the_callers_conversations_by_time_whatever_their_ids(server, store_url):
+    chosen = ["m", "z", "a", "tie-1", "tie-2", "tie-3"]
+
+    async def fill(store):
+        for id in chosen:
+            await store.conversations.create_if_missing("default", id, {"title": id})
+        await store.conversations.create_if_missing("other", "theirs", {})
+        tie = (await store.conversations.get("default", "tie-1")).created_at
+        sql = "UPDATE gw_conversations SET created_at = $1 WHERE id LIKE 'tie%'"
+        await store.database.write(lambda tx: tx.run(sql, tie))
+
+    assert server.http.get("/conversations").json()["data"] == []
+    in_store(store_url, fill)
+    ids = [*chosen, server.openai.conversations.create().id]
+    assert listed_ids(server, limit=2) == ids[::-1]
+    assert listed_ids(server, limit=2, order="asc") == ids
+    [oldest] = server.http.get("/conversations?order=asc&limit=1").json()["data"]
+    assert oldest == server.http.get("/conversations/m").json() | {"active_response_id": None}
+    assert oldest["metadata"] == {"title": "m"}
+    for query, status in [("after=theirs", 404), ("after=%00", 404), ("limit=0", 400), ("order=up", 400)]:
+        refusal = server.http.get(f"/conversations?{query}")
+        assert (refusal.status_code, refusal.json()["error"]["param"]) == (status, query.partition("=")[0])
+
+
+def test_the_list_names_the_running_response(server):
+    client = server.openai
+    conversation = client.conversations.create().id
+    response = client.responses.create(model="slow", input="999", conversation=conversation, background=True)
+
+    def active():
+        return server.http.get("/conversations").json()["data"][0]["active_response_id"]
+
+    assert active() == response.id
+    client.responses.cancel(response.id)
+    eventually(lambda: active() is None)
+
+
+def test_a_damaged_item_spoils_no_list_and_can_be_deleted(server, store_url):
+    conversations = server.openai.conversations
+    id = conversations.create(items=[user("1"), user("2")]).id
+
+    async def damage(tx):
+        await tx.run("UPDATE gw_conversation_items SET item = '{\"type\": 1' WHERE position = 0")
+        await tx.run("UPDATE gw_conversations SET metadata = '['")
+
+    in_store(store_url, lambda store: store.database.write(damage))
+    whole, damaged = conversations.items.list(id)
+    assert (whole.content[0].text, damaged.status) == ("2", "incomplete")
+    assert "damaged" in conversations.items.retrieve(damaged.id, conversation_id=id).content[0].text
+    assert listed_ids(server) == [id]
+    assert "damaged" in server.post("/responses", model="echo", input="3", conversation=id).text
+    conversations.items.delete(damaged.id, conversation_id=id)
+    assert server.openai.responses.create(model="echo", input="3", conversation=id).status == "completed"

@@ -2,4 +2,6 @@
 
 from gateway.http.endpoint import Endpoint
 
-FILE_ROUTES: list[Endpoint] = []
+FILE_ROUTES = [
+    Endpoint("GET", "/conversations", "http.conversations:list_conversations"),
+]
