@@ -52,6 +52,7 @@ def test_the_printed_report(path, report):
         f"  {CHAT}  n=3",
         "    ISL            mean    43.3   min    10   max   110   p50    10   p99   108",
         "    Requested OSL  mean    32.0   min    32   max    32   p50    32   p99    32",
+        "                   2 of 3 requests set an output cap",
         "",
         "    ISL histogram (10 bins, n=3, 2 unique)",
         "       10-  20    2 ████████████████████",
@@ -69,7 +70,7 @@ def test_the_printed_report(path, report):
         "    █ ▆" + " " * 76 + "▂",
         "    0                   2K                  4K                  6K                8K",
         "",
-        "    min_tokens  mean     4.0   p50     4",
+        "    min_tokens  mean     4.0   p50     4   n=1",
         "    ignore_eos=true: 1",
         "    reasoning_effort: low 1",
     ]
@@ -212,3 +213,14 @@ def test_a_browser_shows_clients_words_as_text(unruly, report, tmp_path):
     assert "Request distribution: requests.jsonl" in page.texts
     assert f'"{MARKUP}"' in page.texts
     assert not page.tags & {"script", "img"}
+
+
+def test_each_form_says_how_many_set_a_cap_and_sets_an_outlier_apart(path, report):
+    rows = [line(100 + n, requested_osl=50 if n < 5 else None) for n in range(99)]
+    path.write_text("".join(rows) + line(900_000))
+    printed, page = report(path).out, report(path, "--html").out
+    assert "5 of 100 requests set an output cap" in printed
+    assert "198- 900000    1 ██░░░░░░░░░░░░░░░░░░ outliers" in printed
+    assert "5 of 100 requests by tokens" in page
+    assert "Not drawn: 1 request of up to 900,000 tokens." in page
+    assert json.loads(report(path, "--json").out)["per_endpoint"][CHAT]["requested_osl_count"] == 5

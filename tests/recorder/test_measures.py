@@ -38,14 +38,26 @@ def test_length_statistics(tmp_path, seed):
     assert found["isl"].pop("unique_values") == len(np.unique(values))
     bins = found["isl"].pop("histogram")
     assert found["min_tokens"] == found["isl"] == pytest.approx(expected_quantiles(values))
+    if bins.get("ends_in_outliers"):
+        assert bins["bin_edges"].pop() == values.max()
+        usual = values[values <= bins["bin_edges"][-1]]
+        assert 0 < bins["counts"].pop() == len(values) - len(usual) <= max(len(values) // 20, 1)
+        values = usual
     span = np.ptp(values)
     count = int(np.clip(np.ceil(span / 100), 10, 50)) if span else 1
     assert bins["bin_edges"] == pytest.approx(np.linspace(values.min(), values.max(), count + 1))
     assert bins["counts"] == np.histogram(values, bins["bin_edges"])[0].tolist()
 
 
-def test_one_huge_prompt_does_not_make_thousands_of_bins():
-    assert histogram({10: 99, 1_000_000: 1}).counts == [99] + [0] * 48 + [1]
+def test_one_huge_prompt_leaves_the_others_their_bins():
+    usual = dict.fromkeys(range(100, 200), 1)
+    with_huge = histogram(usual | {1_000_000: 1})
+    assert with_huge.counts == [*histogram(usual).counts, 1] == [10] * 10 + [1]
+    assert with_huge.bin_edges == [*histogram(usual).bin_edges, 1_000_000]
+
+
+def test_a_second_group_of_lengths_is_not_taken_for_outliers():
+    assert histogram({10: 80, 1_000_000: 20}).counts == [80] + [0] * 48 + [20]
 
 
 @pytest.mark.parametrize("seed", range(3))

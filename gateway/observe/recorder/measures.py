@@ -12,6 +12,8 @@ from gateway.observe.recorder.counts import EndpointCounts, Frequencies, commone
 
 BUCKETS = 80
 MIN_BINS, MAX_BINS, BIN_WIDTH = 10, 50, 100
+OUTLIER_SHARE = 20  # at most one value in this many, or else just one, is set apart
+OUTLIER_REACH = 4  # if it would leave the others less than a quarter of the axis
 
 
 class Quantiles(Struct):
@@ -25,9 +27,10 @@ class Quantiles(Struct):
     p99: float
 
 
-class Histogram(Struct):
+class Histogram(Struct, omit_defaults=True):
     bin_edges: list[float]
     counts: list[int]
+    ends_in_outliers: bool = False  # then its last bin is wider than the others
 
 
 class Distribution(Quantiles):
@@ -82,6 +85,24 @@ def quantiles(counts: Mapping[int, int]) -> Quantiles:
 
 
 def histogram(counts: Mapping[int, int]) -> Histogram:
+    """Equal bins, and one more for the few values that would squeeze all others into the first of them."""
+    fence = _outlier_fence(counts)
+    usual = _equal_bins({value: count for value, count in counts.items() if value <= fence})
+    if not (outliers := sum(counts.values()) - sum(usual.counts)):
+        return usual
+    return Histogram([*usual.bin_edges, float(max(counts))], [*usual.counts, outliers], ends_in_outliers=True)
+
+
+def _outlier_fence(counts: Mapping[int, int]) -> int:
+    values = sorted(counts)
+    ends = list(accumulate(counts[value] for value in values))
+    if (n := ends[-1]) < 5:  # too few to say what is usual
+        return values[-1]
+    low, high = values[0], values[bisect_right(ends, n - 1 - max(n // OUTLIER_SHARE, 1))]
+    return max(low + OUTLIER_REACH * (high - low), 2 * high)
+
+
+def _equal_bins(counts: Mapping[int, int]) -> Histogram:
     low = min(counts)
     span = max(counts) - low
     if not span:

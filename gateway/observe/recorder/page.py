@@ -54,15 +54,18 @@ def _requests(count: int) -> str:
 
 def _section(anchor: str, route: str, endpoint: EndpointSummary) -> str:
     facts = [_requests(endpoint.count), f"{endpoint.streamed_count:,} streamed"]
+    if endpoint.requested_osl:
+        facts.append(f"{endpoint.requested_osl_count:,} with an output cap")
     if endpoint.ignore_eos_count:
         facts.append(f"{endpoint.ignore_eos_count:,} with ignore_eos")
     if floor := endpoint.min_tokens:
-        facts.append(f"min_tokens: mean {_number(floor.mean)}, p50 {_number(floor.p50)}")
+        figures_of_floor = f"mean {_number(floor.mean)}, p50 {_number(floor.p50)}"
+        facts.append(f"{endpoint.min_tokens_count:,} with min_tokens: {figures_of_floor}")
     if efforts := endpoint.reasoning_effort_counts:
         facts.append("reasoning effort: " + ", ".join(f"{name} {n:,}" for name, n in efforts.items()))
     figures = [
-        _lengths("isl", "Input length (ISL)", endpoint.isl),
-        _lengths("osl", "Requested output length (OSL)", endpoint.requested_osl),
+        _lengths("isl", "Input length (ISL)", endpoint.isl, endpoint.count),
+        _lengths("osl", "Requested output length (OSL)", endpoint.requested_osl, endpoint.count),
     ]
     if vocab := endpoint.vocab_distribution:
         figures += [_top_tokens(vocab), _shape(vocab)]
@@ -104,10 +107,15 @@ def _short(count: int) -> str:
     return str(count)
 
 
-def _lengths(kind: str, title: str, stats: Distribution | None) -> str:
+def _lengths(kind: str, title: str, stats: Distribution | None, requests: int) -> str:
     if stats is None:
         return _figure(kind, title, "", '<p class="none">No request has one.</p>')
     edges, counts = stats.histogram.bin_edges, stats.histogram.counts
+    unit = "requests" if sum(counts) == requests else f"{sum(counts):,} of {requests:,} requests"
+    outliers = ""
+    if stats.histogram.ends_in_outliers:
+        outliers = f"<p>Not drawn: {_requests(counts[-1])} of up to {_number(edges[-1])} tokens.</p>"
+        edges, counts = edges[:-1], counts[:-1]
     tallest = max(counts)
     step = next(m * 10**e for e in range(20) for m in (1, 2, 5) if 4 * m * 10**e >= tallest)
     top = step * math.ceil(tallest / step)
@@ -115,15 +123,16 @@ def _lengths(kind: str, title: str, stats: Distribution | None) -> str:
         (count / top, f"{_number(low)} to {_number(high)} tokens: {_requests(count)}")
         for (low, high), count in zip(pairwise(edges), counts, strict=True)
     ]
-    span = stats.max - stats.min
+    span = edges[-1] - stats.min
     ticks = [stats.min + span * i / 5 for i in range(6 if span else 1)]
     x = [_number(round(tick) if span >= 20 else tick) for tick in ticks]
     return _figure(
         kind,
         title,
-        "requests by tokens",
+        f"{unit} by tokens",
         _quantiles(stats, "mean", "stdev", "min", "p50", "p90", "p99", "max"),
         _plot(bars, [(n / top, _short(n)) for n in range(0, top + 1, step)], x),
+        outliers,
     )
 
 

@@ -17,7 +17,7 @@ from gateway.observe.recorder.reader import Totals, read_records
 
 DEFINITIONS = {
     "ISL": "input sequence length: the tokens of a request's prompt.",
-    "Requested OSL": "the cap that a request put on its output, not the tokens that it got.",
+    "Requested OSL": "the output cap, of the requests that set one. It is not the tokens that they got.",
     "Vocab used": "distinct token ids seen, out of the tokenizer's vocabulary.",
     "Top-10 cover": "the share of all prompt tokens that the ten commonest ids make up.",
     "Entropy": "how evenly tokens spread over ids, out of the most that the vocabulary allows.",
@@ -36,6 +36,9 @@ class EndpointSummary(msgspec.Struct):
     requested_osl: Distribution | None
     min_tokens: Quantiles | None
     vocab_distribution: Vocabulary | None
+    # The requests that set each. AIPerf's summary lacks these.
+    requested_osl_count: int = 0
+    min_tokens_count: int = 0
 
 
 class Summary(msgspec.Struct, omit_defaults=True):
@@ -72,6 +75,8 @@ def summary_of(path: str) -> Summary:
             requested_osl=distribution(tally.requested_osl) if tally.requested_osl else None,
             min_tokens=quantiles(tally.min_tokens) if tally.min_tokens else None,
             vocab_distribution=vocab,
+            requested_osl_count=tally.requested_osl.total(),
+            min_tokens_count=tally.min_tokens.total(),
         )
     return Summary(sum(tally.count for tally in tallies.values()), endpoints, notes)
 

@@ -37,6 +37,8 @@ def _endpoint(endpoint: EndpointSummary) -> Iterator[str]:
                 f"{label:<13}  mean {stats.mean:7.1f}   min {stats.min:5.0f}   max {stats.max:5.0f}"
                 f"   p50 {stats.p50:5.0f}   p99 {stats.p99:5.0f}"
             )
+    if endpoint.requested_osl:
+        yield f"{'':<13}  {endpoint.requested_osl_count:,} of {endpoint.count:,} requests set an output cap"
     for label, stats in lengths.items():
         if stats:
             yield from ("", *_histogram(label, stats))
@@ -52,9 +54,10 @@ def _histogram(label: str, stats: Distribution) -> Iterator[str]:
     tallest = max(counts)
     edge_width, count_width = max(map(len, edges)), max(3, len(str(tallest)))
     yield f"{label} histogram ({len(counts)} bins, n={sum(counts)}, {stats.unique_values} unique)"
-    for (low, high), count in zip(pairwise(edges), counts, strict=True):
+    for number, ((low, high), count) in enumerate(zip(pairwise(edges), counts, strict=True), 1):
         bar = ("█" * round(_BAR * count / tallest)).ljust(_BAR, "░")
-        yield f"  {low:>{edge_width}}- {high:>{edge_width}}  {count:>{count_width}} {bar}"
+        remark = " outliers" if stats.histogram.ends_in_outliers and number == len(counts) else ""
+        yield f"  {low:>{edge_width}}- {high:>{edge_width}}  {count:>{count_width}} {bar}{remark}"
 
 
 def _vocabulary(vocab: Vocabulary) -> Iterator[str]:
@@ -78,8 +81,8 @@ def _vocabulary(vocab: Vocabulary) -> Iterator[str]:
 
 
 def _tallies(endpoint: EndpointSummary) -> Iterator[str]:
-    if endpoint.min_tokens:
-        yield f"min_tokens  mean {endpoint.min_tokens.mean:7.1f}   p50 {endpoint.min_tokens.p50:5.0f}"
+    if floor := endpoint.min_tokens:
+        yield f"min_tokens  mean {floor.mean:7.1f}   p50 {floor.p50:5.0f}   n={endpoint.min_tokens_count}"
     if endpoint.ignore_eos_count:
         yield f"ignore_eos=true: {endpoint.ignore_eos_count}"
     if efforts := endpoint.reasoning_effort_counts:
