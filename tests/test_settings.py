@@ -3,6 +3,7 @@ import re
 import pytest
 
 from gateway import Gateway
+from gateway.cli.serve import read_arguments
 from gateway.config.settings import SettingsError, all_settings, given
 from tests.support import ROOT
 
@@ -84,9 +85,9 @@ def test_foundrys_variables_count_only_there_and_last(monkeypatch):
 
 
 def row(setting):
-    default = (
-        "off" if setting.kind == "switch" else "" if setting.default in (None, []) else f"`{setting.default}`"
-    )
+    default = "" if setting.default in (None, []) else f"`{setting.default}`"
+    if setting.kind == "switch":
+        default = "on" if setting.default else "off"
     choices = f": {', '.join(setting.choices)}" if setting.choices else ""
     listed = " (a list)" if setting.kind == "list" else ""
     return f"| `{setting.name}` | {default} | {setting.description}{choices}{listed} |"
@@ -121,3 +122,17 @@ def test_the_inspector_can_be_turned_off(serve):
     for path in ("/", "/ui", "/ui/", "/ui/main.js", "/ui/api/responses", "/ui/api/responses/x"):
         assert "turned off" in server.http.get(path).json()["error"]["message"]
     assert server.http.get("/health").status_code == 200
+
+
+def test_the_flags_of_aiperfs_mock_server():
+    flags = "-t 7 -v -f -p 9 -w 2 --log-level CRITICAL --access-logs --no-dcgm-auto-load --dcgm-gpu-name H100"
+    with given(flags=read_arguments(flags.split(), "serve")[1]):
+        found = Gateway(no_access_log=True).settings
+    assert (found.ttft, found.verbose, found.fast, found.port, found.workers) == (7, True, True, 9, 2)
+    assert (found.log_level, found.no_access_log) == ("critical", False)
+    assert (found.dcgm_auto_load, found.dcgm_gpu_name) == (False, "h100")
+
+
+def test_trusting_remote_code_is_refused_with_the_reason():
+    with pytest.raises(SettingsError, match="no code that comes with it is ever run"):
+        read_arguments(["--tokenizer-trust-remote-code"], "serve")

@@ -20,8 +20,8 @@ _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def set_log_level(settings: Settings) -> None:
     """Without the setting, a level that the agent's file has chosen stays."""
-    if settings.log_level:
-        log.setLevel(settings.log_level.upper())
+    if level := "debug" if settings.verbose else settings.log_level:
+        log.setLevel(level.upper())
         logging.getLogger().setLevel(max(log.level, logging.INFO))  # libraries' debug lines hold prompts
 
 

@@ -19,6 +19,13 @@ from gateway.server.serve import listen
 from gateway.server.tls import tls_context
 from gateway.store.database import StoreUnavailable
 
+# As AIPerf's mock server has them.
+_SHORT_FLAGS = {"port": "-p", "workers": "-w", "ttft": "-t", "fast": "-f", "verbose": "-v"}
+_REFUSED_FLAGS = {
+    "--tokenizer-trust-remote-code": "a tokenizer is read from its tokenizer.json, and no code that comes "
+    "with it is ever run. Remove the flag. For a model without that file, save one and give its path",
+}
+
 
 def main(argv: list[str]) -> int:
     try:
@@ -45,6 +52,8 @@ def refuse_conflicts(loaded: Target) -> None:
 
 def _refuse_arguments(unknown: list[str]) -> None:
     names = [word.partition("=")[0] for word in unknown if word.startswith("-")]
+    for name in _REFUSED_FLAGS.keys() & names:
+        raise SettingsError(f"{name} is not supported: {_REFUSED_FLAGS[name]}")
     refuse_unknown(names, [setting.flag for setting in all_settings().values()], "flag")
     if unknown:
         raise SettingsError("name only one target; to give a setting several values, repeat its flag")
@@ -109,13 +118,19 @@ def _parser(program: str) -> argparse.ArgumentParser:
     for setting in all_settings().values():
         group = simulator if setting.name in SimulatorOptions.__struct_fields__ else parser
         described = setting.description.replace("%", "%%")
+        flags = filter(None, (setting.flag, _SHORT_FLAGS.get(setting.name)))
         if setting.kind == "switch":
-            group.add_argument(setting.flag, action="store_true", help=described)
+            action: Any = argparse.BooleanOptionalAction if setting.default else "store_true"
+            group.add_argument(*flags, action=action, help=described)
         elif setting.kind == "list":
             group.add_argument(setting.flag, action="append", metavar="X", help=f"{described} (repeatable)")
         else:
             default = "" if setting.default is None else f" (default: {setting.default})"
-            group.add_argument(
-                setting.flag, metavar="|".join(setting.choices or "X"), help=described + default
-            )
+            group.add_argument(*flags, metavar="|".join(setting.choices or "X"), help=described + default)
+    parser.add_argument(
+        "--access-logs",
+        dest="no_access_log",
+        action="store_false",
+        help="write a line for each request (default)",
+    )
     return parser

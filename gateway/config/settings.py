@@ -19,6 +19,16 @@ TENANT_NAME = r"[\w.@-]{1,128}"
 
 _KEY_SETTINGS = ("api_key", "tenant", "metrics_key")
 _KEY_FILE_SETTINGS = tuple(f"{name}_file" for name in _KEY_SETTINGS)
+# Beside the simulator's options, those that AIPerf's mock server has too.
+_MOCKS_SETTINGS = (
+    "host",
+    "workers",
+    "api_key",
+    "auth_header_name",
+    "record_requests",
+    "log_level",
+    "verbose",
+)
 _PLACEHOLDER = re.compile(r"\$\{.*\}|\$[A-Z_][A-Z0-9_]*|os\.environ/.*")
 
 
@@ -58,9 +68,13 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     ) = None
     no_inspector: Annotated[bool, _is("do not serve the inspector at /ui")] = False
     log_level: (
-        Annotated[Literal["debug", "info", "warning", "error"], _is("the least that is logged; else info")]
+        Annotated[
+            Literal["debug", "info", "warning", "error", "critical"],
+            _is("the least that is logged; else info"),
+        ]
         | None
     ) = None
+    verbose: Annotated[bool, _is("log at the level debug, whatever --log-level says")] = False
     log_format: Annotated[Literal["text", "json"], _is("how log lines are written")] = "text"
     no_access_log: Annotated[bool, _is("write no line for each request")] = False
     no_metrics: Annotated[bool, _is("keep no metrics")] = False
@@ -82,6 +96,9 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     api_key_file: Annotated[list[str], _is("a file with an --api-key on each line")] = []
     tenant_file: Annotated[list[str], _is("a file with a --tenant NAME=KEY on each line")] = []
     metrics_key_file: Annotated[list[str], _is("a file with a --metrics-key on each line")] = []
+    auth_header_name: (
+        Annotated[str, _is("one more header in which a client may send its key", pattern=r"^[\w-]+$")] | None
+    ) = None
     user_header: Annotated[str, _is("a header, set by your proxy, that names the user")] | None = None
     jwt_jwks: Annotated[str, _is("the URL or file of the keys that sign your users' tokens")] | None = None
     jwt_issuer: Annotated[str, _is("the issuer that a user's token must name")] | None = None
@@ -101,6 +118,9 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
     max_file_bytes: Annotated[int, _is("the largest file", ge=1)] = 512 * 2**20
     max_tenant_file_bytes: Annotated[int, _is("the most bytes of files that a tenant keeps", ge=1)] = (
         10 * 2**30
+    )
+    max_upload_bytes: Annotated[int, _is("the largest form with audio or images for a model", ge=1)] = (
+        100 * 2**20
     )
     max_items: Annotated[int, _is("the most input items in a request", ge=1)] = 50_000
     max_output_chars: Annotated[int, _is("the most output of a run", ge=1)] = 32 * 2**20
@@ -174,13 +194,7 @@ class Setting(msgspec.Struct):
     def variables(self) -> list[str]:
         if self.name == "port":
             return ["PORT"]  # Kubernetes sets GATEWAY_PORT=tcp://… for a service named gateway
-        is_mocks = self.name in (
-            *SimulatorOptions.__struct_fields__,
-            "host",
-            "workers",
-            "api_key",
-            "record_requests",
-        )
+        is_mocks = self.name in (*SimulatorOptions.__struct_fields__, *_MOCKS_SETTINGS)
         prefixes = ("GATEWAY", "MOCK_SERVER") if is_mocks else ("GATEWAY",)
         return [f"{prefix}_{self.name.upper()}" for prefix in prefixes]
 

@@ -1,8 +1,10 @@
 """The simulator's settings. Those that AIPerf's mock server has keep its names and defaults."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+GPUName = Literal["rtx6000", "a100", "h100", "h100-sxm", "h200", "b200", "gb200"]
 
 
 class SimulatorOptions(Struct, kw_only=True, frozen=True):
@@ -16,11 +18,21 @@ class SimulatorOptions(Struct, kw_only=True, frozen=True):
     tokenizer: Annotated[
         str, Meta(description="builtin, a Hugging Face name, or a tokenizer.json or its folder", min_length=1)
     ] = "builtin"
+    tokenizer_revision: Annotated[
+        str, Meta(description="a Hugging Face tokenizer's branch, tag or commit", min_length=1)
+    ] = "main"
     no_tokenizer: Annotated[bool, Meta(description="load no tokenizer: count with the built-in one")] = False
     default_model: Annotated[str, Meta(description="the name that /models lists for the simulator")] = (
         "mock-model"
     )
     tool_rounds: Annotated[int, Meta(description="tool calls before the simulator answers in text", ge=0)] = 1
+    disable_models_endpoint: Annotated[bool, Meta(description="answer /models with 404")] = False
+    models_ready_delay_seconds: Annotated[
+        float, Meta(description="seconds after the start in which /models is empty", ge=0)
+    ] = 0.0
+    inference_ready_delay_seconds: Annotated[
+        float, Meta(description="seconds after the start in which the simulator answers 503", ge=0)
+    ] = 0.0
 
     ttft_jitter_cv: Annotated[float, Meta(description="standard deviation of TTFT over its mean", ge=0)] = 0.0
     itl_jitter_cv: Annotated[float, Meta(description="standard deviation of ITL over its mean", ge=0)] = 0.0
@@ -41,6 +53,18 @@ class SimulatorOptions(Struct, kw_only=True, frozen=True):
     embedding_per_input_latency: Annotated[
         float, Meta(description="milliseconds added for each input to embed", ge=0)
     ] = 2.0
+    ranking_base_latency: Annotated[float, Meta(description="milliseconds for a ranking request", ge=0)] = (
+        10.0
+    )
+    ranking_per_passage_latency: Annotated[
+        float, Meta(description="milliseconds added for each passage to rank", ge=0)
+    ] = 1.0
+    image_retrieval_base_latency: Annotated[
+        float, Meta(description="milliseconds for an image retrieval request", ge=0)
+    ] = 10.0
+    image_retrieval_per_image_latency: Annotated[
+        float, Meta(description="milliseconds added for each image to search", ge=0)
+    ] = 5.0
 
     scheduler_enabled: Annotated[
         bool, Meta(description="take latency from a batching scheduler instead of TTFT and ITL")
@@ -65,3 +89,22 @@ class SimulatorOptions(Struct, kw_only=True, frozen=True):
     scheduler_goodput_collapse_floor: Annotated[
         float, Meta(description="share of the batch that always remains", ge=0, le=1)
     ] = 0.3
+
+    dcgm_gpu_name: Annotated[GPUName, Meta(description="the simulated GPU")] = "h200"
+    dcgm_num_gpus: Annotated[int, Meta(description="GPUs on each DCGM route", ge=1, le=8)] = 2
+    dcgm_hostname: Annotated[str, Meta(description="the host that GPU metrics name")] = "localhost"
+    dcgm_seed: Annotated[int, Meta(description="seed for the noise in GPU metrics")] | None = None
+    dcgm_auto_load: Annotated[bool, Meta(description="the GPUs' load follows the throughput")] = True
+    dcgm_initial_load: Annotated[
+        float, Meta(description="the GPUs' load if it does not follow the throughput", ge=0, le=1)
+    ] = 0.7
+    dcgm_min_throughput: Annotated[
+        int, Meta(description="the least tokens a second that count as full load", ge=1)
+    ] = 100
+    dcgm_window_sec: Annotated[
+        float, Meta(description="seconds over which the throughput is measured", ge=0.1, le=60)
+    ] = 1.0
+
+    @property
+    def tokenizer_name(self) -> str:
+        return "builtin" if self.no_tokenizer else self.tokenizer

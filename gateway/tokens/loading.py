@@ -50,7 +50,7 @@ class HuggingFace(Tokenizer):
 
 
 @cache
-def load_tokenizer(name: str) -> Tokenizer:
+def load_tokenizer(name: str, revision: str = "main") -> Tokenizer:
     """`builtin`, a Hugging Face name, or a tokenizer.json or its folder. This may download: it blocks."""
     if name == BUILTIN.name:
         return BUILTIN
@@ -63,7 +63,8 @@ def load_tokenizer(name: str) -> Tokenizer:
         if path.exists() or path.suffix == ".json":
             file = path / "tokenizer.json" if path.is_dir() else path
             return HuggingFace(name, tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig")))
-        return HuggingFace(name, tokenizers.Tokenizer.from_pretrained(name))
+        pinned = name if revision == "main" else f"{name}@{revision}"
+        return HuggingFace(pinned, tokenizers.Tokenizer.from_pretrained(name, revision))
     except Exception as error:  # the library raises plain Exception
         cause = str(error).strip().partition("\n")[0]
         raise ValueError(

@@ -60,6 +60,7 @@ class Simulator(Backend):
         self._failures = Random(options.random_seed)
         self._engine = Engine(options, Random(self._failures.random()))
         self._author: Author | None = None
+        self._started_at = 0.0
         if script is not None:
             self.say()
             self.script.extend(script)
@@ -72,8 +73,12 @@ class Simulator(Backend):
     async def start(self) -> None:
         if self.options.tokenizer != BUILTIN.name:
             await self._load()
+        self._started_at = self._started_at or monotonic()
 
     async def plan(self, work: Work, ctx: Context) -> Plan:
+        if (wait := self._seconds_until(self.options.inference_ready_delay_seconds)) > 0:
+            message = "The simulator is not ready yet (inference_ready_delay_seconds)."
+            raise GatewayError(message, status=503, code="service_unavailable", retry_after=wait)
         plan = await super().plan(work, ctx)
 
         def answer(work: Work, ctx: Context) -> AsyncGenerator[Any, None]:
@@ -169,7 +174,13 @@ class Simulator(Backend):
         yield Usage(input_tokens, pace.tokens)
 
     async def model_names(self) -> list[str]:
-        return [self.options.default_model]
+        options = self.options
+        if options.disable_models_endpoint:
+            raise GatewayError("The simulator lists no models (disable_models_endpoint).", status=404)
+        return [] if self._seconds_until(options.models_ready_delay_seconds) > 0 else [options.default_model]
+
+    def _seconds_until(self, delay: float) -> float:
+        return self._started_at + delay - monotonic()
 
     async def _plan(self, turn: Turn) -> PlannedAnswer:
         # Before the first wait, so that concurrent requests get their answers in order of arrival.
@@ -189,8 +200,8 @@ class Simulator(Backend):
         return await _compute(partial(count_prompt, work, author.tokenizer), heavy)
 
     async def _load(self) -> Author:
-        name = BUILTIN.name if self.options.no_tokenizer else self.options.tokenizer
-        tokenizer = await _compute(partial(load_tokenizer, name), heavy=name != BUILTIN.name)
+        name, revision = self.options.tokenizer_name, self.options.tokenizer_revision
+        tokenizer = await _compute(partial(load_tokenizer, name, revision), heavy=name != BUILTIN.name)
         self._author = Author(tokenizer, self.options.tool_rounds)
         return self._author
 

@@ -24,13 +24,13 @@ _row_written: ContextVar[list[asyncio.Event] | None] = ContextVar("row_written",
 
 
 class Recorder(Observer):
-    def __init__(self, path: str, tokenizer_name: str) -> None:
+    def __init__(self, path: str, tokenizer_name: str, tokenizer_revision: str = "main") -> None:
         self._path = path
-        self._tokenizer_name = tokenizer_name
+        self._tokenizer = (tokenizer_name, tokenizer_revision)
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._writer = await asyncio.to_thread(RowWriter, self._path, self._tokenizer_name)
+        self._writer = await asyncio.to_thread(RowWriter, self._path, *self._tokenizer)
         self._begin()
 
     def _begin(self) -> None:

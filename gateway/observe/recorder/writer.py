@@ -35,11 +35,11 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class RowWriter:
-    def __init__(self, path: str, tokenizer_name: str) -> None:
+    def __init__(self, path: str, tokenizer_name: str, tokenizer_revision: str = "main") -> None:
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError(f"Cannot record requests to {path}: it is not a regular file")
         self._path = os.path.abspath(path)
-        self._tokenizer = load_tokenizer(tokenizer_name)
+        self._tokenizer = load_tokenizer(tokenizer_name, tokenizer_revision)
         self._unsaved: defaultdict[str, Counter[int]] = defaultdict(Counter)
         with self._locked():
             self._saved_counts()
