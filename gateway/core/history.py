@@ -1,5 +1,7 @@
 """Which of a conversation's items later turns see, and where a turn's own items begin."""
 
+from typing import TypeGuard
+
 from msgspec.structs import replace
 
 from gateway.core.items import (
@@ -102,3 +104,7 @@ def all_tools(tools: list[Tool], items: list[Item]) -> list[Tool]:
         return tools
     loaded = [replace(tool, deferred=False) for tool in brought]
     return list({(tool.namespace, tool.name): tool for tool in tools + loaded}.values())
+
+
+def is_user_message(item: Item | None) -> TypeGuard[Message]:
+    return type(item) is Message and item.role == "user"

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
 
 from gateway.core.history import paired_calls
 from gateway.core.items import Item, Message, Opaque, Reasoning, Text, ToolCall, ToolResult, ToolRun
@@ -46,6 +46,12 @@ class Approval(Struct, omit_defaults=True):
         return run
 
 
+class _Asked(Struct):
+    name: str
+    question: str
+    schema: dict[str, Any]
+
+
 class SentAnswer(Struct):
     question_id: str
     pause_id: str
@@ -61,8 +67,7 @@ def question_item(question: Question, pause_id: str, number: int, protocol: str)
         fields = {"server_label": tool.server, "name": tool.name, "arguments": tool.arguments}
         native = {APPROVALS_PROTOCOL: {"type": APPROVAL_REQUEST, **fields}}
         return f"mcpr_{id}", Opaque(id=f"mcpr_{id}", native=native)
-    arguments = {"name": question.name, "question": question.text, "schema": question.schema}
-    return id, ToolCall(ASK_FUNCTION, arguments, id)
+    return id, ToolCall(ASK_FUNCTION, _Asked(question.name, question.text, question.schema), id)
 
 
 def question_in(item: Item) -> tuple[str, Question] | None:
@@ -70,8 +75,11 @@ def question_in(item: Item) -> tuple[str, Question] | None:
     if not (id := _question_id(item)) or not pause_of(id):
         return None
     if type(item) is ToolCall:
-        asked = json.decode(item.arguments)
-        return id, Question("", asked["name"], asked["question"], asked["schema"])
+        try:
+            asked = json.decode(item.arguments, type=_Asked)
+        except DecodeError:  # a client has put it in the conversation
+            return None
+        return id, Question("", asked.name, asked.question, asked.schema)
     fields = item.native_to(APPROVALS_PROTOCOL)
     tool = ToolUse(fields["name"], fields["arguments"], fields["server_label"])
     return id, Question("", tool.name, f"Run {tool.name} with {tool.arguments}?", {"type": "boolean"}, tool)
@@ -87,6 +95,13 @@ def approval_item(question_id: str, approved: bool, reason: str | None = None) -
     return Opaque(native={APPROVALS_PROTOCOL: fields | ({"reason": reason} if reason else {})})
 
 
+def approval_in(item: Item) -> Approval | None:
+    fields = item.native_to(APPROVALS_PROTOCOL)
+    if fields.get("type") != APPROVAL_RESPONSE:
+        return None
+    return Approval(fields["approve"], fields.get("reason"), fields["approval_request_id"])
+
+
 def pause_of(question_id: str | None) -> str | None:
     match = _QUESTION_ID.fullmatch(question_id or "")
     return match[1] if match else None
@@ -98,7 +113,7 @@ def split_replies(items: list[Item]) -> tuple[list[SentAnswer], bool, set[str]]:
     """
     answers, has_other_input, asked = [], False, set()
     end = len(items)
-    while end and not _is_assistants(items[end - 1]):
+    while end and not _ends_an_answer(items[end - 1]):
         end -= 1
         if answer := _as_answer(items[end]):
             answers.append(answer)
@@ -128,7 +143,7 @@ def _question_id(item: Item) -> str | None:
     return item.id if item.native_to(APPROVALS_PROTOCOL).get("type") == APPROVAL_REQUEST else None
 
 
-def _is_assistants(item: Item) -> bool:
+def _ends_an_answer(item: Item) -> bool:
     if type(item) is Message:
         return item.role == "assistant"
     return isinstance(item, (Reasoning, ToolRun)) or _question_id(item) is not None
@@ -137,7 +152,6 @@ def _is_assistants(item: Item) -> bool:
 def _as_answer(item: Item) -> SentAnswer | None:
     if type(item) is ToolResult and (pause := pause_of(item.call_id)):
         return SentAnswer(item.call_id, pause, item.text, is_error=item.is_error)
-    fields = item.native_to(APPROVALS_PROTOCOL)
-    if fields.get("type") == APPROVAL_RESPONSE and (pause := pause_of(id := fields["approval_request_id"])):
-        return SentAnswer(id, pause, json.encode(fields["approve"]).decode(), fields.get("reason"))
+    if (approval := approval_in(item)) is not None and (pause := pause_of(id := approval.request_id or "")):
+        return SentAnswer(id, pause, json.encode(approval.approved).decode(), approval.reason)
     return None

@@ -34,7 +34,7 @@ class Sealer:
 
         cipher = await self._loaded()
         try:
-            data = base64.urlsafe_b64decode(blob.removeprefix(PREFIX))
+            data = base64.b64decode(blob.removeprefix(PREFIX), b"-_", validate=True)
             return cipher.decrypt(data[:NONCE_BYTES], data[NONCE_BYTES:], tenant.encode()).decode()
         except (InvalidTag, ValueError):
             return None

@@ -17,6 +17,7 @@ from gateway.core.observer import Observer, RequestInfo
 from gateway.http.access import Access
 from gateway.http.endpoint import WEBSOCKET, Endpoint
 from gateway.http.exchange import BaseExchange, Exchange, InvocationHandlers
+from gateway.http.model_server.routes import MODEL_SERVER_ROUTES
 from gateway.http.routes import ROUTES
 from gateway.runtime.runtime import Runtime
 
@@ -41,7 +42,8 @@ class Api:
         self._last_probe = self._last_request = -math.inf
         self._quiet_seconds = 0.0
         unknown = Endpoint("*", "unknown", self._refuse_unknown, None, "public")
-        self._routes = [self._route(endpoint) for endpoint in (*ROUTES, *user_routes)]
+        # A model server's rare routes come last, so that an app's own route of the same path wins.
+        self._routes = [self._route(endpoint) for endpoint in (*ROUTES, *user_routes, *MODEL_SERVER_ROUTES)]
         self._router: ASGIApp = Router(
             [*self._routes, Route("/{path:path}", _Bound(self, unknown))], redirect_slashes=False
         )

@@ -5,7 +5,6 @@ from gateway.http.endpoint import WEBSOCKET, Endpoint
 from gateway.http.files.routes import FILE_ROUTES
 from gateway.http.inspector.routes import INSPECTOR_ROUTES
 from gateway.http.mcp.routes import MCP_ROUTES
-from gateway.http.model_server.routes import MODEL_SERVER_ROUTES
 from gateway.protocols.errors import anthropic_error, invocations_error
 
 ROUTES = [
@@ -44,10 +43,15 @@ ROUTES = [
     Endpoint("POST", "/invocations/{id}/cancel", "http.invocations:cancel", invocations_error),
     Endpoint(WEBSOCKET, "/invocations_ws", "http.invocation_limits:connect", invocations_error),
     Endpoint("GET", "/metrics", "http.operations:metrics", access="operator"),
+    Endpoint("GET", "/ai-sdk/{model:path}/{chat}/stream", "http.ai_sdk:resume"),
+    Endpoint("GET", "/ai-sdk/{model:path}/{chat}/messages", "http.ai_sdk:list_messages"),
+    Endpoint("POST", "/ai-sdk/{model:path}/{chat}/cancel", "http.chats:cancel"),
+    Endpoint("POST", "/ai-sdk/{model:path}", "http.ai_sdk:send"),
+    Endpoint("POST", "/ag-ui/{model:path}/{chat}/cancel", "http.chats:cancel"),
+    Endpoint("POST", "/ag-ui/{model:path}", "http.ag_ui:run"),
     *FILE_ROUTES,
     *A2A_ROUTES,
     *MCP_ROUTES,
-    *MODEL_SERVER_ROUTES,
     *INSPECTOR_ROUTES,
     # These show nobody's data.
     Endpoint("GET", "/health", "http.operations:health", access="public"),

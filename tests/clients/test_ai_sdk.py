@@ -1,36 +1,32 @@
 """The AI SDK's three providers, which check every answer against schemas of their own."""
 
 import json
-import os
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-import pytest
+from gateway import GatewayError, ToolCall, ToolResult
+from tests.agents import make_app
+from tests.isolation import isolated
 
-from tests.support import ROOT
-
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        not all(map(shutil.which, ("npm", "unshare", "ip"))), reason="needs npm, unshare and ip"
-    ),
-]
+HERE = Path(__file__).parent
 
 
-def test_each_provider_reads_answers_history_tool_calls_and_errors(tmp_path):
-    subprocess.run(["npm", "ci", "--silent", "--ignore-scripts"], cwd=Path(__file__).parent, check=True)
-    isolated = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    done = subprocess.run(
-        [*isolated, sys.executable, "-m", "tests.clients.run_ai_sdk"],
-        cwd=ROOT,
-        env={"HOME": str(tmp_path), "PATH": os.environ["PATH"]},
-        capture_output=True,
-        text=True,
+@isolated(HERE)
+def test_each_provider_reads_answers_history_tool_calls_and_errors(serve):
+    app = make_app()
+
+    @app.agent("refuser")
+    async def refuser(ctx):
+        raise GatewayError("No such order.", status=404)
+
+    @app.agent("tool-user")
+    async def tool_user(ctx):
+        *_, last = await ctx.input_items()
+        return f"It was {last.text}." if isinstance(last, ToolResult) else ToolCall("lookup", {})
+
+    results = json.loads(
+        subprocess.check_output(["node", HERE / "ai_sdk.js", serve(app).url]).splitlines()[-1]
     )
-    assert done.returncode == 0, done.stderr
-    results = json.loads(done.stdout.splitlines()[-1])
     assert set(results) == {"openai", "anthropic", "compatible"}
     for name, result in results.items():
         assert json.loads(result["plain"]) == json.loads(result["streamed"]) == [["one", "two"], "three"], (

@@ -1,0 +1,128 @@
+"""What the AI SDK's stream and AG-UI share: a browser sends its whole chat, and only what is new counts."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.items import Audio, File, Image, Item, Message, Part, Picture, ToolCall, ToolResult, ToolRun
+from gateway.core.paths import without_indexes
+from gateway.core.questions import APPROVALS_PROTOCOL, Approval, approval_in, question_in
+from gateway.core.turn import Turn
+
+ANY_BYTES = "application/octet-stream"
+
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_FILE_PATH = re.compile(r"/files/([\w-]+)/content")
+
+
+class SentMessage(Struct):
+    id: str  # of the stored item that would show that the server has it
+    message: Message | None  # what can be taken from it, if it is new
+    has_tool_calls: bool = False
+
+
+class BrowserRequest(Struct, kw_only=True):
+    turn: Turn  # with no input
+    messages: list[SentMessage]
+    replies: dict[str, Item]  # tool results and answers, by the id of their call or question
+    regenerates: bool = False  # the last message is to be answered again
+    insists_on_answers: bool = False  # they were sent on purpose, and are not left over in the history
+    ignored: list[str] = []
+
+
+def waiting_calls(items: Iterable[Item]) -> dict[str, Item]:
+    """The calls and questions that have no reply among these items, by the id that a reply would name."""
+    waiting: dict[str, Item] = {}
+    for item in items:
+        if type(item) is ToolCall:
+            waiting[item.call_id] = item
+        elif asked := question_in(item):
+            waiting[asked[0]] = item
+        elif id := replied_id(item):
+            waiting.pop(id, None)
+    return waiting
+
+
+def fits(reply: Item, call: Item | None) -> bool:
+    """A call takes a result, and a request for approval takes an approval."""
+    return call is not None and (type(reply) is ToolResult) == (type(call) is ToolCall)
+
+
+def open_calls(items: list[Item]) -> list[Item]:
+    """The calls and questions at the end of a conversation. Earlier ones were passed over or asked again."""
+    start = len(items)
+    while start and (type(items[start - 1]) is ToolCall or question_in(items[start - 1])):
+        start -= 1
+    return items[start:]
+
+
+def replied_id(item: Item) -> str | None:
+    if type(item) is ToolResult:
+        return item.call_id
+    approval = approval_in(item)
+    return approval.request_id if approval is not None else None
+
+
+def denial_in(item: Item) -> Approval | None:
+    approval = approval_in(item)
+    return None if approval is None or approval.approved else approval
+
+
+class RunIds:
+    """The id under which a browser is shown each tool run."""
+
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._shown
+
+    def note(self, id: str) -> str:
+        self._shown.add(id)
+        return id
+
+    def of(self, run: ToolRun) -> tuple[str, bool]:
+        """With whether its call is shown already, as a request for approval."""
+        approval_id = run.native_to(APPROVALS_PROTOCOL).get("approval_request_id")
+        if approval_id in self._shown:
+            return approval_id, True
+        # Some model servers give every call the same id.
+        return self.note((run.id or "") if run.call_id in self._shown else run.call_id), False
+
+
+def media_part(url: str, media_type: str | None, name: str | None, base_url: str) -> Part:
+    """The address of one of our own files stands for that file."""
+    media_type, own = (media_type or "").lower(), _FILE_PATH.fullmatch(url.removeprefix(base_url))
+    if media_type in _AUDIO_FORMATS and url.startswith("data:"):
+        return Audio(url.partition(",")[2], _AUDIO_FORMATS[media_type])
+    address, file_id = (None, own[1]) if own else (url, None)
+    return Image(address, file_id) if media_type.startswith("image") else File(address, file_id, name)
+
+
+def media_of(part: Image | File | Audio | Picture, base_url: str) -> tuple[str, str]:
+    """Its URL and its media type."""
+    if isinstance(part, (Audio, Picture)):
+        media_type = f"{'audio' if isinstance(part, Audio) else 'image'}/{part.format}"
+        return f"data:{media_type};base64,{part.data}", media_type
+    url = part.url or file_link(part.file_id or "", base_url)
+    if declared := re.match(r"data:([^;,]+)", url):
+        return url, declared[1]
+    return url, "image/*" if isinstance(part, Image) else ANY_BYTES
+
+
+def file_link(file_id: str, base_url: str) -> str:
+    return f"{base_url}/files/{file_id}/content"
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+
+
+def names_of(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(map(without_indexes, paths)))
