@@ -15,6 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntEnum
+from types import UnionType
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -34,6 +35,9 @@ class Transaction(Protocol):
 
     def notify(self, topic: str) -> None:
         """Wake the topic's watchers on every replica, once this commits."""
+
+    async def lock(self, name: str, shared: bool = False) -> None:
+        """Hold this name until the commit: alone, or with others that share it."""
 
     async def exclusive(self) -> None:
         """Keep other replicas' migrations out until this commits."""
@@ -149,11 +153,11 @@ def to_json(value: Any) -> str:
     return _encode(value).decode()
 
 
-def stored_decoder(type: type[T]) -> Callable[[str], T]:
+def stored_decoder(type: type[T] | UnionType) -> Callable[[str | bytes], T]:
     """For stored JSON. If that is damaged, the client is told so."""
-    decoder = msgspec.json.Decoder(type)
+    decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(type)
 
-    def decode(text: str) -> T:
+    def decode(text: str | bytes) -> T:
         try:
             return decoder.decode(text)
         except msgspec.DecodeError as error:

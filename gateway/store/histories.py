@@ -15,8 +15,9 @@ from gateway.core.errors import CONTEXT_LENGTH, GatewayError
 from gateway.core.history import kept_by_compaction, lasting, since_compaction
 from gateway.core.items import Compaction, Item
 from gateway.core.outcome import Status
-from gateway.store import conversations
+from gateway.store import chunks, conversations
 from gateway.store.checkpoints import OUTPUT
+from gateway.store.chunking import StoredInput, hashes_in, join_input
 from gateway.store.database import Database, storable, stored_decoder
 
 SLICE_BYTES = 2**20
@@ -41,7 +42,7 @@ IF_WHOLE = """
     )
 """
 _STATUS_IF_WHOLE = f"{ANCESTORS} SELECT status {IF_WHOLE}"
-_SIZE = "{size}(r.input) + {size}(r.output)"
+_SIZE = "{size}(r.input) + {size}(r.output) + r.chunk_bytes"
 # As one row, since each row that SQLite returns waits for the interpreter's lock.
 _CHAIN_SLICE = f"""
     WITH RECURSIVE chain (depth, status, previous_id, conversation_id, position, items, total) AS (
@@ -79,7 +80,7 @@ _CONVERSATION_SLICE = f"""
     FROM slice
 """
 
-_decode_turns = stored_decoder(list[tuple[int, list[Item], list[Item]]])
+_decode_turns = stored_decoder(list[tuple[int, StoredInput, list[Item]]])
 _decode_placed = stored_decoder(list[tuple[int, Item]])
 
 
@@ -147,11 +148,8 @@ class Histories:
                 if status is None:
                     return None
                 last_status = last_status or status
-                items: list[Item] = []
-                for _, input, output in sorted(_decode_turns(text), key=lambda turn: -turn[0]):
-                    items += input
-                    items += lasting(output)
-                await collector.add(items, len(text))
+                if not await self._add_turns(tenant, text, collector):
+                    return None
             if position and await self._read_conversation(tenant, conversation, position, collector) is None:
                 return None
             return StoredHistory(collector.items(), collector.size, last_status)
@@ -163,6 +161,21 @@ class Histories:
             if length is None:
                 raise conversations.missing(id, "conversation")
             return StoredHistory(collector.items(), collector.size, position=min(before, length))
+
+    async def _add_turns(self, tenant: str, text: str, collector: _Collector) -> bool:
+        """False if one of them was just deleted."""
+        turns = sorted(_decode_turns(text), key=lambda turn: -turn[0])
+        chunked = [input for _, input, _ in turns if not isinstance(input, list)]
+        if (data := await chunks.read(self._database, tenant, chunked)) is None:
+            return False
+        items: list[Item] = []
+        for _, input, output in turns:
+            items += join_input(input, data)
+            items += lasting(output)
+        await collector.add(
+            items, len(text) + sum(len(data[h]) for input in chunked for h in hashes_in(input))
+        )
+        return True
 
     async def _read_conversation(
         self, tenant: str, id: str, before: int, collector: _Collector

@@ -13,7 +13,7 @@ from gateway.core.errors import GatewayError, previous_not_found
 from gateway.core.history import lasting
 from gateway.core.ids import response_of
 from gateway.core.items import Item
-from gateway.store import conversations
+from gateway.store import chunks, conversations
 from gateway.store.checkpoints import OUTPUT
 from gateway.store.database import Database, storable, stored_decoder, to_json
 from gateway.store.histories import ANCESTORS
@@ -104,9 +104,10 @@ class InputItems:
     async def _read(self, source: int) -> list[Item]:
         output = "'[]'" if self._responses[source] == self._id else OUTPUT
         sql = f"SELECT input, {output} FROM gw_responses r WHERE tenant = $1 AND id = $2"
-        if not (rows := await self._database.rows(sql, self._tenant, self._responses[source])):
+        rows = await self._database.rows(sql, self._tenant, self._responses[source])
+        if not rows or (input := await chunks.read_items(self._database, self._tenant, rows[0][0])) is None:
             raise previous_not_found(self._responses[source])
-        items = _decode_items(rows[0][0]) + lasting(_decode_items(rows[0][1]))
+        items = input + lasting(_decode_items(rows[0][1]))
         offsets: dict[str | None, list[int]] = defaultdict(list)
         self._offsets[source] = offsets
         for offset, item in enumerate(items):
@@ -143,7 +144,7 @@ class InputItems:
                 *(self._tenant, self._conversation, wanted, self._inherited),
             ):
                 places[id].append((IN_CONVERSATION, position))
-        sql = "SELECT DISTINCT response_id FROM gw_item_owners WHERE tenant = $1 AND id IN {each $2}"
+        sql = f"SELECT DISTINCT response_id FROM ({chunks.ITEM_OWNERS}) owners"
         holders = {row[0] for row in await self._database.rows(sql, self._tenant, wanted)}
         holders.update(map(response_of, ids))
         for source, response in enumerate(self._responses):

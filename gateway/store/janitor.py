@@ -19,7 +19,7 @@ BATCH_BYTES = 2 * 2**20  # SQLite overwrites what it deletes, which takes as muc
 
 _CHILDLESS = "NOT EXISTS (SELECT 1 FROM gw_responses c WHERE c.tenant = r.tenant AND c.previous_id = r.id)"
 _SIZED = """
-    SELECT tenant, id, {size}(input) + {size}(output) + {size}(shell) + coalesce((
+    SELECT tenant, id, {size}(input) + {size}(output) + {size}(shell) + chunk_bytes + coalesce((
         SELECT sum({size}(e.frames)) FROM gw_events e WHERE e.response_id = r.id AND e.tenant = r.tenant
     ), 0), created_at FROM gw_responses r
 """

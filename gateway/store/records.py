@@ -1,7 +1,7 @@
 """A stored response, and its row."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -14,8 +14,18 @@ from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome, Status
 from gateway.core.run_request import User
 from gateway.core.turn import Turn
+from gateway.store import chunks
 from gateway.store.checkpoints import OUTPUT
-from gateway.store.database import Row, Transaction, storable, to_json
+from gateway.store.chunking import (
+    Chunk,
+    StoredInput,
+    StoredTemplate,
+    join_input,
+    join_template,
+    split_input,
+    split_template,
+)
+from gateway.store.database import Database, Row, StoreUnavailable, Transaction, storable, to_json
 
 log = logging.getLogger("gateway.store")
 
@@ -128,11 +138,14 @@ class EncodedRequest(Struct):
 
     response_template: str
     input: str
-    item_ids: list[str | None]
+    item_ids: list[str | None]  # of the input that is in no chunk
+    chunks: list[Chunk]
 
     @classmethod
     def of(cls, record: Record) -> "EncodedRequest":
-        return cls(to_json(record.response_template), to_json(record.input), [i.id for i in record.input])
+        template, template_chunks = split_template(record.response_template)
+        input, input_chunks, rest = split_input(record.id, record.input)
+        return cls(template, input, [item.id for item in rest], template_chunks + input_chunks)
 
 
 _PLAIN_COLUMNS = (
@@ -141,32 +154,47 @@ _PLAIN_COLUMNS = (
 )
 SELECT = f"SELECT {_PLAIN_COLUMNS}, result, shell, {OUTPUT}, input FROM gw_responses r"
 SELECT_WITHOUT_INPUT = SELECT.replace(", input ", ", '[]' ")
+EXISTS = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND id = $2"
 INSERT = (
-    f"INSERT INTO gw_responses ({_PLAIN_COLUMNS}, result, shell, output, input)"
-    " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
+    f"INSERT INTO gw_responses ({_PLAIN_COLUMNS}, result, shell, output, input, chunk_bytes)"
+    " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)"
 )
 
 # Not strict: formats 1 and 2 stored an error's status as the agent gave it, such as "404".
 _decode_result = msgspec.json.Decoder(Result, strict=False).decode
-_decode_template = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_template = msgspec.json.Decoder(StoredTemplate).decode
+_decode_input = msgspec.json.Decoder(StoredInput).decode
 UNREADABLE = "This response is damaged in the store, and cannot be read. It can be deleted."
 
 
 def to_row(record: Record, request: EncodedRequest) -> Row:
     *plain, result, _, output, _ = msgspec.structs.astuple(record)
-    return (*plain, to_json(result), request.response_template, to_json(output), request.input)
+    chunk_bytes = sum([len(chunk.data) for chunk in request.chunks])
+    return (*plain, to_json(result), request.response_template, to_json(output), request.input, chunk_bytes)
 
 
-def from_row(row: Row) -> Record:
+async def load(database: Database, rows: Sequence[Row]) -> list[Record]:
+    """From rows of `SELECT`, with their chunks. One that was deleted meanwhile is left out."""
+    return [record for row in rows if (record := await _load_one(database, row))]
+
+
+async def _load_one(database: Database, row: Row) -> Record | None:
     """A row that cannot be read gives a failed response, so that it spoils no list and can be deleted."""
     *plain, result, template, output, input = row
     record = Record(**dict(zip(Record.__struct_fields__, plain, strict=False)), response_template={})
     try:
-        record.response_template = _decode_template(template)
+        template, input = _decode_template(template), _decode_input(input)
+        if (data := await chunks.read(database, record.tenant, [template, input])) is None:
+            if not await database.rows(EXISTS, record.tenant, record.id):
+                return None
+            raise ValueError("a chunk of its request is missing")
+        record.response_template = join_template(template, data)
         record.result = _decode_result(result)
-        record.output, record.input = decode_items(output), decode_items(input)
+        record.output, record.input = decode_items(output), join_input(input, data)
         record.outcome  # noqa: B018  (it checks the error's status)
-    except ValueError as error:
+    except StoreUnavailable:
+        raise
+    except (ValueError, GatewayError) as error:
         log.error("%s cannot be read: %s", record.id, error)
         record.response_template = {"id": record.id} | record.response_template
         record.status, record.result = "failed", Result(failure=Failure(UNREADABLE))

@@ -8,6 +8,7 @@ import msgspec
 from gateway.core.errors import GatewayError
 from gateway.core.ids import response_of
 from gateway.core.items import Item
+from gateway.store import chunks
 from gateway.store.checkpoints import OUTPUT
 from gateway.store.database import Database, storable, stored_decoder, to_json
 
@@ -49,15 +50,14 @@ class _Search:
         ids = list(responses)
         for start in range(0, len(ids), ROWS_PER_READ):
             batch = to_json(ids[start : start + ROWS_PER_READ])
-            for id, items in await self._database.rows(sql, self._tenant, batch):
-                self._keep(item for item in _decode_items(items) if response_of(item.id or "") == id)
+            for id, text in await self._database.rows(sql, self._tenant, batch):
+                self._keep(item for item in await self._items(text) if response_of(item.id or "") == id)
 
     async def in_holders(self) -> None:
         """In each item's oldest indexed response, or its oldest copy in a conversation."""
         holders = await self._database.rows(
-            "SELECT r.created_at, o.id, r.id, '' FROM gw_item_owners o"
-            " JOIN gw_responses r ON r.tenant = o.tenant AND r.id = o.response_id"
-            " WHERE o.tenant = $1 AND o.id IN {each $2}"
+            f"SELECT r.created_at, o.id, r.id, '' FROM ({chunks.ITEM_OWNERS}) o"
+            " CROSS JOIN gw_responses r WHERE r.tenant = $1 AND r.id = o.response_id"
             " UNION ALL SELECT c.created_at, i.id, '', c.id FROM gw_conversation_items i"
             " JOIN gw_conversations c ON c.tenant = i.tenant AND c.id = i.conversation_id"
             " WHERE i.tenant = $1 AND i.id IN {each $2} ORDER BY 1",
@@ -70,7 +70,10 @@ class _Search:
     async def _of_response(self, id: str) -> Collection[Item]:
         sql = f"SELECT input, {OUTPUT} FROM gw_responses r WHERE tenant = $1 AND id = $2"
         rows = await self._database.rows(sql, self._tenant, id)
-        return [item for row in rows for items in row for item in _decode_items(items)]
+        return [item for row in rows for text in row for item in await self._items(text)]
+
+    async def _items(self, column: str) -> list[Item]:
+        return await chunks.read_items(self._database, self._tenant, column) or []
 
     async def _copy(self, conversation: str, id: str) -> Collection[Item]:
         sql = "SELECT item FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND id = $3"

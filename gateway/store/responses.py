@@ -1,10 +1,10 @@
 """Reading and deleting stored responses. Every query names the tenant."""
 
 from gateway.core.items import Item
-from gateway.store import pauses
+from gateway.store import chunks, pauses
 from gateway.store.database import Database, Transaction, storable, to_json
 from gateway.store.input_items import InputItems
-from gateway.store.records import SELECT, SELECT_WITHOUT_INPUT, Record, from_row
+from gateway.store.records import SELECT, SELECT_WITHOUT_INPUT, Record, load
 
 ENDED = "status NOT IN ('queued', 'in_progress')"
 
@@ -18,7 +18,7 @@ class Responses:
             return None
         select = SELECT if with_input else SELECT_WITHOUT_INPUT
         rows = await self._database.rows(f"{select} WHERE tenant = $1 AND id = $2", tenant, id)
-        return from_row(rows[0]) if rows else None
+        return next(iter(await load(self._database, rows)), None)
 
     async def newest(self, tenant: str, limit: int, before: float = float("inf")) -> list[Record]:
         rows = await self._database.rows(
@@ -26,7 +26,7 @@ class Responses:
             " AND created_at > 0 AND created_at < $2 ORDER BY created_at DESC LIMIT $3",
             *(tenant, before, limit),
         )
-        return [from_row(row) for row in rows]
+        return await load(self._database, rows)
 
     async def input_items(
         self, tenant: str, id: str, after: str | None, limit: int, ascending: bool
@@ -63,4 +63,5 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
         await tx.run("DELETE FROM gw_states WHERE tenant = $1 AND owner IN {each $2}", tenant, erased)
         for column in ("response_id", "journal_id"):
             await pauses.delete_where(tx, tenant, column, [id for id, _ in rows])
+        await chunks.release(tx, tenant, [id for id, _ in rows])
     return [parent for _, parent in rows]

@@ -1,7 +1,7 @@
 """Unfinished responses: who owns each, and how it ends.
 
 An owner's writes can be repeated, since a commit whose answer was lost has to be sent again.
-Locks are taken in this order: idempotency key, conversation, run, response.
+Locks are taken in this order: idempotency key, conversation, run, response, chunks.
 """
 
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from gateway.core.errors import GatewayError, previous_not_found
 from gateway.core.history import lasting
 from gateway.core.items import Item
 from gateway.core.run_request import Idempotency
-from gateway.store import checkpoints, conversations, inbox, pauses, turn_queue
+from gateway.store import checkpoints, chunks, conversations, inbox, pauses, turn_queue
 from gateway.store.database import Database, Operation, Priority, Transaction, to_json
 from gateway.store.idempotency import release, reserve
 from gateway.store.lease import RUN, Lease, LeaseLost, hold, still_held
 from gateway.store.log import Frames, insert, progress_topic
-from gateway.store.records import INSERT, EncodedRequest, Record, decode_items, index_items, to_row
+from gateway.store.records import EXISTS, INSERT, EncodedRequest, Record, index_items, to_row
 from gateway.store.turn_queue import QUEUE_TOPIC, WAITING, StopRequest
 
 
@@ -57,6 +57,7 @@ class Runs:
             await index_items(tx, record, item_ids)
             for operation in also:
                 await operation(tx)
+            await chunks.hold(tx, record.tenant, record.id, request.chunks)
 
         await self._database.write(write)
 
@@ -87,10 +88,9 @@ class Runs:
             elif steering and record.previous_id:
                 queue = await turn_queue.queue_of(tx, tenant, record.previous_id)
             place = await turn_queue.join(tx, tenant, queue, steering) if queue else 0
-            if holds_parent and record.previous_id:
-                sql = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND id = $2 {locked}"
-                if not await tx.rows(sql, tenant, record.previous_id):
-                    raise previous_not_found(record.previous_id)
+            parent = record.previous_id
+            if holds_parent and parent and not await tx.rows(EXISTS + " {locked}", tenant, parent):
+                raise previous_not_found(parent)
             if not await tx.rows(INSERT + " ON CONFLICT DO NOTHING RETURNING 1", *row):
                 raise id_taken(id)
             if answers:
@@ -113,6 +113,7 @@ class Runs:
                 )
             for operation in also:
                 await operation(tx)
+            await chunks.hold(tx, tenant, id, request.chunks)
             return Admission(queued=place > 0, conversation_position=position)
 
         return await self._database.write(write)
@@ -193,7 +194,7 @@ class Runs:
                 [(sent,)] = await tx.rows(
                     "SELECT input FROM gw_responses WHERE tenant = $1 AND id = $2", *key
                 )
-                items = decode_items(sent) + lasting(record.output)
+                items = (await chunks.read_items(tx, lease.tenant, sent) or []) + lasting(record.output)
                 await conversations.append(tx, lease.tenant, conversation, length, items)
 
         await self._database.write(write, Priority.BACKGROUND if record.background else Priority.REQUEST)
@@ -213,6 +214,7 @@ class Runs:
                 await tx.run(f"DELETE FROM gw_item_owners WHERE {RUN}", *key)
                 for operation in also:
                     await operation(tx)
+                await chunks.release(tx, lease.tenant, [lease.id])
 
         await self._database.write(write)
 

@@ -4,6 +4,7 @@ import os
 
 from gateway.store.a2a.tables import A2A_TABLES
 from gateway.store.accounts.tables import ACCOUNT_TABLES
+from gateway.store.chunks import CHUNK_TABLES
 from gateway.store.database import Transaction
 from gateway.store.files.tables import FILE_TABLES
 from gateway.store.mcp.tables import MCP_TABLES
@@ -180,7 +181,7 @@ MIGRATIONS: list[str] = [
     CREATE INDEX gw_webhooks_by_due ON gw_webhooks (due_at);
     """
     + ACCOUNT_TABLES,
-    FILE_TABLES + A2A_TABLES + MCP_TABLES + SEARCH_TABLES,
+    CHUNK_TABLES + FILE_TABLES + A2A_TABLES + MCP_TABLES + SEARCH_TABLES,
 ]
 
 

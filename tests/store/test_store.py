@@ -202,7 +202,7 @@ async def test_unstored_background_responses_and_keys_expire(store):
 
 
 async def test_memory_store_levels_off_and_keeps_what_runs(monkeypatch):
-    monkeypatch.setattr(driver, "MEMORY_BYTES", 1_000_000)
+    monkeypatch.setattr(driver, "MEMORY_BYTES", 2_500_000)
     store = Store("memory")
     running = record(status="in_progress")
     await store.runs.admit(running, Lease("t", running.id))

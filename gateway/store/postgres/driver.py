@@ -70,6 +70,10 @@ class _Transaction:
         if self._topics:
             await self.run("SELECT pg_notify($1, topic) FROM unnest($2::text[]) topic", CHANNEL, self._topics)
 
+    async def lock(self, name: str, shared: bool = False) -> None:
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+        await self.run(f"SELECT {function}(hashtextextended($1, 0))", name)
+
     async def exclusive(self) -> None:
         await self.run("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
 

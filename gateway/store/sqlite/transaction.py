@@ -36,6 +36,9 @@ class SQLiteTransaction:
     def notify(self, topic: str) -> None:
         self.topics.add(topic)
 
+    async def lock(self, name: str, shared: bool = False) -> None:
+        pass  # there is one writer at a time
+
     async def exclusive(self) -> None:
         pass  # BEGIN IMMEDIATE already is
 
