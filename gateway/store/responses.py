@@ -1,12 +1,16 @@
 """Reading and deleting stored responses. Every query names the tenant."""
 
+from collections.abc import AsyncIterator
+
 from gateway.core.items import Item
 from gateway.store import chunks, pauses
+from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Transaction, storable, to_json
 from gateway.store.input_items import InputItems
 from gateway.store.records import SELECT, SELECT_WITHOUT_INPUT, Record, load
 
 ENDED = "status NOT IN ('queued', 'in_progress')"
+BATCH_BYTES = 2**20
 
 
 class Responses:
@@ -19,6 +23,23 @@ class Responses:
         select = SELECT if with_input else SELECT_WITHOUT_INPUT
         rows = await self._database.rows(f"{select} WHERE tenant = $1 AND id = $2", tenant, id)
         return next(iter(await load(self._database, rows)), None)
+
+    async def each_with_input(self, tenant: str, ids: list[str]) -> AsyncIterator[Record]:
+        """Those that exist, in any order. It reads about BATCH_BYTES at a time."""
+        these = "WHERE tenant = $1 AND id IN {each $2}"
+        size = "{size}(input) + {size}(output) + {size}(shell) + chunk_bytes"
+        left = list(
+            await self._database.rows(f"SELECT id, {size} FROM gw_responses {these}", tenant, to_json(ids))
+        )
+        while left:
+            batch, total = [], 0
+            while left and total < BATCH_BYTES:
+                row = left.pop()
+                batch.append(row[0])
+                total += row[1]
+            rows = await self._database.rows(f"{SELECT} {these}", tenant, to_json(batch))
+            for record in await load(self._database, rows):
+                yield record
 
     async def newest(self, tenant: str, limit: int, before: float = float("inf")) -> list[Record]:
         rows = await self._database.rows(
@@ -56,12 +77,13 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
     )
     if rows:
         erased = to_json([id for id, _ in rows])
-        for table in ("gw_events", "gw_item_owners", "gw_kept_output"):
+        for table in ("gw_events", "gw_item_owners", "gw_kept_output", "gw_mcp_calls"):
             await tx.run(
                 f"DELETE FROM {table} WHERE tenant = $1 AND response_id IN {{each $2}}", tenant, erased
             )
         await tx.run("DELETE FROM gw_states WHERE tenant = $1 AND owner IN {each $2}", tenant, erased)
         for column in ("response_id", "journal_id"):
             await pauses.delete_where(tx, tenant, column, [id for id, _ in rows])
+        await a2a_tasks.erase_responses(tx, tenant, [id for id, _ in rows])
         await chunks.release(tx, tenant, [id for id, _ in rows])
     return [parent for _, parent in rows]

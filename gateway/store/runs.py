@@ -14,6 +14,7 @@ from gateway.core.history import lasting
 from gateway.core.items import Item
 from gateway.core.run_request import Idempotency
 from gateway.store import checkpoints, chunks, conversations, inbox, pauses, turn_queue
+from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Operation, Priority, Transaction, to_json
 from gateway.store.idempotency import release, reserve
 from gateway.store.lease import RUN, Lease, LeaseLost, hold, still_held
@@ -190,6 +191,8 @@ class Runs:
                 await checkpoints.delete_output(tx, lease)
             await index_items(tx, record, [item.id for item in record.output])
             await insert(tx, [(lease, frames)])
+            if conversation and record.background:
+                await a2a_tasks.end_turn(tx, record)
             if conversation and length is not None and record.outcome.is_remembered:
                 [(sent,)] = await tx.rows(
                     "SELECT input FROM gw_responses WHERE tenant = $1 AND id = $2", *key

@@ -181,7 +181,23 @@ MIGRATIONS: list[str] = [
     CREATE INDEX gw_webhooks_by_due ON gw_webhooks (due_at);
     """
     + ACCOUNT_TABLES,
-    CHUNK_TABLES + FILE_TABLES + A2A_TABLES + MCP_TABLES + SEARCH_TABLES,
+    # Clients now choose conversations' ids, so many tenants may have the same one.
+    """
+    DROP INDEX gw_responses_by_conversation;
+    CREATE INDEX gw_responses_by_conversation ON gw_responses (conversation_id, tenant)
+        WHERE conversation_id IS NOT NULL;
+    DROP INDEX gw_pauses_by_conversation;
+    CREATE INDEX gw_pauses_by_conversation ON gw_pauses (conversation_id, tenant)
+        WHERE conversation_id IS NOT NULL;
+    DROP INDEX gw_conversation_items_in_order;
+    CREATE INDEX gw_conversation_items_in_order ON gw_conversation_items (conversation_id, tenant, position)
+        WHERE position >= 0;
+    """
+    + CHUNK_TABLES
+    + FILE_TABLES
+    + A2A_TABLES
+    + MCP_TABLES
+    + SEARCH_TABLES,
 ]
 
 

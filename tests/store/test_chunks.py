@@ -113,6 +113,12 @@ async def test_deleting_erases_only_what_nothing_else_holds(store):
     assert await leftovers(store) == []
 
 
+async def test_many_responses_are_read_with_their_inputs(store):
+    made = [await saved(store, [user_message(text(n, size))]) for n, size in enumerate([9, 700_000] * 3)]
+    found = [each async for each in store.responses.each_with_input("t", ["gone", *(r.id for r in made)])]
+    assert {each.id: each for each in found} == {each.id: each for each in made}
+
+
 async def test_tenants_share_nothing(store):
     mine = await saved(store, history(range(40)))
     alone = await stored_bytes(store)
