@@ -21,7 +21,7 @@ from gateway.core.errors import unavailable
 from gateway.core.observer import Observer
 from gateway.core.run_request import DEFAULT_TENANT
 from gateway.http import foundry
-from gateway.http.access import Access, TenantOf, has_tenants
+from gateway.http.access import Access, TenantOf, check_token_settings, has_tenants
 from gateway.http.api import Api
 from gateway.http.endpoint import Endpoint
 from gateway.http.exchange import InvocationHandlers
@@ -33,7 +33,7 @@ from gateway.protocols.errors import openai_error
 from gateway.runtime.durable import messages
 from gateway.runtime.lifespan import Lifespan, UserLifespan
 from gateway.runtime.recovery import Recovery
-from gateway.runtime.registry import ANY, ModelRegistry
+from gateway.runtime.registry import ANY, ModelEntry, ModelRegistry
 from gateway.runtime.runtime import Runtime
 from gateway.server.signals import before_servers_handler
 from gateway.store.accounts.admin import Accounts
@@ -49,8 +49,8 @@ Tools = Iterable[Callable[..., Any] | MCPServer]
 class Gateway:
     """An ASGI app. Building it does no I/O. Its keywords are the settings in `gateway.settings`.
 
-    `tenant_of(connection)` names each request's tenant, or returns None to refuse it. `lifespan` is as
-    Starlette's, and what it yields is `ctx.resources`.
+    `tenant_of(connection)` returns each request's tenant or its `User`, or None to refuse it. `lifespan` is
+    as Starlette's, and what it yields is `ctx.resources`.
     """
 
     @takes_gateway_keywords
@@ -78,28 +78,40 @@ class Gateway:
         honours: Iterable[str] = (),
         live: Iterable[str] = (),
         description: str | None = None,
+        private: bool = False,
     ) -> Callable[[F], F]:
         """Serve an async generator, a coroutine, or another framework's agent, as the model `name`.
 
         `honours` lists the request fields that it acts on itself. `live` names the nodes of a graph
         whose model's tokens go straight to the client. `description` tells A2A and MCP clients what it does.
+        A `private` model is there only for `ctx.generate()` and fallbacks: to clients it does not exist.
         """
         if not isinstance(name, str):
             raise TypeError('an agent needs a name, as in @app.agent("helper")')
 
         def register(agent: Any) -> Any:
-            self.models.add(name, Agent(agent, honours, resumable, live), description)
+            backend = Agent(agent, honours, resumable, live)
+            self.models.add(ModelEntry(name, backend, description=description, private=private))
             return agent
 
         return register
 
     def upstream(
-        self, name: str, url: str | Iterable[str] | None = None, *, tools: Tools = (), **options: Any
+        self,
+        name: str,
+        url: str | Iterable[str] | None = None,
+        *,
+        tools: Tools = (),
+        private: bool = False,
+        **options: Any,
     ) -> None:
         """Serve a model server's model as `name`. With the name "*", it gets every other name."""
         from gateway.backends.upstream import make_upstream
 
-        self.add_backend(name, make_upstream(name, url=url, **options))
+        backend = make_upstream(name, url=url, **options)
+        tables = [options, *options.get("servers", ())]
+        known_as = tuple(table["model"] for table in tables if table.get("model"))
+        self.models.add(ModelEntry(name, backend, private=private, upstream_names=known_as))
         if tools:
             self.attach_tools(name, tools)
 
@@ -112,12 +124,13 @@ class Gateway:
         script: Iterable[Step] | None = None,
         tools: Tools = (),
         price: Mapping[str, float] | None = None,
+        private: bool = False,
         **options: Any,
     ) -> Simulator:
         """Serve a simulated model. Options that are not given here come from the settings."""
         options = {k: v for k, v in {"ttft": ttft_ms, "itl": itl_ms, **options}.items() if v is not None}
         simulator = Simulator(self._sources.for_simulator(options), script, price)
-        self.add_backend(name, simulator)
+        self.add_backend(name, simulator, private=private)
         if tools:
             self.attach_tools(name, tools)
         return simulator
@@ -142,7 +155,7 @@ class Gateway:
         return register if function is None else register(function)
 
     def route(self, path: str, *, methods: Collection[str] = ("GET",)) -> Callable[[F], F]:
-        """Serve a Starlette endpoint behind the access check. `request.state.tenant` says who asks."""
+        """Serve a Starlette endpoint behind the access check. `request.state.caller` is who asks."""
 
         def register(endpoint: Any) -> Any:
             self._routes += user_endpoints(path, methods, endpoint)
@@ -180,8 +193,8 @@ class Gateway:
     def alias(self, name: str, model: str) -> None:
         self.models.alias(name, model)
 
-    def add_backend(self, name: str, backend: Backend) -> None:
-        self.models.add(name, backend)
+    def add_backend(self, name: str, backend: Backend, *, private: bool = False) -> None:
+        self.models.add(ModelEntry(name, backend, private=private))
 
     def invocation(self, handler: AsyncF) -> AsyncF:
         """POST /invocations: a Starlette request in, a Starlette response out."""
@@ -281,8 +294,12 @@ class Gateway:
 
     async def _start(self, api: Api) -> None:
         runtime, days = api.runtime, self.settings.retention_days
+        if tokens := self.access.tokens:
+            await tokens.keys.start()
         await runtime.start()
         runtime.resources = await self._lifespan.enter()
+        if tokens:
+            runtime.tasks.start_service(tokens.keys.refresh_forever())
         for url in runtime.webhooks.urls:
             runtime.tasks.start_service(runtime.webhooks.deliver_forever(runtime.store, url))
         runtime.tasks.start_service(Recovery(runtime).sweep_forever())
@@ -315,6 +332,7 @@ def mounted_gateways(app: Any, prefix: str = "") -> Iterator[tuple[str, Gateway]
 
 def _resolved(given: Sources) -> Settings:
     settings = given.resolve()
+    check_token_settings(settings)
     return replace(given, defaults=foundry.default_settings()).resolve() if settings.foundry else settings
 
 

@@ -43,6 +43,8 @@ def _check_options(options: dict[str, Any]) -> None:
     for key, value in options.items():
         if isinstance(defaults[key], bool) and not isinstance(value, bool):
             raise SettingsError(f"{key}: write true or false, without quotes")
+    if not isinstance(options.get("description", ""), str):
+        raise SettingsError("description: write text, in quotes")
 
 
 def _add(app: Gateway, name: str, module: ModuleType, attribute: str, options: dict[str, Any]) -> None:
@@ -56,8 +58,7 @@ def _add(app: Gateway, name: str, module: ModuleType, attribute: str, options: d
     if declared:
         if options:
             raise SettingsError(f"its file declares it with @app.agent, so set '{min(options)}' there")
-        app.add_backend(name, declared[0].backend)
-        app.models.entries[name] = declared[0]
+        app.models.add(declared[0])
     elif handler is None or isinstance(handler, Gateway):
         raise SettingsError(
             f"its file declares no agent '{name}': name a handler, as in \"agent.py:handler\""

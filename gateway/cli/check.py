@@ -1,4 +1,4 @@
-"""`gateway check`: loads a target as `gateway serve` would, and reaches its store and its upstreams."""
+"""`gateway check`: loads a target as `gateway serve` would, and reaches all that it depends on."""
 
 import asyncio
 from typing import Any
@@ -11,6 +11,7 @@ from gateway.cli.serve import read_arguments, refuse_conflicts
 from gateway.cli.target import Target, load
 from gateway.config.settings import SettingsError
 from gateway.core.errors import GatewayError
+from gateway.http.access import token_verifier
 from gateway.observe.logs import escape_controls
 from gateway.store.reach import format_of
 from gateway.store.schema import MIGRATIONS
@@ -40,7 +41,7 @@ async def _check(target: Target) -> list[Finding]:
         for app in target.gateways:
             await start_models(app)
         for app in target.gateways:
-            checks.append(_check_store(app))
+            checks += [_check_store(app), _check_signing_keys(app)]
             checks += [
                 _check_model(app, name) for name, each in app.models.entries.items() if not each.alias_of
             ]
@@ -61,6 +62,16 @@ async def _check_store(app: Gateway) -> list[Finding]:
     if 0 < found < len(MIGRATIONS):
         return [(WARNING, f"store: the first start changes its format from {found} to {len(MIGRATIONS)}")]
     return [(OK, f"store: format {found}" if found else "store: new")]
+
+
+async def _check_signing_keys(app: Gateway) -> list[Finding]:
+    if not (tokens := token_verifier(app.settings)):
+        return []
+    try:
+        await tokens.keys.read()
+    except ValueError as error:
+        return [(FAILED, str(error))]
+    return [(OK, f"jwt_jwks: {', '.join(key.key_id or key.algorithm_name for key in tokens.keys.current)}")]
 
 
 async def _check_model(app: Gateway, name: str) -> list[Finding]:

@@ -19,7 +19,10 @@ from gateway.runtime.registry import ANY
 Table = dict[str, Any]
 
 
-class _Attachment(Struct):
+class _CommonKeys(Struct):
+    """A model's keys that do not depend on what answers for it."""
+
+    private: bool = False
     tools: list[str] = []  # names of MCP servers
     max_tool_calls: Annotated[int, Meta(ge=1)] | None = None
 
@@ -36,7 +39,7 @@ class _Mcp(Struct):
 
 
 SECTIONS = ("agents", "models", "aliases", "upstreams", "profiles", "mcp")
-_MODEL_KEYS = ("upstream", "simulator", *_Attachment.__struct_fields__, *Options.__struct_fields__)
+_MODEL_KEYS = ("upstream", "simulator", *_CommonKeys.__struct_fields__, *Options.__struct_fields__)
 
 
 def load_config(path: Path) -> Gateway:
@@ -90,23 +93,24 @@ class _Declarations:
             if not name:
                 raise SettingsError("a model needs a name")
             _refuse_strays(table, _MODEL_KEYS)
-            own = {key: table.pop(key) for key in _Attachment.__struct_fields__ if key in table}
-            attachment = converted(own, _Attachment, "key")
-            if attachment.tools and not self._mcp:
+            own = {key: table.pop(key) for key in _CommonKeys.__struct_fields__ if key in table}
+            common = converted(own, _CommonKeys, "key")
+            if common.tools and not self._mcp:
                 raise SettingsError("tools lists the names of [mcp.NAME] tables, and there is none")
-            if attachment.max_tool_calls and not attachment.tools:
+            if common.max_tool_calls and not common.tools:
                 raise SettingsError("max_tool_calls limits the calls to tools, and none is listed")
-            refuse_unknown(attachment.tools, self._mcp, "MCP server")
+            refuse_unknown(common.tools, self._mcp, "MCP server")
             if simulated := "simulator" in table:
-                app.simulator(name, price=table.pop("price", None), **_simulator_options(table))
+                price = table.pop("price", None)
+                app.simulator(name, price=price, private=common.private, **_simulator_options(table))
             else:
                 table = self._target(table)
                 if isinstance(fallbacks := table.get("fallbacks"), list):
                     table["fallbacks"] = [self._fallback(fallback) for fallback in fallbacks]
         if not simulated:
-            app.upstream(name, **table)  # its errors name the model
-        if servers := [self._mcp[server] for server in attachment.tools]:
-            app.attach_tools(name, servers, max_calls=attachment.max_tool_calls)
+            app.upstream(name, private=common.private, **table)  # its errors name the model
+        if servers := [self._mcp[server] for server in common.tools]:
+            app.attach_tools(name, servers, max_calls=common.max_tool_calls)
 
     def _server(self, name: str, table: Table) -> MCPServer:
         with within(f"[mcp.{name}]"):

@@ -75,7 +75,7 @@ class Reloader:
             settings = {app: _reloaded(app, new.settings)}
             await start_models(new)
             retired = app.models.backends() - new.models.backends()
-            app.models.entries, app.models.hooks = new.models.entries, new.models.hooks
+            app.models.take_over(new.models)
             app.runtime.tasks.start_service(_close_when_unused(app, retired, set(app.runtime.runs)))
         else:  # Python code is not run again
             settings = {each: _reloaded(each, each.settings_with({})) for each in target.gateways}
@@ -99,7 +99,7 @@ async def start_models(app: Gateway) -> None:
 
 def _reloaded(app: Gateway, new: Settings) -> Settings:
     old = app.settings
-    if old.keys() and not (new.keys() or app.runtime.accounting.directory.by_id):
+    if old.keys() and not (new.keys() or old.jwt_jwks or app.runtime.accounting.directory.by_id):
         raise SettingsError("no API key would be left; to serve without one, restart")
     changed = {name: value for name, value in asdict(new).items() if value != getattr(old, name)}
     if waiting := sorted(changed.keys() - RELOADED):

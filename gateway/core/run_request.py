@@ -1,10 +1,11 @@
 """A request, as a protocol hands it to the runtime."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from gateway.core.ids import IdMaker
 from gateway.core.items import Item
@@ -13,15 +14,28 @@ from gateway.core.turn import Turn
 DEFAULT_TENANT = "default"
 
 
-class User(Struct, frozen=True):
+class User(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """Who asks. All that is stored belongs to a tenant."""
 
     tenant: str = DEFAULT_TENANT
     key_id: str | None = None  # of the API key that was used
-    models: tuple[str, ...] | None = None  # those it may ask for, where `*` stands for any text. None: all
+    models: Sequence[str] | None = None  # those it may ask for, where `*` stands for any text. None: all
+    claims: dict[str, Any] = {}  # its token's, or what `tenant_of` knows of it. JSON
+    key_models: Sequence[str] | None = None  # its key's `models`, which `tenant_of` cannot widen
+    expires_at: float | None = None  # of its token
+    is_end_user: bool = False  # a token, `tenant_of` or the user header has named it
+
+    def __post_init__(self) -> None:
+        if self.models is not None:
+            names = (self.models,) if isinstance(self.models, str) else tuple(self.models)
+            force_setattr(self, "models", names)
 
     def may_use(self, model: str) -> bool:
-        return self.models is None or any(fnmatchcase(model, allowed) for allowed in self.models)
+        return _allows(self.models, model) and _allows(self.key_models, model)
+
+
+def _allows(patterns: Sequence[str] | None, model: str) -> bool:
+    return patterns is None or any(fnmatchcase(model, pattern) for pattern in patterns)
 
 
 class Idempotency(Struct, frozen=True):

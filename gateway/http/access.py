@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from ipaddress import ip_address
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -13,30 +14,51 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
-from gateway.config.settings import Settings
+from gateway.config.settings import Settings, SettingsError
 from gateway.core.errors import RATE_LIMITED, GatewayError, unavailable
+from gateway.core.json_values import check_json
 from gateway.core.run_request import DEFAULT_TENANT, User
 from gateway.http import foundry
 from gateway.store.accounts.directory import Directory
 from gateway.store.accounts.records import SECRET_PREFIX, digest_of
 from gateway.store.database import storable
 
+if TYPE_CHECKING:
+    from gateway.http.user_tokens import TokenVerifier
+
 MAX_BUCKETS = 100_000
 CONFIGURED = "config_"  # how the id of a key from the settings starts
 
 _ANYONE = User()
 
-TenantOf = Callable[[HTTPConnection], str | Awaitable[str | None] | None]
+TenantOf = Callable[[HTTPConnection], str | User | Awaitable[str | User | None] | None]
 
 
 def has_tenants(settings: Settings, tenant_of: TenantOf | None) -> bool:
     """Whether requests can come from more than one, even without keys in the store."""
-    return bool(tenant_of or _user_header(settings) or len(set(settings.keys().values())) > 1)
+    has_users = tenant_of or settings.jwt_jwks or _user_header(settings)
+    return bool(has_users or len(set(settings.keys().values())) > 1)
+
+
+def check_token_settings(settings: Settings) -> None:
+    """A provider signs for all its customers and their apps, so its keys alone prove too little."""
+    names = ("jwt_jwks", "jwt_issuer", "jwt_audience")
+    if 0 < len(missing := [name for name in names if not getattr(settings, name)]) < len(names):
+        raise SettingsError(f"to accept tokens, also set {' and '.join(missing)}")
+
+
+def token_verifier(settings: Settings) -> "TokenVerifier | None":
+    if not (settings.jwt_jwks and settings.jwt_issuer and settings.jwt_audience):
+        return None
+    from gateway.http.user_tokens import TokenVerifier
+
+    return TokenVerifier(settings.jwt_jwks, settings.jwt_issuer, settings.jwt_audience)
 
 
 class Access:
     def __init__(self, settings: Settings, tenant_of: TenantOf | None, stored: Directory) -> None:
         self.set_keys(settings)
+        self.tokens = token_verifier(settings)
         self._stored = stored
         self._tenant_of = tenant_of
         self._user_header = _user_header(settings)
@@ -55,41 +77,38 @@ class Access:
         }
         self._configured_ids = {user.key_id for user in self._configured.values()}
         self._api_keys = {digest_of(key.strip()) for key in settings.api_key}
+        self._operator_ids = {self._configured[digest].key_id for digest in self._api_keys}
         self._metrics_keys = {digest_of(key.strip()) for key in settings.metrics_key}
 
     async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> User:
         """Takes the credentials out of `headers`."""
         offered = _take_credentials(headers)
-        caller = self._holder_of(offered) if offered else self._without_key(scope, headers, mounted)
-        if caller is None:
-            if any(secret.startswith(SECRET_PREFIX) for secret in offered):
-                await self._stored.refresh_for_unknown_key()
-            caller = self._holder_of(offered) or self._without_key(scope, headers, mounted)
-        tenant = caller.tenant
+        header_user = headers.pop(self._user_header, None) if self._user_header else None
+        # A token wins over a key that a proxy has added, or all its users would share the key's tenant.
+        token = self._token_among(offered) if self.tokens else None
+        if self.tokens and token:
+            caller = await self.tokens.user_of(token)
+        else:
+            known = self._holder_of(offered) if offered else self._without_key(scope, headers, mounted)
+            caller = known or await self._with_unknown_key(offered, scope, headers, mounted)
         if self._tenant_of:
-            try:
-                named = self._tenant_of(HTTPConnection(scope))
-                named = await named if inspect.isawaitable(named) else named
-            except HTTPException as error:
-                raise GatewayError(str(error.detail), status=error.status_code) from None
-            if not named:
-                raise _unauthorised("This request is not signed in.")
-            tenant = _checked(named)
-        if self._user_header:
-            if user := headers.pop(self._user_header, None):
-                tenant = f"{tenant}/{_checked(user)}"
+            caller = await _as_named_by(self._tenant_of, scope, caller)
+        if self._user_header and not token:  # a token names its user itself
+            if header_user:
+                caller = replace(caller, tenant=f"{caller.tenant}/{_checked(header_user)}", is_end_user=True)
             elif self._user_required:
                 raise _unauthorised(f"The header {self._user_header} is missing.")
-        if tenant != caller.tenant:
-            caller = replace(caller, tenant=tenant)
         self.count_request(caller)
+        _show_caller(scope, caller)
         return caller
 
     def count_request(self, user: User) -> None:
         """Count one request against the caller's key: a token bucket that holds a second's worth.
 
-        The key is checked again, since a WebSocket may outlive it.
+        The key or the token is checked again, since a WebSocket may outlive it.
         """
+        if user.expires_at and user.expires_at < time.time():
+            raise GatewayError("The token has expired.", status=401, code="invalid_token")
         if user.key_id and user.key_id not in self._configured_ids:
             stored = self._stored.by_id.get(user.key_id)
             if (status := stored.status if stored else "revoked") != "active":
@@ -106,6 +125,13 @@ class Access:
         if len(self._buckets) > MAX_BUCKETS:
             self._buckets.clear()
         self._buckets[key] = (tokens - 1, now)
+
+    def role_of(self, user: User) -> Literal["operator", "tenant", "end_user"]:
+        """The operator has an `api_key`, or is on the machine of a server that has no keys."""
+        if user.is_end_user:
+            return "end_user"
+        is_operator = user.key_id in self._operator_ids if user.key_id else not self._no_auth
+        return "operator" if is_operator else "tenant"
 
     def admit_to_metrics(self, scope: Scope, headers: dict[str, str], mounted: bool) -> None:
         """Metrics cover all tenants, so only the operator may read them."""
@@ -125,7 +151,10 @@ class Access:
     @property
     def _has_keys(self) -> bool:
         """Revoked ones count, so that revoking the last key does not open the server."""
-        return bool(self._configured or self._stored.by_id)
+        return bool(self._configured or self._stored.by_id or self.tokens)
+
+    def _token_among(self, offered: list[str]) -> str | None:
+        return next((each for each in offered if each.count(".") == 2 and not self._holder_of([each])), None)
 
     def _holder_of(self, offered: list[str]) -> User | None:
         for digest in map(digest_of, offered):
@@ -135,11 +164,19 @@ class Access:
                 return User(key.tenant, key.id, key.models)
         return None
 
+    async def _with_unknown_key(
+        self, offered: list[str], scope: Scope, headers: Mapping[str, str], mounted: bool
+    ) -> User:
+        if any(secret.startswith(SECRET_PREFIX) for secret in offered):
+            await self._stored.refresh_for_unknown_key()
+        return self._holder_of(offered) or self._without_key(scope, headers, mounted)
+
     def _without_key(self, scope: Scope, headers: Mapping[str, str], mounted: bool) -> User:
         if not self._stored.was_read:
             raise unavailable("The store has not been reached yet, so its API keys are not known. Try again.")
         if self._has_keys:
-            raise _unauthorised("The API key is missing or wrong. Send it as a Bearer token or as x-api-key.")
+            what = "token or API key" if self.tokens else "API key"
+            raise _unauthorised(f"The {what} is missing or wrong. Send it as a Bearer token or as x-api-key.")
         self._guard_keyless(scope, headers, mounted)
         return _ANYONE
 
@@ -165,6 +202,32 @@ class Access:
             foreign = site != "same-origin" and origin.lower().partition("://")[2] != host
         if foreign and origin not in self.origins and "*" not in self.origins:
             raise _forbidden("A page of another origin cannot use this server. Allow it with --cors-origin.")
+
+
+async def _as_named_by(tenant_of: TenantOf, scope: Scope, caller: User) -> User:
+    _show_caller(scope, caller)
+    try:
+        named = tenant_of(HTTPConnection(scope))
+        named = await named if inspect.isawaitable(named) else named
+    except HTTPException as error:
+        raise GatewayError(str(error.detail), status=error.status_code) from None
+    user = named if isinstance(named, User) else User(named or "")
+    if not user.tenant:
+        raise _unauthorised("This request is not signed in.")
+    check_json(user.claims, "the User's claims", takes_tuples=True)  # a run that can resume stores them
+    return replace(
+        caller,
+        tenant=_checked(user.tenant),
+        claims=user.claims or caller.claims,
+        models=user.models,
+        key_models=caller.models,
+        is_end_user=True,
+    )
+
+
+def _show_caller(scope: Scope, user: User) -> None:
+    """As `connection.state.caller`, since an outer app may have a `user`. A server may share the state."""
+    scope["state"] = {**scope.get("state", {}), "caller": user}
 
 
 def _user_header(settings: Settings) -> str:

@@ -34,6 +34,7 @@ DISCARD_SECONDS = 2
 WATCH_AFTER_SECONDS = 0.02  # most answers are sent by then, and need no task that listens for a disconnect
 WRITE_BYTES = 256 * 1024  # a larger answer goes in slices, so that a slow reader is seen to make progress
 MAX_NAMES_HEADER = 2000
+TIMED_BYTES = 2**20  # of a body that is read as it arrives
 
 _NOBODY = User("")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -105,6 +106,7 @@ class Exchange(BaseExchange):
             or "transfer-encoding" in self.headers
             or (self.info.method == "POST" and self.scope.get("http_version") == "2")  # it needs neither
         )
+        self._waited = 0.0  # seconds, for the current TIMED_BYTES
         self._end_is_due = False
         self._ignored: list[str] = []
         self._reservation: Reservation | None = None
@@ -138,9 +140,8 @@ class Exchange(BaseExchange):
     async def body(self) -> bytes:
         """As it was sent, within the limits on its size and its time."""
         settings = self.runtime.settings
-        declared = self.headers.get("content-length", "")
-        expected = int(declared[:19]) if declared.isdecimal() else settings.max_body_bytes
-        self._check_size(expected)
+        expected = self._declared_size or settings.max_body_bytes
+        _check_size(expected, settings.max_body_bytes)
         chunks = []
         self.runtime.timers.set(settings.body_timeout, self._give_up_on_body)
         try:
@@ -152,6 +153,25 @@ class Exchange(BaseExchange):
                     return b"".join(chunks)
         finally:
             self.runtime.timers.cancel(settings.body_timeout, self._give_up_on_body)
+
+    async def next_chunk(self, limit: int) -> bytes:
+        """Of a body that is read as it arrives, or empty at its end. Each MiB has `body_timeout` to come."""
+        _check_size(self._declared_size, limit)
+        patience, chunk = self.runtime.settings.body_timeout, b""
+        while self._unread and not chunk:
+            began = monotonic()
+            try:
+                async with asyncio.timeout(patience - self._waited):
+                    chunk = (await self._next_message()).get("body", b"")
+            except TimeoutError:
+                message = f"The request body came too slowly: each MiB has {patience:g} seconds to arrive."
+                raise GatewayError(message, status=408, code="request_timeout") from None
+            self._waited += monotonic() - began
+        if (self.size + len(chunk)) // TIMED_BYTES > self.size // TIMED_BYTES:
+            self._waited = 0
+        self.size += len(chunk)
+        _check_size(self.size, limit)
+        return chunk
 
     async def json_body(self) -> bytes:
         if self.headers.get("content-encoding", "identity") != "identity":
@@ -185,7 +205,9 @@ class Exchange(BaseExchange):
             *self.answer_headers,
         ]
         if answer := self.info.answer:
-            headers += answer.headers
+            # A fallback's headers would name it.
+            if not (answer.upstream and self.runtime.models.is_private_server(answer.upstream)):
+                headers += answer.headers
             if answer.verdicts:
                 self._ignored[:0] = answer.named("ignored")
                 headers += _naming(b"x-gateway-forwarded", answer.named("forwarded"))
@@ -269,15 +291,16 @@ class Exchange(BaseExchange):
 
     def _count_bytes(self, more: int, expected: int) -> None:
         self.size += more
-        self._check_size(self.size)
+        _check_size(self.size, self.runtime.settings.max_body_bytes)
         if self.size > UNCOUNTED_BYTES and self._reservation is None:
             self._reservation = Reservation(self.tenant)
             self.runtime.reserve_bytes(self._reservation, expected)
 
-    def _check_size(self, size: int) -> None:
-        if size > (limit := self.runtime.settings.max_body_bytes):
-            message = f"The request body is over this server's limit of {limit} bytes."
-            raise GatewayError(message, status=413, code="request_too_large")
+    @property
+    def _declared_size(self) -> int:
+        """0 if the client has not said."""
+        declared = self.headers.get("content-length", "")
+        return int(declared[:19]) if declared.isdecimal() else 0
 
     def _give_up_on_body(self) -> None:
         message = f"The request body took over {self.runtime.settings.body_timeout:g} seconds to arrive."
@@ -305,6 +328,12 @@ class Exchange(BaseExchange):
         while (await self._receive())["type"] != "http.disconnect":
             pass
         self.abort()
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        message = f"The request body is over this server's limit of {limit} bytes."
+        raise GatewayError(message, status=413, code="request_too_large")
 
 
 def _naming(header: bytes, fields: list[str]) -> list[tuple[bytes, bytes]]:

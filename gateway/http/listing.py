@@ -4,6 +4,7 @@ from gateway.core.errors import GatewayError, not_found
 from gateway.http.exchange import Exchange
 from gateway.http.paging import integer, query_of
 from gateway.models import listing as wire
+from gateway.runtime.registry import ANY
 
 MAX_LIMIT = 1000
 
@@ -21,17 +22,24 @@ async def list_models(exchange: Exchange) -> None:
 
 
 async def get_model(exchange: Exchange) -> None:
-    name, models = exchange.path["id"], exchange.runtime.models
+    name = exchange.path["id"]
     if not name:
         return await list_models(exchange)
     exchange.abort_on_disconnect()
-    entry = models.find(name, exchange.user)
-    # A model server that gets every name still has only some models.
-    asks_upstream = entry.name != name and entry.backend.abilities.kind == "upstream"
-    if not exchange.user.may_use(name) or (asks_upstream and name not in await models.names()):
+    if not (exchange.user.may_use(name) and await _exists(name, exchange)):
         message = f"The model '{name[:256]}' does not exist."
         raise GatewayError(message, status=404, code="model_not_found", param="model")
     await exchange.json(_anthropic_model(name) if _is_anthropic(exchange) else _openai_model(name))
+
+
+async def _exists(name: str, exchange: Exchange) -> bool:
+    models = exchange.runtime.models
+    if name in models.private_names and models.is_public(ANY):  # in the words for any name that it lacks
+        return False
+    entry = models.find(name, exchange.user)
+    # A model server that gets every name still has only some models.
+    asks_upstream = entry.name != name and entry.backend.abilities.kind == "upstream"
+    return not asks_upstream or name in await models.names()
 
 
 def _is_anthropic(exchange: Exchange) -> bool:

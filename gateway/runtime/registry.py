@@ -1,6 +1,6 @@
 """The backends by name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,8 @@ class ModelEntry(Struct):
     toolbox: Toolbox | None = None  # the tools that the gateway runs for it
     alias_of: str | None = None
     description: str | None = None  # for A2A's card and MCP's list of tools
+    private: bool = False  # only `ctx.generate()` and fallbacks find it
+    upstream_names: tuple[str, ...] = ()  # what its servers call it
 
     def with_tools(self, tools: Any, max_calls: int | None, for_one_call: bool = False) -> "ModelEntry":
         if self.backend.reads_history:
@@ -33,19 +35,27 @@ class ModelRegistry:
     def __init__(self) -> None:
         self.entries: dict[str, ModelEntry] = {}
         self.hooks: list[Hook] = []
+        self.private_names: frozenset[str] = frozenset()  # with their servers' names for them
 
-    def add(self, name: str, backend: Backend, description: str | None = None) -> None:
-        if not isinstance(name, str) or not name:
+    def add(self, entry: ModelEntry) -> None:
+        if not isinstance(entry.name, str) or not entry.name:
             raise TypeError('a model needs a name, as in @app.agent("helper")')
-        if name in self.entries:
-            raise ValueError(f"two models are named '{name}'")
-        self.entries[name] = ModelEntry(name, backend, description=description)
+        if entry.name in self.entries:
+            raise ValueError(f"two models are named '{entry.name}'")
+        self.entries[entry.name] = entry
+        if entry.private:
+            self.private_names |= {entry.name, *entry.upstream_names}
+        if self.private_names:
+            self.private_names -= set(self._public_names())
+
+    def take_over(self, other: "ModelRegistry") -> None:
+        """Serve the other's models and hooks in place of these."""
+        self.entries, self.hooks, self.private_names = other.entries, other.hooks, other.private_names
 
     def alias(self, name: str, model: str) -> None:
         if model not in self.entries:
             raise ValueError(f"the alias '{name}' needs a model named '{model}'. There are: {self._listed()}")
-        self.add(name, self.entries[model].backend)
-        self.entries[name] = replace(self.entries[model], name=name, alias_of=model)
+        self.add(replace(self.entries[model], name=name, alias_of=model))
 
     def attach_tools(self, model: str, tools: Any, max_calls: int | None) -> None:
         if model not in self.entries:
@@ -71,19 +81,41 @@ class ModelRegistry:
                 entry.backend = original
 
     def find(self, name: str, user: User | None = None, param: str = "model") -> ModelEntry:
-        """Its error lists only the models that `user` may use."""
-        if entry := self.entries.get(name) or self.entries.get(ANY):
+        """With `user`, it finds only what that client may ask for. Without, it also finds private models."""
+        entry = self.entries.get(name) or self.entries.get(ANY)
+        if user is not None:
+            if entry and entry.private:
+                entry = self.entries[ANY] if self.is_public(ANY) else None
+            if entry and not user.may_use(name):
+                message = f"You may not use the model '{name[:256]}'. /v1/models lists those that you may."
+                raise GatewayError(message, status=403, code="model_not_allowed", param=param)
+            if name in self.private_names:  # the server that gets every name may be the one that has it
+                entry = None
+        if entry:
             return entry
-        message = f"The model '{name[:256]}' does not exist. This server has: {self._listed(user)}."
+        message = f"The model '{name[:256]}' does not exist. This server has: {self._offered_to(user)}."
         raise GatewayError(message, status=404, code="model_not_found", param=param)
 
     def agents(self, user: User) -> list[ModelEntry]:
-        """Those that this caller may use."""
+        """Those that this client may ask for."""
         return [
             entry
             for entry in self.entries.values()
-            if entry.backend.abilities.kind == "agent" and entry.name != ANY and user.may_use(entry.name)
+            if entry.backend.abilities.kind == "agent"
+            and not (entry.private or entry.name == ANY)
+            and user.may_use(entry.name)
         ]
+
+    def is_public(self, name: str) -> bool:
+        """Whether a model is declared under this very name, and is not private."""
+        return name in self.entries and not self.entries[name].private
+
+    def is_private_server(self, label: str) -> bool:
+        """A server's label starts with its model's name."""
+        return any(
+            name in self.entries and (label == name or label.startswith(f"{name}/"))
+            for name in self.private_names
+        )
 
     def hooks_of(self, entry: ModelEntry, asked_name: str) -> list[Hook]:
         return [hook for hook in self.hooks if hook.applies_to(entry.name, entry.alias_of, asked_name)]
@@ -104,20 +136,34 @@ class ModelRegistry:
 
     @property
     def has_only_one(self) -> bool:
-        return len(self.entries) == 1 and ANY not in self.entries
+        """As clients see it."""
+        return len(self._public_names()) == 1 and not self.is_public(ANY)
 
     def only(self, user: User) -> str:
         """The name for a request that gives none."""
         if not self.has_only_one:
-            raise GatewayError(f"'model' is required. This server has: {self._listed(user)}.", param="model")
-        return next(iter(self.entries))
+            message = f"'model' is required. This server has: {self._offered_to(user)}."
+            raise GatewayError(message, param="model")
+        return self._public_names()[0]
 
     async def names(self) -> list[str]:
-        names = [name for name in self.entries if name != ANY]
-        if ANY in self.entries:
+        """Those that clients can ask for."""
+        names = [name for name in self._public_names() if name != ANY]
+        if self.is_public(ANY):
             names += await self.entries[ANY].backend.model_names()
-        return list(dict.fromkeys(names))
+        return [name for name in dict.fromkeys(names) if name not in self.private_names]
 
-    def _listed(self, user: User | None = None) -> str:
-        names = filter(user.may_use, self.entries) if user else self.entries
-        return ", ".join(sorted("any name" if name == ANY else name for name in names)) or "none"
+    def _public_names(self) -> list[str]:
+        return [name for name, entry in self.entries.items() if not entry.private]
+
+    def _offered_to(self, user: User | None) -> str:
+        """For an error that may reach a client."""
+        return _in_words(name for name in self._public_names() if user is None or user.may_use(name))
+
+    def _listed(self) -> str:
+        """For the operator."""
+        return _in_words(self.entries)
+
+
+def _in_words(names: Iterable[str]) -> str:
+    return ", ".join(sorted("any name" if name == ANY else name for name in names)) or "none"

@@ -23,6 +23,7 @@ from gateway.core.turn import Turn, Work
 from gateway.pipeline.compaction import Compactor
 from gateway.pipeline.enforcer import Enforcer
 from gateway.pipeline.hooks import Hooked
+from gateway.pipeline.private_names import PrivateNameFilter
 from gateway.pipeline.tools.loop import ToolLoop
 from gateway.runtime.registry import ModelEntry
 from gateway.runtime.runtime import Runtime
@@ -54,15 +55,15 @@ async def plan_work(
     runtime: Runtime, entry: ModelEntry, work: Work, ctx: Context, compact: bool = False
 ) -> PlannedWork:
     """Raises whatever can be refused before the backend acts."""
-    if not (ctx.depth or ctx.user.may_use(work.model)):  # an agent's own choice of models is not the caller's
-        message = f"You may not use the model '{work.model[:256]}'. /v1/models lists those that you may."
-        raise GatewayError(message, status=403, code="model_not_allowed", param="model")
     if isinstance(work, Turn):
         items = await ctx.sealer.open_items(ctx.tenant, work.input)
         if not entry.backend.reads_history:
             items = with_unanswered_questions_closed(await ctx.history() + items)
         work = replace(work, input=items, tools=all_tools(work.tools, items))
-    plan = await wrapped(runtime, entry, work.model, compact).plan(work, ctx)
+    planner = wrapped(runtime, entry, work.model, compact)
+    if runtime.models.private_names and not ctx.depth:  # an agent hears its models' errors as they are
+        planner = PrivateNameFilter(planner, runtime.models.private_names)
+    plan = await planner.plan(work, ctx)
     ctx.answer_info.verdicts |= plan.verdicts
     return PlannedWork(entry, work, plan)
 
