@@ -62,6 +62,7 @@ class Access:
         self._stored = stored
         self._tenant_of = tenant_of
         self._user_header = _user_header(settings)
+        self._key_header = (settings.auth_header_name or "").lower()
         self._user_required = bool(settings.user_header)
         self._no_auth = settings.no_auth
         self.origins = [origin.lower().rstrip("/") for origin in settings.cors_origin]
@@ -82,7 +83,7 @@ class Access:
 
     async def admit(self, scope: Scope, headers: dict[str, str], mounted: bool) -> User:
         """Takes the credentials out of `headers`."""
-        offered = _take_credentials(headers)
+        offered = _take_credentials(headers, self._key_header)
         header_user = headers.pop(self._user_header, None) if self._user_header else None
         # A token wins over a key that a proxy has added, or all its users would share the key's tenant.
         token = self._token_among(offered) if self.tokens else None
@@ -135,7 +136,7 @@ class Access:
 
     def admit_to_metrics(self, scope: Scope, headers: dict[str, str], mounted: bool) -> None:
         """Metrics cover all tenants, so only the operator may read them."""
-        offered = _take_credentials(headers)
+        offered = _take_credentials(headers, self._key_header)
         if not self._metrics_keys.isdisjoint(map(digest_of, offered)):
             return
         # A proxy that names the user has added its own key, too.
@@ -234,10 +235,13 @@ def _user_header(settings: Settings) -> str:
     return (settings.user_header or (foundry.USER_HEADER if settings.foundry else "")).lower()
 
 
-def _take_credentials(headers: dict[str, str]) -> list[str]:
+def _take_credentials(headers: dict[str, str], key_header: str) -> list[str]:
     """Remove every credential from the headers. Returns the keys among them."""
+    own = headers.pop(key_header, "")
     scheme, _, bearer = headers.pop("authorization", "").partition(" ")
     keys = [bearer.strip() if scheme.lower() == "bearer" else ""]
+    if own:
+        keys.append(own[7:].strip() if own[:7].lower() == "bearer " else own)
     keys += (headers.pop("x-api-key", ""), headers.pop("api-key", ""))
     headers.pop("cookie", None)
     headers.pop("proxy-authorization", None)

@@ -12,6 +12,7 @@ from gateway.core.errors import GatewayError, not_found
 from gateway.core.ids import new_id
 from gateway.core.items import Item, Message, Text, id_prefix
 from gateway.store import pauses
+from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 
 log = logging.getLogger("gateway.store")
@@ -110,6 +111,7 @@ async def erase(tx: Transaction, tenant: str, id: str) -> None:
     await tx.run(f"DELETE FROM {_IN_ORDER}", tenant, id)
     await tx.run("DELETE FROM gw_states WHERE tenant = $1 AND owner = $2", tenant, id)
     await pauses.delete_where(tx, tenant, "conversation_id", [id])
+    await a2a_tasks.erase_conversation(tx, tenant, id)
 
 
 async def _place(tx: Transaction, tenant: str, id: str, item_id: str) -> tuple[int, str] | None:
