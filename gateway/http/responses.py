@@ -105,11 +105,11 @@ def _with_model(runtime: Runtime, user: User, body: Request) -> Request:
     models, is_foundry = runtime.models, runtime.settings.foundry
     reference = body.agent_reference if isinstance(body, Create) else None
     model = body.model
-    if reference and reference.name in models.entries:
+    if reference and models.is_public(reference.name):
         model = reference.name
-    elif reference and not (models.has_only_one or is_foundry or ANY in models.entries):
+    elif reference and not (models.has_only_one or is_foundry or models.is_public(ANY)):
         models.find(reference.name, user, "agent_reference")
     elif not model or (is_foundry and models.has_only_one):
         # Foundry sends the name of a deployment, which means nothing to a container with one agent.
-        model = reference.name if reference and ANY in models.entries else models.only(user)
+        model = reference.name if reference and models.is_public(ANY) else models.only(user)
     return body if model == body.model else replace(body, model=model)

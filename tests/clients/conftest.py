@@ -27,7 +27,7 @@ def js():
 def start_support(spawn, tmp_path, gateway_simulator):
     """Starts a replica of the support example, whose model is `gateway_simulator`."""
     env = {"OPENAI_BASE_URL": f"{gateway_simulator.url}/v1", "OPENAI_API_KEY": "none"}
-    return lambda: spawn(ROOT / "examples/support/native_agent.py", env=env)
+    return lambda *flags: spawn(ROOT / "examples/support/native_agent.py", *flags, env=env)
 
 
 @pytest.fixture

@@ -12,9 +12,7 @@ HERE = Path(__file__).parent
 
 
 def open_thread(js, server, model):
-    js(
-        f"void (globalThis.agent = new HttpAgent({{url: '{server.url}/ag-ui/{model}', threadId: 'thread-1'}}))"
-    )
+    js(f"void (globalThis.agent = new HttpAgent({{url: '{server.url}/ag-ui/{model}', threadId: 't1'}}))")
 
 
 def say(js, text):

@@ -14,7 +14,7 @@ each_version = pytest.mark.parametrize("version", ["ai", "ai7"])
 
 
 def open_chat(js, version, server, model, id="chat-1"):
-    js(f"openChat('{version}', '{server.url}/ai-sdk/{model}', '{id}').then((c) => {{ globalThis.chat = c }})")
+    js(f"openChat('{version}', '{server.url}/ai-sdk/{model}', '{id}')")
 
 
 def answer(js):
@@ -80,9 +80,8 @@ def test_the_support_example_is_approved_after_a_crash(js, version, start_suppor
 @each_version
 def test_every_kind_of_output_arrives_and_a_reload_shows_the_same(js, version, serve):
     open_chat(js, version, server := serve(make_app(store="memory")), "everything")
-    js(
-        "chat.sendMessage({text: 'Hi', files: [{type: 'file', mediaType: 'image/png', url: 'data:image/png;base64,AA=='}]})"
-    )
+    picture = {"type": "file", "mediaType": "image/png", "url": "data:image/png;base64,AA=="}
+    js(f"chat.sendMessage({{text: 'Hi', files: [{picture}]}})")
     for output, calls in ((2, ["request_input"]), ("'Paris'", ["request_input", "locate"])):
         eventually(lambda: js("chat.heard.calls") == calls and js("chat.status") == "ready")  # noqa: B023
         js(f"chat.addToolOutput({{toolCallId: chat.lastMessage.parts.at(-1).toolCallId, output: {output}}})")
@@ -99,9 +98,8 @@ def test_every_kind_of_output_arrives_and_a_reload_shows_the_same(js, version, s
     assert shown(js) == before
 
     open_chat(js, version, server, "echo", "chat-2")
-    js(
-        "chat.sendMessage({text: 'a'}).then(() => chat.sendMessage({text: 'b'})).then(() => chat.regenerate())"
-    )
+    js("chat.sendMessage({text: 'a'}).then(() => chat.sendMessage({text: 'b'}))")
+    js("chat.regenerate()")
     assert answer(js) == "2: a * b"
     js("chat.sendMessage({text: 'c', messageId: chat.messages[0].id})")
     assert (answer(js), js("chat.messages.length")) == ("1: c", 2)
