@@ -1,0 +1,1 @@
+"""Stored runs' timelines, for the inspector."""
