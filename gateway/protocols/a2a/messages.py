@@ -22,7 +22,7 @@ _FILE_PATH = re.compile(r"(?:/v1)?/files/([\w-]+)/content")
 
 
 def check_request(request: wire.SendMessageRequest) -> None:
-    """What the schema cannot say."""
+    """Check what the schema cannot say, and leave each part in the one spelling that a history shows."""
     if request.configuration and request.configuration.taskPushNotificationConfig:
         raise push_not_supported()
     if request.message.role != "ROLE_USER":
@@ -34,6 +34,8 @@ def check_request(request: wire.SendMessageRequest) -> None:
         if others + (part.data is not None) != 1:
             param = f"message.parts[{index}]"
             raise GatewayError(f"'{param}' must have exactly one of text, raw, url and data.", param=param)
+        if part.raw is not None:
+            part.raw = _standard_base64(part.raw, f"message.parts[{index}].raw")
 
 
 def first_turn(request: wire.SendMessageRequest, model: str, base_url: str) -> tuple[Turn, list[str]]:
@@ -81,10 +83,9 @@ def _content(part: wire.Part, param: str, base_url: str) -> Part:
         return Text(encode(part.data).decode())
     media_type, url, file_id = _media_type(part, param), part.url, None
     if part.raw is not None:
-        data = _standard_base64(part.raw, f"{param}.raw")
         if format := _AUDIO_FORMATS.get(media_type):
-            return Audio(data, format)
-        url = f"data:{media_type};base64,{data}"
+            return Audio(part.raw, format)
+        url = f"data:{media_type};base64,{part.raw}"
     elif not url:
         raise GatewayError(f"'{param}.url' is empty.", param=f"{param}.url")
     elif url.startswith(base_url) and (ours := _FILE_PATH.fullmatch(url, len(base_url))):
@@ -113,8 +114,8 @@ def _guessed_media_type(name: str) -> str:
 
 def _standard_base64(text: str, param: str) -> str:
     """ProtoJSON also allows the alphabet for URLs, and no padding."""
-    text = "".join(text.split()).rstrip("=")
+    text = "".join(text.split()).rstrip("=").replace("-", "+").replace("_", "/")
     try:
-        return b64encode(b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)).decode()
+        return b64encode(b64decode(text + "=" * (-len(text) % 4), validate=True)).decode()
     except ValueError:
         raise GatewayError(f"'{param}' is not valid base64.", param=param) from None

@@ -3,15 +3,13 @@
 import re
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from msgspec import Raw, inspect
 
 from gateway.core.errors import GatewayError
 from gateway.models import a2a as wire
 from gateway.models.decode import InvalidRequest, convert
-
-T = TypeVar("T")
 
 JSON_NULL = Raw(b"null")  # a part's `data` when that is null, since None means that it has none
 
@@ -21,13 +19,16 @@ _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _BOOLEANS = {"true": True, "false": False}
 _MAX_EXACT_FLOAT = 2**53
 # Each enum's names by their numbers. msgspec sorts the names, so it cannot give their order.
-_ENUMS = {frozenset(names): dict(enumerate(names)) for names in map(get_args, (wire.Role, wire.TaskState))}
+_ENUMS = {
+    frozenset(names): {str(number): name for number, name in enumerate(names)}
+    for names in map(get_args, (wire.Role, wire.TaskState))
+}
 
 
-def read_params(params: dict[str, Any], type: type[T]) -> tuple[T, list[str]]:
+def read_params(params: dict[str, Any], type: Any) -> tuple[Any, list[str]]:
     """The request, and the paths of its unknown fields. `params` must have been checked for its depth."""
     try:
-        request, unknown = convert(_respelled(params, _type_info(type)), type)
+        request, unknown = convert(_respelled_struct(params, _fields(type)), type)
     except InvalidRequest as error:
         raise GatewayError(error.message, param=error.param) from None
     return request, list(unknown)
@@ -44,13 +45,10 @@ def from_timestamp(text: str, param: str) -> int:
         raise GatewayError(f"'{param}' must be a time such as 2027-01-31T09:00:00Z.", param=param) from None
 
 
-_type_info = cache(inspect.type_info)
-
-
 @cache
 def _fields(struct: type) -> dict[str, inspect.Field]:
     """By both of their names: the JSON one, and the proto's."""
-    info = _type_info(struct)
+    info = inspect.type_info(struct)
     assert isinstance(info, inspect.StructType)
     proto_names = {re.sub("[A-Z]", r"_\g<0>", field.name).lower(): field for field in info.fields}
     return proto_names | {field.name: field for field in info.fields}
@@ -65,8 +63,8 @@ def _respelled(value: Any, wanted: inspect.Type) -> Any:
             return _respelled_struct(value, _fields(struct))
         case inspect.ListType(item_type=item_type), list():
             return [_respelled(each, item_type) for each in value]
-        case inspect.LiteralType(values=names), int() if type(value) is int:
-            return _ENUMS[frozenset(names)].get(value, value)
+        case inspect.LiteralType(values=names), int() | str():
+            return _ENUMS[frozenset(names)].get(str(value), value)
         case inspect.IntType(), str() if _INTEGER.fullmatch(value):
             return int(value)
         case inspect.BoolType(), str():  # from a query

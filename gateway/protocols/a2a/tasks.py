@@ -41,8 +41,8 @@ class TaskView(Struct, kw_only=True):
 
     @property
     def last_answer_failed(self) -> bool:
-        """If so, its question is open again, and its output will come anew with the next answer."""
-        return self.state == "input_required" and self.turns[-1].outcome.status == "failed"
+        """If so, its question was opened again, and its output does not count."""
+        return self.state in ("input_required", "canceled") and self.turns[-1].outcome.status == "failed"
 
     def open_questions(self) -> dict[str, Question]:
         """A turn that pauses asks all that are open. One that fails leaves those of the turn before."""
