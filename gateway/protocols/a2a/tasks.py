@@ -17,13 +17,13 @@ STATE_PREFIX = "TASK_STATE_"
 
 _QUESTION_CLOSED = (
     "The question is no longer open. The task was cancelled, or the question expired,"
-    " was passed over by a later message in its context, or was answered in another protocol."
+    " or a later message in its context passed over it."
 )
 
 
 class ShownTurn(Struct):
     response_id: str
-    message: str  # the client's, as JSON
+    message: str  # the client's, as JSON, or empty
     outcome: Outcome
 
 
@@ -108,7 +108,8 @@ class TaskView(Struct, kw_only=True):
         """The client's messages, and the questions that are no longer the task's status."""
         history = []
         for turn in self.turns:
-            history.append(cast(wire.Message, Raw(turn.message)))
+            if turn.message:
+                history.append(cast(wire.Message, Raw(turn.message)))
             is_past = turn is not self.turns[-1] or self.state == "canceled"
             if is_past and (questions := questions_in(turn.outcome.answers[0].items)):
                 history.append(self._message(f"{turn.response_id}-question", question_parts(questions)))

@@ -1,6 +1,6 @@
 """The changes to a task. Each commits with the response or the pause that causes it.
 
-A task has one turn for each message of its client, and each turn is a stored response.
+A task has one turn for its first message and one for each answer, and each turn is a stored response.
 A pause's row is locked before its task's.
 """
 
@@ -38,7 +38,7 @@ class StoredTask(Struct):
 class TaskTurn(Struct):
     response_id: str
     fingerprint: str  # of the request, by which a repeat of it is known
-    message: str  # the client's, as JSON
+    message: str  # the client's, as JSON. Empty for an answer that came in another protocol
 
 
 def now() -> int:
@@ -57,7 +57,7 @@ async def create(tx: Transaction, tenant: str, model: str, task: StoredTask, tur
         " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
         *(tenant, model, *astuple(task)),
     )
-    await _insert_turn(tx, tenant, task, turn)
+    await _insert_turn(tx, tenant, task.id, task.turns, turn)
 
 
 async def resume(tx: Transaction, tenant: str, task: StoredTask, turn: TaskTurn) -> None:
@@ -68,11 +68,16 @@ async def resume(tx: Transaction, tenant: str, task: StoredTask, turn: TaskTurn)
         *(tenant, task.id, task.response_id, task.turns, task.updated_at),
     ):
         raise GatewayError(f"The task '{task.id}' has been answered or cancelled meanwhile.")
-    await _insert_turn(tx, tenant, task, turn)
+    await _insert_turn(tx, tenant, task.id, task.turns, turn)
 
 
-async def end_turn(tx: Transaction, record: Record) -> None:
-    """For a response that has ended, once its pause is written. It may be no task's."""
+async def end_turn(tx: Transaction, record: Record, answered_journal: str | None = None) -> None:
+    """For a response that has ended, once its pause is written. It may be no task's.
+
+    `answered_journal` is that of the pause which it answered.
+    """
+    if answered_journal and record.outcome.is_remembered:
+        await _adopt_answer(tx, record, answered_journal)
     rows = await tx.rows(
         "UPDATE gw_a2a_tasks SET updated_at = $4,"
         f" state = CASE WHEN $3 <> 'canceled' AND {HAS_PAUSE} THEN 'input_required' ELSE $3 END"
@@ -105,6 +110,16 @@ async def erase_responses(tx: Transaction, tenant: str, ids: list[str]) -> None:
     )
 
 
+async def _adopt_answer(tx: Transaction, record: Record, journal_id: str) -> None:
+    """If it answered a task's question in another protocol, it becomes that task's latest turn."""
+    for id, turns in await tx.rows(
+        "UPDATE gw_a2a_tasks SET response_id = $4, turns = turns + 1 WHERE tenant = $1"
+        " AND conversation_id = $2 AND state = 'input_required' AND journal_id = $3 RETURNING id, turns",
+        *(record.tenant, record.conversation_id, journal_id, record.id),
+    ):
+        await _insert_turn(tx, record.tenant, id, turns, TaskTurn(record.id, record.id, ""))
+
+
 async def _erase(tx: Transaction, tenant: str, condition: str, value: str) -> None:
     sql = f"DELETE FROM gw_a2a_tasks WHERE tenant = $1 AND {condition} RETURNING id"
     if ids := [id for (id,) in await tx.rows(sql, tenant, value)]:
@@ -113,11 +128,11 @@ async def _erase(tx: Transaction, tenant: str, condition: str, value: str) -> No
         )
 
 
-async def _insert_turn(tx: Transaction, tenant: str, task: StoredTask, turn: TaskTurn) -> None:
+async def _insert_turn(tx: Transaction, tenant: str, task_id: str, number: int, turn: TaskTurn) -> None:
     if not await tx.rows(
         "INSERT INTO gw_a2a_turns (tenant, task_id, number, response_id, fingerprint, message)"
         " VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING 1",
-        *(tenant, task.id, task.turns, turn.response_id, turn.fingerprint, turn.message),
+        *(tenant, task_id, number, turn.response_id, turn.fingerprint, turn.message),
     ):
         raise GatewayError("This message has been received already.")
 
