@@ -1,5 +1,6 @@
 """`ctx.conversation`: what an agent keeps from one turn to the next."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gateway.core.errors import GatewayError
@@ -13,6 +14,7 @@ class Conversation:
         self.id = id
         """Of the request's `conversation`, or from its header. A chain of responses has none."""
         self.saved = saved
+        self.on_use: Callable[[], None] | None = None  # called before the agent is given its state
 
     @property
     def has_state(self) -> bool:
@@ -21,6 +23,8 @@ class Conversation:
     @property
     def state(self) -> dict[str, Any]:
         """JSON, which is committed with the turn."""
+        if self.on_use:
+            self.on_use()
         return self.part("state")
 
     @state.setter

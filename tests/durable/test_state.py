@@ -1,5 +1,6 @@
 """`ctx.conversation.state` follows a conversation, a chain with its forks, or a name in a header."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.store.states import changed, difference
-from tests.durable.support import Replicas, rows, text_of
+from tests.durable.support import Replicas, answer, rows, text_of
 
 
 def declare(app):
@@ -106,3 +107,22 @@ def test_a_turn_past_a_limit_fails_and_leaves_the_state_as_it_was(app, serve, mo
 def test_an_id_that_no_store_can_hold_is_not_found(server, link):
     model = next(iter(server.app.models.entries))
     assert "not found" in server.post("/responses", model=model, input="hi", **{link: "a\0b"}).text
+
+
+def test_a_change_beside_a_running_step_is_made_once_in_a_replay(app, serve):
+    @app.agent("counter")
+    async def counter(ctx):
+        async def work():
+            await asyncio.sleep(0.05)
+            ctx.conversation.state["worked"] = True
+
+        running = asyncio.create_task(ctx.step("work", work))
+        await asyncio.sleep(0.01)
+        ctx.conversation.state["count"] = ctx.conversation.state.get("count", 0) + 1
+        await running
+        await ctx.ask("more", "More?")
+        yield str(sorted(ctx.conversation.state.items()))
+
+    server = serve(app)
+    paused = server.post("/responses", model="counter", input="hi").json()
+    assert text_of(answer(server, paused, more="no").json()) == "[('count', 1), ('worked', True)]"

@@ -5,7 +5,7 @@ import heapq
 import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from functools import partial
@@ -96,12 +96,14 @@ class Steps:
         self._used: set[str] = set()
         self._calls: defaultdict[str, int] = defaultdict(int)
         self._streaming = 0
+        self._loop: asyncio.AbstractEventLoop | None = None  # set by the first step that can change the state
+        self._before_agents_change: Snapshot | None = None
         self._replaying: list[tuple[int, int, asyncio.Future[None]]] = []
 
     def close(self) -> None:
         """The run has ended. A step or a wait in a task that the agent left behind ends with it."""
         self.is_suspended = True
-        self.store_step = self.commit_output = self.release_output = None
+        self.store_step = self.commit_output = self.release_output = self._conversation.on_use = None
         self.errors.clear()
         if self.under_way or self._waiting_tasks:
             for task in filter(None, {*(step.task for step in self.under_way), *self._waiting_tasks}):
@@ -151,6 +153,8 @@ class Steps:
         if record := await self.replayed(name, fingerprint):
             return self.result_of(record, kind)
         with self.work(name) as work:
+            self._loop, self._conversation.on_use = asyncio.get_running_loop(), self._note_use_of_state
+            self._discount_agents_change()
             before = work.state_before = self._snapshot()
             token = _enclosing.set(work)
             try:
@@ -164,6 +168,7 @@ class Steps:
             finally:
                 _enclosing.reset(token)
             self.has_acted = True
+            self._discount_agents_change()
             await self.save(name, value, fingerprint, state=(before, self._snapshot()))
         return values.decode_value(value, kind)
 
@@ -366,6 +371,7 @@ class Steps:
     @contextmanager
     def _keeping_changes_apart(self) -> Iterator[None]:
         """What the running step changes in the block is not recorded by those that run beside it."""
+        self._discount_agents_change()
         running, is_alone = self._outer(), len(self.under_way) == 1
         before = None if is_alone else self._snapshot()
         try:
@@ -375,6 +381,24 @@ class Steps:
                 for step in self.under_way:
                     if step.state_before is not None and not running.is_within(step):
                         state_changes.discount_changes(step.state_before, before, after)
+
+    def _note_use_of_state(self) -> None:
+        """A replay makes the changes outside steps by itself, so a step that runs meanwhile records none."""
+        if self._outer():
+            self._discount_agents_change()
+        elif self._loop and self.under_way and self._before_agents_change is None:
+            self._before_agents_change = self._snapshot()
+            self._loop.call_soon_threadsafe(self._discount_agents_change)
+
+    def _discount_agents_change(self) -> None:
+        if (before := self._before_agents_change) is None:
+            return
+        self._before_agents_change = None
+        with suppress(TypeError):  # a value that is not JSON is refused where it is saved
+            after = self._snapshot()
+            for step in list(self.under_way):
+                if step.state_before is not None:
+                    state_changes.discount_changes(step.state_before, before, after)
 
     def _within_limits(self, name: str, value: Raw) -> Raw:
         if len(value) > MAX_VALUE_BYTES:
