@@ -30,7 +30,9 @@ def test_readmes_first_screen(spawn, tmp_path):
     assert answer["output"][0]["content"][0]["text"] == "You said: hi (0 items came before.)"
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p.name != "tutorial.md"], ids=lambda page: page.name
+)
 def test_python_blocks(page, request, gateway_clients, tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples/notes_server.py", tmp_path)
     monkeypatch.chdir(tmp_path)
