@@ -17,6 +17,8 @@ def declare(app):
         yield f"{turns}: "
         yield await ctx.input_text()
 
+    app.agent("hidden", private=True)(echo)
+
     @app.agent("team/mirror")
     async def mirror(ctx):
         [item] = await ctx.input_items()
@@ -60,6 +62,7 @@ def declare(app):
                 "length": Finish("length"),
             }.get(word, f"{word} ")
 
+    @app.agent("fragile")
     @app.agent("drafter", resumable=True)
     async def drafter(ctx):
         """Its first run stalls after output that is not committed."""

@@ -44,7 +44,9 @@ def test_a_card_needs_the_key_and_names_the_public_url(serve):
     assert (rpc.status_code, rpc.json()["error"]["code"]) == (401, -32000)
 
 
-@pytest.mark.parametrize("path", [f"/a2a/nobody{CARD}", f"/a2a/simulator{CARD}", "/a2a/echo/nothing"])
+@pytest.mark.parametrize(
+    "path", [f"/a2a/nobody{CARD}", f"/a2a/simulator{CARD}", f"/a2a/hidden{CARD}", "/a2a/echo/nothing"]
+)
 def test_what_is_no_agent_or_route_is_not_found(server, path):
     answer = server.http.get(path)
     assert (answer.status_code, answer.json()["error"]["status"]) == (404, "NOT_FOUND")
