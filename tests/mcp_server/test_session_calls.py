@@ -148,3 +148,17 @@ def test_a_call_is_deleted_with_its_response(done):
             assert server.http.delete(f"/responses/{response_id}").status_code == 200
             assert "has been deleted" in list(stream)[-1]["error"]["message"]
         assert rows(server, "SELECT response_id FROM gw_mcp_calls") == []
+
+
+@pytest.mark.slow
+def test_a_stream_follows_a_resumable_agent_to_the_replica_that_takes_it_over(tmp_path, done):
+    replicas = Replicas(f"sqlite:///{tmp_path}/store.db", lambda app: declare(app, done), drain=30)
+    with replicas.one() as first, replicas.one() as second:
+        client = Client(first, OLDER)
+        with client.open_call("slow") as stream:
+            next(stream)
+            first.app.loop.call_soon_threadsafe(first.app.runtime.begin_drain)
+            assert all("result" not in message for message in stream)
+        done.append("go on")
+        with at(second, client).resume(stream.last_event_id) as resumed:
+            assert texts(resumed.result()) == ["Finished."]

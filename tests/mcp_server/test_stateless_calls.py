@@ -77,9 +77,9 @@ def test_a_state_is_bound_to_its_tenant_and_its_call(serve, done):
 def test_a_question_can_be_answered_in_advance_and_an_approval_cannot(server, done):
     client = Client(server, CURRENT)
     responses = {"amount": accept(value=5), "wipe": accept(approve=True)}
-    assert (
-        texts(client.send("tools/call", name="refund", inputResponses=responses)["result"])[-1] == "Paid 5."
-    )
+    reply = client.send("tools/call", name="refund", inputResponses=responses, _meta={"progressToken": 1})
+    assert texts(reply["result"])[-1] == "Paid 5."
+    assert reply["result"]["_meta"]["gateway/ignored"] == ["inputResponses.wipe"]
     call = {"name": "admin", "arguments": {"input": "hi"}, "inputResponses": responses}
     assert client.send("tools/call", **call)["result"]["resultType"] == "input_required"
     assert "wiped" not in done

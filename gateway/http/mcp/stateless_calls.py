@@ -25,12 +25,11 @@ from gateway.http.sse import EventStream
 from gateway.models import mcp as wire
 from gateway.protocols.mcp import requests
 from gateway.protocols.mcp.errors import INVALID_PARAMS, MISSING_CAPABILITY, McpError
-from gateway.protocols.mcp.forms import Form
+from gateway.protocols.mcp.forms import Form, unused_responses
 from gateway.protocols.mcp.requests import CURRENT_VERSION
 from gateway.protocols.mcp.results import progress_frame, result_fields
 from gateway.protocols.wire import data_frame
 from gateway.runtime.start import RepeatedRequest
-from gateway.runtime.stored import StoredResponse
 from gateway.store.database import StoreUnavailable
 from gateway.store.mcp.calls import AgentCall
 from gateway.store.records import Record
@@ -121,27 +120,32 @@ class _StatelessCall:
                 return calls.refusal_as_result(error, CURRENT_VERSION)
             record = await self._follow(call.id)
         forms = calls.open_forms(record)
+        exchange.name_ignored(unused := unused_responses(forms, params.inputResponses or {}))
+        is_too_late_for_header = exchange.started
+        result = await self._go_on(call, record, forms)
+        if unused and is_too_late_for_header:
+            result.meta = {**(result.meta or {}), "gateway/ignored": unused}
+        return result
+
+    async def _go_on(self, call: AgentCall, record: Record, forms: dict[str, Form]) -> _Result:
+        """From an ended response, with the answers that this request has for its questions."""
         answers = self._answers_to(forms)
-        if answers and None not in answers.values():
+        declined = [forms[key] for key, answer in answers.items() if answer is None]
+        if answers and not declined:
             call.response_ids.append(await self._answer(call, list(filter(None, answers.values()))))
             record = await self._follow(call.response_ids[-1])
-            forms, answers = calls.open_forms(record), {}
-        elif params.requestState is not None:
+            forms = calls.open_forms(record)
+        elif self._params.requestState is not None:
             await self._check_still_open(record, forms)
-        if declined := [forms[key] for key, answer in answers.items() if answer is None]:
-            await calls.abandon_pause(exchange, declined)
-            return await calls.result_of(
-                exchange, call, record, CURRENT_VERSION, calls.not_answered(declined[0])
-            )
-        return await (
-            self._ask(call, forms) if forms else calls.result_of(exchange, call, record, CURRENT_VERSION)
-        )
+        if declined:
+            await calls.abandon_pause(self._exchange, declined)
+        elif forms:
+            return await self._ask(call, forms)
+        failure = calls.not_answered(declined[0]) if declined else None
+        return await calls.result_of(self._exchange, call, record, CURRENT_VERSION, failure)
 
     def _answers_to(self, forms: dict[str, Form]) -> dict[str, Item | None]:
         responses = self._params.inputResponses or {}
-        for key, response in responses.items():
-            fields = [f".{name}" for name in forms[key].ignored_fields(response)] if key in forms else [""]
-            self._exchange.name_ignored(f"inputResponses.{key}{field}" for field in fields)
         try:
             return {key: form.answer(responses[key]) for key, form in forms.items() if key in responses}
         except GatewayError as error:
@@ -163,7 +167,8 @@ class _StatelessCall:
                     await start_turn(exchange, turn, call.conversation_id, idempotency=Idempotency(key, key))
                 ).id
             except RepeatedRequest as repeated:
-                earlier = await StoredResponse(exchange.runtime, exchange.tenant, repeated.id).find()
+                if not (earlier := await exchange.runtime.store.responses.get(exchange.tenant, repeated.id)):
+                    raise _closed() from None
                 if earlier.status in RUNNING or earlier.outcome.is_remembered:
                     return earlier.id
                 after = earlier.id

@@ -138,6 +138,14 @@ def forms_in(output: list[Item]) -> dict[str, Form]:
     return forms
 
 
+def unused_responses(forms: dict[str, Form], responses: dict[str, wire.ElicitResult]) -> list[str]:
+    """The paths in `inputResponses` that answer nothing."""
+    paths = []
+    for key, response in responses.items():
+        paths += [f"{key}.{name}" for name in forms[key].ignored_fields(response)] if key in forms else [key]
+    return [f"inputResponses.{path}" for path in paths]
+
+
 def _resolved(schema: Any, root: Schema) -> Schema:
     """With the definition that it refers to merged in."""
     if not isinstance(schema, dict):
