@@ -1,6 +1,7 @@
 """The compared requests, and what a right answer to each says."""
 
 import json
+import secrets
 from dataclasses import dataclass
 
 from benchmarks import agent_turn
@@ -8,13 +9,14 @@ from benchmarks.load import ask, post
 
 HELLO = "hello there"
 TOKENS = "".join(f"t{number} " for number in range(200))
+FRESH = "#" * 16  # in a request, it stands for text that is new each time
 CHAT = "/v1/chat/completions"
 
 
-def messages(count):
+def messages(count, ending=""):
     roles = ("user", "assistant")
     return [
-        {"role": roles[(count - 1 - n) % 2], "content": f"{n} " + "lorem ipsum dolor " * 111}
+        {"role": roles[(count - 1 - n) % 2], "content": f"{n} " + "lorem ipsum dolor " * 111 + ending}
         for n in range(count)
     ]
 
@@ -35,11 +37,14 @@ class Case:
                 server.port, post(self.path, body | {"model": "echo", "input": f"{HELLO} {turn}"})
             )
             body["previous_response_id"] = json.loads(earlier.body)["id"]
-        request = post(self.path, body)
+        request = post(self.path, body, server.key)
         answer = await ask(server.port, request)
         assert answer.status == 200, (server.name, self.name, answer.body[:500])
         if not (is_floor and self.path != CHAT):
             assert text_of(answer.body) == self.expected, (server.name, self.name, answer.body[-500:])
+        if FRESH.encode() in request:
+            parts = request.split(FRESH.encode())
+            return lambda _: secrets.token_hex(len(FRESH) // 2).encode().join(parts), len(answer.body)
         return request, len(answer.body)
 
 
@@ -77,7 +82,12 @@ HOSTING = [
     STREAMED_ECHO,
     Case("200 deltas at once", *_responses("burst", stream=True), TOKENS),
     Case("200 deltas, 2 ms apart", *_responses("paced", stream=True), TOKENS),
-    Case("100 messages, 200 KB", *_responses("items", messages(100)), "100 items"),
+    Case("100 messages, 200 KB, all new", *_responses("items", messages(100, FRESH)), "100 items"),
+    Case(
+        "100 messages, 200 KB, 99 resent",
+        *_responses("items", messages(100)[:99] + messages(1, FRESH)),
+        "100 items",
+    ),
     Case("a turn on 50 turns", *_responses("history"), "100 earlier", turns=50),
     INVOCATION,
 ]

@@ -7,27 +7,38 @@ from contextlib import AsyncExitStack
 
 from benchmarks import cases, processes
 from benchmarks.load import measure_in_turns, percentile_ms
-from benchmarks.tables import table
+from benchmarks.tables import Table
 
 KINDS = ("hypercorn", "uvicorn")
 OURS = [f"gateway, {kind}" for kind in KINDS]
 
 
 async def hosting(options):
-    servers = [processes.azure(), *map(processes.gateway, KINDS), *map(processes.floor, KINDS)]
-    results = await _measured(servers, cases.HOSTING, options)
-    _report("Hosting", results, [("Azure AgentServer", ours) for ours in OURS])
+    """A new process for each case, so that none pays for what an earlier one stored."""
+    results = {}
+    for case in [case for case in cases.HOSTING if options.case in case.name]:
+        servers = [processes.azure(), *map(processes.gateway, KINDS), *map(processes.floor, KINDS)]
+        async with AsyncExitStack() as stack:
+            results[case.name] = await _measured(await _started(stack, servers, options), case, options)
+    for table in _report("Hosting", results, [("Azure AgentServer", ours) for ours in OURS]):
+        yield table
 
 
 async def proxy(options):
-    async with processes.upstream() as upstream:
+    results = {}
+    async with processes.upstream() as upstream, AsyncExitStack() as stack:
         url = f"http://127.0.0.1:{upstream.port}/v1"
-        ours = [processes.gateway(kind, "--upstream", url, target=()) for kind in KINDS]
-        floors = [processes.floor(kind, url) for kind in KINDS]
-        results = await _measured(
-            [processes.litellm(url), processes.smg(url), *ours, *floors], cases.PROXY, options
-        )
-    _report("In front of a Chat upstream", results, [("LiteLLM", OURS[0]), ("smg", OURS[1])])
+        metered = processes.metered_proxy("hypercorn", url)
+        translators = [processes.litellm(url), metered, *(processes.proxy(kind, url) for kind in KINDS)]
+        relays = [processes.smg(url), *(processes.floor(kind, url) for kind in KINDS)]
+        translators, relays = [await _started(stack, servers, options) for servers in (translators, relays)]
+        for case in [case for case in cases.PROXY if options.case in case.name]:
+            servers = translators + relays if case.path == cases.CHAT else translators
+            results[case.name] = await _measured(servers, case, options)
+        assert metered not in translators or await metered.spent_dollars() > 0
+    pairs = [("LiteLLM", metered.name), ("smg", OURS[1]), (OURS[1], "Starlette, uvicorn")]
+    for table in _report("In front of a Chat upstream", results, pairs):
+        yield table
 
 
 async def cold(options):
@@ -40,27 +51,17 @@ async def cold(options):
                 await asyncio.sleep(0.3)
                 memory[server.name] = server.megabytes()
     rows = [[name, statistics.median(times), memory[name]] for name, times in starts.items()]
-    table("Cold", ["server", "start to first answer's end, ms (median of 9)", "idle memory, MB"], rows)
+    yield Table("Cold", ["server", "start to first answer's end, ms (median of 9)", "idle memory, MB"], rows)
 
 
-async def _measured(servers, all_cases, options):
-    """A new process for each case, so that none pays for what an earlier one stored."""
-    results = {}
-    for case in all_cases:
-        if options.case not in case.name:
-            continue
-        async with AsyncExitStack() as stack:
-            checked = []
-            for server in servers:
-                only_relays = all_cases is cases.PROXY and server.name.startswith(("smg", "Starlette"))
-                wanted = any(word in server.name for word in options.server or [""])
-                if wanted and not (only_relays and case.path != cases.CHAT):
-                    await stack.enter_async_context(server)
-                    if server.name == "smg":
-                        await server.until_ok("/readiness")
-                    checked.append((server, *await case.checked(server)))
-            results[case.name] = await measure_in_turns(checked, options.seconds)
-    return results
+async def _started(stack, servers, options):
+    return [await stack.enter_async_context(each) for each in servers if processes.is_wanted(each, options)]
+
+
+async def _measured(servers, case, options):
+    return await measure_in_turns(
+        [(server, *await case.checked(server)) for server in servers], options.seconds
+    )
 
 
 def _report(title, results, pairs):
@@ -73,7 +74,7 @@ def _report(title, results, pairs):
         ]
         for case, loads in results.items()
     ]
-    table(f"{title}: CPU ms per request", ["case", *names, *(f"{a} ÷ {b}" for a, b in pairs)], rows)
+    yield Table(f"{title}: CPU ms per request", ["case", *names, *(f"{a} ÷ {b}" for a, b in pairs)], rows)
     rows = [
         [
             case,
@@ -91,4 +92,4 @@ def _report(title, results, pairs):
         "first byte, ms: P50 / P95 / P99",
         "last byte, ms: P50 / P95 / P99",
     ]
-    table(f"{title}: throughput and latency", columns, rows)
+    yield Table(f"{title}: throughput and latency", columns, rows)

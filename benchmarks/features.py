@@ -9,7 +9,7 @@ from websockets.asyncio.client import connect
 from benchmarks import cases, processes
 from benchmarks.load import CONNECTIONS, Load, ask, measure, percentile_ms, post
 from benchmarks.scale import respond
-from benchmarks.tables import table
+from benchmarks.tables import Table
 from tests.support import Postgres
 
 SCHEMA = {
@@ -93,7 +93,9 @@ async def features(options):
                 )
     finally:
         postgres.remove()
-    table("Features, on hypercorn", ["case", "CPU ms", "requests/s", "last byte, ms: P50 / P95 / P99"], rows)
+    yield Table(
+        "Features, on hypercorn", ["case", "CPU ms", "requests/s", "last byte, ms: P50 / P95 / P99"], rows
+    )
 
 
 async def _on_sockets(server, seconds):

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 import httptools
 
 CONNECTIONS = 25
-ROUNDS = 7
+ROUNDS = 3
+KEY = "sk-bench"
 
 
-def post(path, body):
+def post(path, body, key=KEY):
     data = json.dumps(body).encode()
     head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(data)}\r\n"
-    return head.encode() + b"content-type: application/json\r\nauthorization: Bearer sk-bench\r\n\r\n" + data
+    return f"{head}content-type: application/json\r\nauthorization: Bearer {key}\r\n\r\n".encode() + data
 
 
 def get(path):
@@ -89,11 +90,16 @@ class Load:
     firsts: list = field(default_factory=list)
     lasts: list = field(default_factory=list)
     seconds: float = 0
-    cpu_seconds: float = 0
+    cpu_seconds: float = 0  # with PostgreSQL's, if the server names one
+    postgres_seconds: float = 0
 
     @property
     def cpu_ms(self):
         return 1000 * self.cpu_seconds / len(self.lasts)
+
+    @property
+    def postgres_ms(self):
+        return 1000 * self.postgres_seconds / len(self.lasts)
 
     @property
     def rate(self):
@@ -101,13 +107,16 @@ class Load:
 
 
 async def load(server, request, seconds, size=0, connections=CONNECTIONS):
-    """Each connection asks again as soon as it is answered. Every answer must be a 200 of about `size`."""
+    """Each connection asks again as soon as it is answered. Every answer must be a 200 of about `size`.
+
+    The request is bytes, or a function that makes them from the connection's number.
+    """
     result = Load()
 
-    async def work():
+    async def work(number):
         connection = await Connection.open(server.port)
         while time.perf_counter() < started + seconds:
-            answer = await connection.ask(request)
+            answer = await connection.ask(request(number) if callable(request) else request)
             assert answer.status == 200 and sum(map(len, answer.chunks)) > size * 0.9, answer.body[-500:]
             result.firsts.append(answer.first)
             result.lasts.append(answer.last)
@@ -115,9 +124,10 @@ async def load(server, request, seconds, size=0, connections=CONNECTIONS):
                 connection = await Connection.open(server.port)
         connection.close()
 
-    started, cpu = time.perf_counter(), server.cpu_seconds()
-    await asyncio.gather(*(work() for _ in range(connections)))
+    started, cpu, postgres = time.perf_counter(), server.cpu_seconds(), server.postgres_seconds()
+    await asyncio.gather(*(work(number) for number in range(connections)))
     result.seconds, result.cpu_seconds = time.perf_counter() - started, server.cpu_seconds() - cpu
+    result.postgres_seconds = server.postgres_seconds() - postgres
     return result
 
 

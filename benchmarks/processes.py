@@ -12,22 +12,27 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.load import ask, get
+from benchmarks.load import KEY, ask, get
+from gateway.accounts import open_accounts
 
 SERVERS = Path(__file__).with_name("servers")
-PEERS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gateway-benchmarks"
+PEERS = Path(os.environ.get("BENCHMARK_PEERS", Path.home() / ".cache/gateway-benchmarks"))
 PACKAGES = {
     "azure": ["azure-ai-agentserver-responses==2.3.0", "azure-ai-agentserver-invocations==1.2.0"],
     "litellm": ["litellm[proxy]==1.108.22"],
     "smg": ["smg==1.13.0"],
+    "dbos": ["dbos==3.9.0"],
+    "aegra": ["aegra-api==0.11.0", "langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.2.0"],
 }
+PYTHONS = {"aegra": "3.12"}  # for a peer that does not run on ours
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
 
 
 def install(peer):
     home = PEERS / peer
     if not (home / "installed").exists():
-        subprocess.run(["uv", "venv", "-q", "--allow-existing", "--python", sys.executable, home], check=True)
+        python = PYTHONS.get(peer, sys.executable)
+        subprocess.run(["uv", "venv", "-q", "--allow-existing", "--python", python, home], check=True)
         subprocess.run(
             ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", home, *PACKAGES[peer]],
             check=True,
@@ -41,10 +46,10 @@ def free_port():
 
 
 class Server:
-    """`{port}` in the command stands for its port."""
+    """`{port}` in the command stands for its port. With `postgres`, that cluster's CPU counts as its own."""
 
-    def __init__(self, name, *command, env=None, files=None, core=SERVER_CORE):
-        self.name, self.port = name, free_port()
+    def __init__(self, name, *command, env=None, files=None, core=SERVER_CORE, postgres=None):
+        self.name, self.port, self.key, self.postgres = name, free_port(), KEY, postgres
         self.command = [
             "taskset",
             "-c",
@@ -92,29 +97,75 @@ class Server:
 
     def cpu_seconds(self):
         """User and system time of all its threads."""
-        return time.clock_gettime(
-            (~self.process.pid << 3) | 2
-        )  # the process's CPU clock, as Linux numbers it
+        clock = (~self.process.pid << 3) | 2  # the process's CPU clock, as Linux numbers it
+        return time.clock_gettime(clock) + self.postgres_seconds()
+
+    def postgres_seconds(self):
+        return self.postgres.cpu_seconds() if self.postgres else 0
+
+    @property
+    def sqlite_url(self):
+        return f"sqlite:///{self.home}/gateway.db"
 
     def megabytes(self):
         pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def gateway(kind, *options, target=(SERVERS / "gateway_app.py",), **more):
-    command = [
-        sys.executable,
-        "-m",
-        "gateway",
-        "serve",
-        *target,
-        "--port",
-        "{port}",
-        "--server",
-        kind,
-        *options,
-    ]
-    return Server(f"gateway, {kind}", *command, **more)
+class Metered(Server):
+    """A gateway with a stored key. Its limits and its tenant's are checked, and never reached."""
+
+    async def __aenter__(self):
+        await super().__aenter__()
+        await self.until_ok("/readiness")
+        limits = {"rpm": 10**8, "tpm": 10**12, "budget": 10**6}
+        async with open_accounts(self.sqlite_url) as accounts:
+            await accounts.limit_tenant("bench", **limits)
+            _, self.key = await accounts.create_key("bench", **limits)
+        await asyncio.sleep(1)  # until it has heard of the key
+        return self
+
+    async def spent_dollars(self):
+        async with open_accounts(self.sqlite_url) as accounts:
+            return sum(row["cost"] for row in await accounts.usage())
+
+
+class Smg(Server):
+    async def __aenter__(self):
+        await super().__aenter__()
+        await self.until_ok("/readiness")
+        return self
+
+
+def is_wanted(server, options):
+    return any(word in server.name for word in options.server or [""])
+
+
+def gateway(kind, *options, target=(SERVERS / "gateway_app.py",), name=None, make=Server, **more):
+    command = [sys.executable, "-m", "gateway", "serve", *target, "--port", "{port}", "--server", kind]
+    return make(name or f"gateway, {kind}", *command, *options, **more)
+
+
+def proxy(kind, url):
+    return gateway(kind, "--upstream", url, target=())
+
+
+def metered_proxy(kind, url):
+    files = {"gateway.toml": f'[models.m]\nurl = "{url}"\nprice = {{ input = 0.2, output = 0.6 }}\n'}
+    return gateway(kind, target=["gateway.toml"], name=f"gateway, {kind}, metered", make=Metered, files=files)
+
+
+def dbos(url, **more):
+    return Server("DBOS", PEERS / "dbos/bin/python", SERVERS / "dbos_app.py", "{port}", url, **more)
+
+
+def aegra(url, **more):
+    command = [PEERS / "aegra/bin/uvicorn", "aegra_api.main:app", "--host", "127.0.0.1", "--port", "{port}"]
+    files = {
+        "aegra.json": '{"graphs": {"graph": "./graph.py:graph"}}',
+        "graph.py": (SERVERS / "graph.py").read_text(),
+    }
+    return Server("Aegra", *command, env={"DATABASE_URL": url}, files=files, **more)
 
 
 def floor(kind, *upstream):
@@ -135,7 +186,7 @@ model_list:
   - model_name: "*"
     litellm_params: {{model: "hosted_vllm/*", api_base: "{url}", use_chat_completions_api: true}}
 """
-    env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": "sk-bench"}
+    env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY}
     options = ["--config", "config.yaml", "--host", "127.0.0.1", "--port", "{port}"]
     return Server("LiteLLM", PEERS / "litellm/bin/litellm", *options, env=env, files={"config.yaml": config})
 
@@ -151,6 +202,6 @@ def smg(url):
         "--disable-tokenizer-autoload",
     ]
     metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
-    return Server(
+    return Smg(
         "smg", PEERS / "smg/bin/smg", "launch", *options, *metrics, "--worker-urls", url.removesuffix("/v1")
     )

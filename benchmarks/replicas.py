@@ -1,42 +1,31 @@
-"""Two replicas of one store: how fast one hears of the other, and what a response writes."""
+"""Two replicas of one store: how fast one hears of the other, and how much more two can serve."""
 
 import asyncio
 import json
 import re
 import tempfile
 import time
-from pathlib import Path
-
-import asyncpg
 
 from benchmarks import processes
 from benchmarks.load import Connection, ask, get, load, percentile_ms, post
+from benchmarks.postgres import Cluster
 from benchmarks.scale import respond
-from benchmarks.tables import table
-from tests.support import Postgres
+from benchmarks.tables import Table
 
 STREAMS = 20
 
 
 async def replicas(options):
-    postgres, rows = Postgres(), []
-    try:
-        with tempfile.TemporaryDirectory(dir=processes.PEERS) as folder:
-            for name, store in [
-                ("SQLite", f"sqlite:///{folder}/store.db"),
-                ("PostgreSQL", postgres.new_database()),
-            ]:
-                rows.append([name, *await _delays(store)])
-        columns = [
-            "store",
-            "delta to follower, ms: P50 / P95",
-            "cancel to handler, ms: P50 / worst",
-            "kill to resumed output, s",
-        ]
-        table(f"Across two replicas, {STREAMS} background streams of 50 deltas a second", columns, rows)
-        await _writes(postgres.new_database(), options.seconds)
-    finally:
-        postgres.remove()
+    with Cluster() as postgres, tempfile.TemporaryDirectory(dir=processes.PEERS) as folder:
+        stores = {"SQLite": f"sqlite:///{folder}/store.db", "PostgreSQL": postgres.new_database()}
+        rows = [[name, *await _delays(store)] for name, store in stores.items()]
+    columns = [
+        "store",
+        "delta to follower, ms: P50 / P95",
+        "cancel to handler, ms: P50 / worst",
+        "kill to resumed output, s",
+    ]
+    yield Table(f"Across two replicas, {STREAMS} background streams of 50 deltas a second", columns, rows)
 
 
 async def _started(server, request):
@@ -89,37 +78,31 @@ async def _delays(store):
         )
 
 
-async def _writes(store, seconds):
-    database, rows = await asyncpg.connect(store), []
-    counters = "SELECT txid_snapshot_xmax(txid_current_snapshot()), pg_current_wal_insert_lsn() - '0/0'"
-    async with processes.gateway("uvicorn", "--store", store) as server:
-        await ask(server.port, respond("echo"))
-        for name, request in [
-            ("plain", respond("echo")),
-            ("foreground stream, 1 s", respond("clock", "0.02 50", stream=True)),
-            ("background, not streamed", respond("echo", background=True)),
-            (
-                "background stream, 1 s at 50 deltas a second",
-                respond("clock", "0.02 50", stream=True, background=True),
-            ),
-        ]:
-            before, cpu = await database.fetchrow(counters), _postgres_cpu()
-            count = len((await load(server, request, seconds)).lasts)
-            await asyncio.sleep(0.5)
-            after = await database.fetchrow(counters)
-            commits, log = (float(a - b) / count for a, b in zip(after, before, strict=True))
-            rows.append([name, commits, log / 1000, 1000 * (_postgres_cpu() - cpu) / count])
-    await database.close()
-    table("What one response costs PostgreSQL", ["response", "commits", "WAL, KB", "its CPU, ms"], rows)
+async def throughput(options):
+    """With two cores, the second replica shares one with PostgreSQL and the load."""
+    rows = []
+    with Cluster() as postgres:
+        url = postgres.new_database()
+        async with (
+            processes.gateway("hypercorn", "--store", url) as first,
+            processes.gateway("hypercorn", "--store", url, core=processes.LOAD_CORE) as second,
+        ):
+            for name, request in {
+                "echo, stored": respond("echo"),
+                "a background stream": respond("echo", stream=True, background=True),
+                "the same, from an agent that takes 5 ms": respond("busy", stream=True, background=True),
+            }.items():
+                await _rate_and_cost([first, second], postgres, request, options.seconds / 3)  # a warm-up
+                one = await _rate_and_cost([first], postgres, request, options.seconds)
+                two = await _rate_and_cost([first, second], postgres, request, options.seconds)
+                rows.append([name, [one[0], two[0]], two[0] / one[0], [one[1], two[1]], [one[2], two[2]]])
+    columns = ["case", "requests/s: one / two", "two ÷ one", "the replicas' CPU ms", "PostgreSQL's CPU ms"]
+    yield Table("One replica and two on one PostgreSQL, with 25 connections to each", columns, rows)
 
 
-def _postgres_cpu():
-    """Of the PostgreSQL processes in this network namespace."""
-    own, seconds = Path("/proc/self/ns/net").readlink(), 0.0
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if (process / "comm").read_text() == "postgres\n" and (process / "ns/net").readlink() == own:
-                seconds += int((process / "schedstat").read_text().split()[0]) / 1e9
-        except OSError:
-            continue
-    return seconds
+async def _rate_and_cost(servers, postgres, request, seconds):
+    cpu = postgres.cpu_seconds()
+    loads = await asyncio.gather(*(load(server, request, seconds) for server in servers))
+    count = sum(len(each.lasts) for each in loads)
+    replicas_ms = 1000 * sum(each.cpu_seconds for each in loads) / count
+    return round(sum(each.rate for each in loads)), replicas_ms, 1000 * (postgres.cpu_seconds() - cpu) / count

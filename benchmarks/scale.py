@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, closing
 from benchmarks import cases, processes
 from benchmarks.compare import KINDS
 from benchmarks.load import Connection, ask, get, measure, measure_in_turns, percentile_ms, post
-from benchmarks.tables import table
+from benchmarks.tables import Table
 
 STREAMS = 5000
 REQUESTS = 200_000
@@ -24,6 +24,10 @@ async def created(server, request):
     answer = await ask(server.port, request)
     assert answer.status == 200, answer.body
     return json.loads(answer.body)["id"]
+
+
+async def new_conversation(server):
+    return await created(server, post("/conversations", {}))
 
 
 async def streams(options):
@@ -54,7 +58,7 @@ async def streams(options):
             )
             for connection in connections:
                 connection.close()
-    table(f"{STREAMS} open streams", ["server", "KB each", "/health, ms: P50 / P99 / worst"], rows)
+    yield Table(f"{STREAMS} open streams", ["server", "KB each", "/health, ms: P50 / P99 / worst"], rows)
 
 
 async def growth(options):
@@ -100,7 +104,9 @@ async def growth(options):
             await chain(server, turns)
             sizes.append(_stored_kb(server) - empty)
     rows.append(["stored KB, turns", [50, 500, 5000], sizes, [sizes[1] / sizes[0], sizes[2] / sizes[1]]])
-    table("Ten times the size", ["what grows", "sizes", "mean ms for a request, or KB", "each step"], rows)
+    yield Table(
+        "Ten times the size", ["what grows", "sizes", "mean ms for a request, or KB", "each step"], rows
+    )
 
 
 def _stored_kb(server):
@@ -140,7 +146,7 @@ async def million(options):
         many = await times()
         rows = [[name, a, b, b / a] for name, a, b in zip(requests, few, many, strict=True)]
         title = f"A million stored responses ({_stored_kb(server) / 1e6:.1f} GB)"
-        table(title, ["request", "ms, nearly empty", "ms, with a million", "ratio"], rows)
+        yield Table(title, ["request", "ms, nearly empty", "ms, with a million", "ratio"], rows)
 
 
 async def memory(options):
@@ -170,7 +176,7 @@ async def memory(options):
                 await asyncio.sleep(0.5)
                 sizes.append(server.megabytes())
             rows.append([server.name, sizes, time.perf_counter() - started])
-    table(
+    yield Table(
         f"Memory over {REQUESTS} requests, a third disconnected",
         ["server", "MB after each fifth", "seconds"],
         rows,

@@ -1,7 +1,9 @@
 """The gateway's side of the hosting cases."""
 
 import asyncio
+import json
 import time
+from collections import Counter
 
 from starlette.responses import JSONResponse
 
@@ -72,15 +74,48 @@ async def invoke(request):
     return JSONResponse(await request.json())
 
 
-async def identity(number):
-    return number
+@app.agent("coder", honours=["tools"])
+async def coder(ctx):
+    return f"{len(await ctx.history() + await ctx.input_items())} items"
+
+
+@app.agent("busy")
+async def busy(ctx):
+    """Takes 5 ms of CPU, as an agent's own code may."""
+    until = time.thread_time() + 0.005
+    while time.thread_time() < until:
+        pass
+    return "done"
+
+
+async def kilobyte(number):
+    return f"{number:08} " + "lorem ipsum dolor " * 56
 
 
 @app.agent("many-steps", resumable=True)
 async def many_steps(ctx):
     for number in range(count := int(await ctx.input_text())):
-        await ctx.step(f"step {number}", identity, number)
+        await ctx.step(f"step {number}", kilobyte, number)
     return f"{count} steps"
+
+
+starts, steps_run = Counter(), Counter()
+
+
+async def first_step(id):
+    steps_run[id] += 1
+
+
+@app.agent("going", resumable=True)
+async def going(ctx):
+    await ctx.step("first", first_step, ctx.id)
+    starts[ctx.id] += 1
+    await asyncio.sleep(3600)
+
+
+@app.agent("count-going")
+async def count_going(ctx):
+    return json.dumps({"runs": len(starts), "starts": starts.total(), "steps": steps_run.total()})
 
 
 @app.agent("sleeper", resumable=True)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import time
 from functools import cache
 
 import httptools
@@ -42,6 +43,7 @@ HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding
 HEAD += event({"role": "assistant", "content": ""})
 DELTAS = [event({"content": token}) for token in TOKENS]
 SMALL = event({"content": "hello there"})
+STAMPED = event({"content": "@" + "0" * 16 + "@"}).replace(b"0" * 16, b"%016.6f")
 BURST = b"".join(DELTAS)
 CHOICE = {"index": 0, "message": {"role": "assistant", "content": "hello there"}, "finish_reason": "stop"}
 MODELS = whole({"object": "list", "data": [{"id": "m", "object": "model"}]})
@@ -81,11 +83,21 @@ class Connection(asyncio.Protocol):
         self.tokens = int(len(body) / CHARS_PER_TOKEN)
         if not msgspec.json.decode(body, type=Request).stream:
             self.transport.write(plain(self.tokens))
+        elif b"stamped" in body:
+            self.transport.write(HEAD)
+            self.stamp(time.monotonic())
         elif b"paced" in body:
             self.transport.write(HEAD)
             self.pace(0)
         else:
             self.transport.write(HEAD + (BURST if b"burst" in body else SMALL) + tail(self.tokens))
+
+    def stamp(self, due):
+        """50 tokens a second until the client leaves. Each says when it was sent."""
+        if not self.transport.is_closing():
+            now = time.monotonic()
+            self.transport.write(STAMPED % now)
+            asyncio.get_running_loop().call_later(due + 0.02 - now, self.stamp, max(due + 0.02, now - 0.02))
 
     def pace(self, number):
         if number == len(DELTAS):
