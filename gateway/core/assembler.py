@@ -173,12 +173,16 @@ class Assembler:
     def _add_citation(self, citation: Citation) -> None:
         self.size += _weighed(citation)
         part = self._open_text()
-        if citation.url is not None and (citation.start is None or citation.end is None):
+        if (citation.url is not None or citation.file_id) and (
+            citation.start is None or citation.end is None
+        ):
             count, length = self._measured
             length += sum(map(len, self._pieces[count:]))
             self._measured = len(self._pieces), length
-            citation = replace(citation, start=self._cited_up_to, end=length)
-        self._cited_up_to = citation.end or self._cited_up_to
+            # A file has a place in the text, and is no source for what came before it.
+            citation = replace(citation, start=length if citation.file_id else self._cited_up_to, end=length)
+        if not citation.file_id:
+            self._cited_up_to = citation.end or self._cited_up_to
         part.citations = part.citations or []
         part.citations.append(citation)
         self.listener.citation(citation)

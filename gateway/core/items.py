@@ -1,8 +1,11 @@
 """What a conversation is made of. The store keeps these as JSON: a changed name needs a migration."""
 
+from base64 import b64encode
 from typing import Any, Literal
 
 from msgspec import Struct, json
+
+from gateway.core.files import media_type_of, read_data_url
 
 # What the core has no word for, by protocol: {"messages": {"cache_control": {...}}}. Whoever writes
 # that protocol puts the fields back, so nothing is lost between a client and an upstream that share it.
@@ -85,6 +88,18 @@ class File(Carrier, tag="file"):
     url: str | None = None  # inline bytes are a data: URL
     file_id: str | None = None
     name: str | None = None
+
+    @classmethod
+    def from_bytes(cls, content: bytes, name: str, media_type: str | None = None) -> "File":
+        """Without `media_type`, the content or the name decides it."""
+        media_type = media_type or media_type_of(content, name, None)
+        return cls(f"data:{media_type};base64,{b64encode(content).decode()}", name=name)
+
+    def read(self) -> bytes:
+        """Its content. Raises ValueError if it has only an address or an id."""
+        if not (self.url and self.url[:5].lower() == "data:"):
+            raise ValueError("this file has only an address or an id, and no content")
+        return read_data_url(self.url)[0]
 
 
 class Audio(Carrier, tag="audio"):

@@ -1,7 +1,6 @@
 """Verdicts on what a conversation holds: media, a vendor's own items, and markers."""
 
-from base64 import b64decode
-from urllib.parse import unquote_to_bytes
+import re
 
 from msgspec.structs import replace
 
@@ -31,6 +30,9 @@ from gateway.fields.table import ECHOES, OPENAI
 from gateway.fields.table import TURN_ROWS as ROWS
 
 _MEDIA = {Image: "images", File: "files", Audio: "audio"}
+_TEXT_URL = re.compile(
+    r"data:(text/|application/(json|jsonl|x-ndjson|xml|(x-)?yaml|toml)[;,])", re.IGNORECASE
+)
 _NOUNS = {Image: "an image", File: "a file", Audio: "a recording"}
 
 
@@ -43,7 +45,7 @@ def judge_content(resolver: FieldResolver[Turn]) -> list[Tool]:
     for index, item in enumerate(items):
         if type(item) is Message or type(item) is ToolResult:
             for part in item.content:
-                if type(part) is not Text or part.native:
+                if type(part) is not Text or part.native or part.citations:
                     given = (_part(resolver, old, item, index < turn_start) for old in item.content)
                     parts = [new for new in given if new is not None]
                     if parts != item.content:
@@ -138,6 +140,8 @@ def _part(resolver: FieldResolver[Turn], part: Part, item: Item, is_earlier: boo
         return part if resolver.agent else _vendor_part(resolver, part, item, is_earlier)
     if part.native:
         judge_markers(resolver, part)
+    if type(part) is Text and part.citations and not resolver.agent:
+        return _with_files_named(part)
     if resolver.agent or not isinstance(part, (Image, File, Audio)):
         return part
     if not isinstance(part, Audio) and part.file_id:
@@ -149,9 +153,18 @@ def _part(resolver: FieldResolver[Turn], part: Part, item: Item, is_earlier: boo
         if isinstance(part, Image) and part.detail not in (None, "auto"):
             resolver.verdicts["detail"] = "honoured" if resolver.abilities.protocol in OPENAI else "ignored"
         return part
-    if isinstance(part, File) and part.url and part.url[:10].lower() == "data:text/":
-        return _inlined(resolver, part.url, part.name)
+    if isinstance(part, File) and _TEXT_URL.match(part.url or ""):
+        return _inlined(resolver, part)
     return _lacking(resolver, kind, part, is_earlier)
+
+
+def _with_files_named(part: Text) -> Text:
+    """An upstream does not know the id of a file that an agent has made, and may refuse an empty text."""
+    if not (names := [citation.title for citation in part.citations or () if citation.file_id]):
+        return part
+    notes = [f"[The file '{name}' was sent with this message.]" for name in names]
+    sources = [citation for citation in part.citations or () if not citation.file_id]
+    return replace(part, text="\n".join(filter(None, [part.text, *notes])), citations=sources or None)
 
 
 def _has_form(resolver: FieldResolver[Turn], part: Image | File | Audio) -> bool:
@@ -181,14 +194,12 @@ def _note(what: str) -> Text:
     return Text(f"[This message had {what}, which this model cannot read.]")
 
 
-def _inlined(resolver: FieldResolver[Turn], url: str, name: str | None) -> Text:
-    header, _, data = url.partition(",")
+def _inlined(resolver: FieldResolver[Turn], file: File) -> Text:
     try:
-        raw = b64decode(data) if header.endswith(";base64") else unquote_to_bytes(data)
-        text = raw.decode("utf-8-sig")
+        text = file.read().decode("utf-8-sig")
     except ValueError:
         raise invalid(resolver.input_field, "a text file must be UTF-8, in valid base64.") from None
-    return Text(f"{name}:\n{text}" if name else text)
+    return Text(f"{file.name}:\n{text}" if file.name else text)
 
 
 def _vendor_part(

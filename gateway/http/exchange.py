@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 from starlette.datastructures import QueryParams
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.errors import GatewayError
@@ -71,6 +71,16 @@ class BaseExchange:
     @property
     def tenant(self) -> str:
         return self.user.tenant
+
+    @property
+    def base_url(self) -> str:
+        """Where this client reaches the gateway, with no slash at its end."""
+        if public := self.runtime.settings.public_url:
+            return public.rstrip("/")
+        return str(HTTPConnection(self.scope).url.replace(path=self.scope.get("root_path", ""), query=""))
+
+    def file_url(self, id: str) -> str:
+        return f"{self.base_url}/files/{id}/content"
 
     @property
     def request_id(self) -> str:
@@ -137,10 +147,16 @@ class Exchange(BaseExchange):
     def query(self) -> QueryParams:
         return QueryParams(self.scope["query_string"])
 
+    @property
+    def declared_size(self) -> int:
+        """Of the body, or 0 if the client has not said."""
+        declared = self.headers.get("content-length", "")
+        return int(declared[:19]) if declared.isdecimal() else 0
+
     async def body(self) -> bytes:
         """As it was sent, within the limits on its size and its time."""
         settings = self.runtime.settings
-        expected = self._declared_size or settings.max_body_bytes
+        expected = self.declared_size or settings.max_body_bytes
         _check_size(expected, settings.max_body_bytes)
         chunks = []
         self.runtime.timers.set(settings.body_timeout, self._give_up_on_body)
@@ -156,7 +172,7 @@ class Exchange(BaseExchange):
 
     async def next_chunk(self, limit: int) -> bytes:
         """Of a body that is read as it arrives, or empty at its end. Each MiB has `body_timeout` to come."""
-        _check_size(self._declared_size, limit)
+        _check_size(self.declared_size, limit)
         patience, chunk = self.runtime.settings.body_timeout, b""
         while self._unread and not chunk:
             began = monotonic()
@@ -295,12 +311,6 @@ class Exchange(BaseExchange):
         if self.size > UNCOUNTED_BYTES and self._reservation is None:
             self._reservation = Reservation(self.tenant)
             self.runtime.reserve_bytes(self._reservation, expected)
-
-    @property
-    def _declared_size(self) -> int:
-        """0 if the client has not said."""
-        declared = self.headers.get("content-length", "")
-        return int(declared[:19]) if declared.isdecimal() else 0
 
     def _give_up_on_body(self) -> None:
         message = f"The request body took over {self.runtime.settings.body_timeout:g} seconds to arrive."

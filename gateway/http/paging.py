@@ -38,11 +38,11 @@ def integer(query: QueryParams, name: str, default: int) -> int:
     return int(value)
 
 
-def page_of(exchange: Exchange) -> Page:
-    query = query_of(exchange, "after", "limit", "order")
-    limit, order = integer(query, "limit", 20), query.get("order", "desc")
-    if not 1 <= limit <= MAX_LIMIT:
-        raise GatewayError(f"'limit' must be from 1 to {MAX_LIMIT}.", param="limit")
+def page_of(exchange: Exchange, *filters: str, default_limit: int = 20, max_limit: int = MAX_LIMIT) -> Page:
+    query = query_of(exchange, "after", "limit", "order", *filters)
+    limit, order = integer(query, "limit", default_limit), query.get("order", "desc")
+    if not 1 <= limit <= max_limit:
+        raise GatewayError(f"'limit' must be from 1 to {max_limit}.", param="limit")
     if order not in ("asc", "desc"):
         raise GatewayError("'order' must be asc or desc.", param="order")
     if "before" in query:

@@ -21,8 +21,10 @@ from gateway.runtime.registry import ModelRegistry
 from gateway.runtime.webhooks import WebhookSender
 from gateway.store import Store, schema
 from gateway.store.database import StoreUnavailable
+from gateway.store.files.upload import FileLimits
 
 UNCOUNTED_BYTES = 2**20  # of each body and history. `max_runs` bounds those
+MAX_FILE_IN_MEMORY = 16 * 2**20  # a larger one would push all else out of a memory store
 
 
 class ActiveRun(Protocol):
@@ -56,6 +58,16 @@ class Runtime:
         )
         self.accounting = Accounting(self.store.database, observers, self.share_among_tenants)
         self._started_observers: list[Observer] = []
+
+    @property
+    def file_limits(self) -> FileLimits:
+        settings = self.settings
+        largest = settings.max_file_bytes
+        return FileLimits(
+            largest if self.store.database.shared else min(largest, MAX_FILE_IN_MEMORY),
+            settings.max_tenant_file_bytes,
+            2 * settings.body_timeout + settings.lease,  # a chunk can span two of a body's timed MiB
+        )
 
     def share_among_tenants(self) -> None:
         """Keys can be added while the server runs."""

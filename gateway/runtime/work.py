@@ -15,7 +15,7 @@ from gateway.core.backend import Plan, Planner
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError, masked
 from gateway.core.events import Finish, Usage
-from gateway.core.history import all_tools
+from gateway.core.history import all_tools, last_turn_start
 from gateway.core.observer import RunInfo
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.questions import with_unanswered_questions_closed
@@ -23,8 +23,10 @@ from gateway.core.turn import Turn, Work
 from gateway.pipeline.compaction import Compactor
 from gateway.pipeline.enforcer import Enforcer
 from gateway.pipeline.hooks import Hooked
+from gateway.pipeline.output_files import FileSaver
 from gateway.pipeline.private_names import PrivateNameFilter
 from gateway.pipeline.tools.loop import ToolLoop
+from gateway.runtime.input_files import InputFiles
 from gateway.runtime.registry import ModelEntry
 from gateway.runtime.runtime import Runtime
 
@@ -38,25 +40,38 @@ class PlannedWork(Struct):
 def wrapped(runtime: Runtime, entry: ModelEntry, name: str, compact: bool) -> Planner:
     """The model's backend inside its wrappers, innermost first."""
     settings = runtime.settings
-    backend = entry.backend.enforced(
-        lambda inner: Enforcer(runtime.accounting.metered(inner, entry.name), settings.ignore_fields),
-        lambda name: runtime.models.find(name).backend,
-    )
+
+    def saving_files(inner: Planner) -> Planner:
+        return FileSaver(inner, runtime.store.files, runtime.file_limits)
+
+    def enforced(inner: Planner) -> Planner:
+        inner = saving_files(inner) if inner.abilities.kind == "agent" else inner
+        return Enforcer(runtime.accounting.metered(inner, entry.name), settings.ignore_fields)
+
+    backend = entry.backend.enforced(enforced, lambda name: runtime.models.find(name).backend)
     if compact:
         backend = Compactor(backend, settings.max_output_chars)
     elif entry.toolbox:
         backend = ToolLoop(backend, entry.toolbox, runtime.mcp_connections, settings.max_output_chars)
     for hook in reversed(runtime.models.hooks_of(entry, name)):  # the first to be declared is outermost
-        backend = Hooked(backend, hook)
+        backend = saving_files(Hooked(backend, hook))
     return backend
 
 
 async def plan_work(
-    runtime: Runtime, entry: ModelEntry, work: Work, ctx: Context, compact: bool = False
+    runtime: Runtime,
+    entry: ModelEntry,
+    work: Work,
+    ctx: Context,
+    compact: bool = False,
+    files: InputFiles | None = None,
 ) -> PlannedWork:
     """Raises whatever can be refused before the backend acts."""
     if isinstance(work, Turn):
         items = await ctx.sealer.open_items(ctx.tenant, work.input)
+        if files:
+            verdicts, reader = ctx.answer_info.verdicts, entry.backend.abilities
+            items = await files.inlined(items, verdicts, last_turn_start(items), reader)
         if not entry.backend.reads_history:
             items = with_unanswered_questions_closed(await ctx.history() + items)
         work = replace(work, input=items, tools=all_tools(work.tools, items))

@@ -2,6 +2,7 @@
 
 from gateway.store.conversations import Conversations
 from gateway.store.database import Database
+from gateway.store.files.files import Files
 from gateway.store.histories import Histories
 from gateway.store.inbox import Inbox
 from gateway.store.janitor import Janitor
@@ -11,6 +12,7 @@ from gateway.store.pauses import Pauses
 from gateway.store.references import References
 from gateway.store.responses import Responses
 from gateway.store.runs import Runs
+from gateway.store.schema import seal_key
 from gateway.store.states import States
 from gateway.store.steps import Journals
 from gateway.store.webhooks import Webhooks
@@ -31,6 +33,7 @@ class Store:
         self.inbox = Inbox(self.database)
         self.states = States(self.database)
         self.webhooks = Webhooks(self.database)
+        self.files = Files(self.database, seal_key)
         self.janitor = Janitor(self.database)
 
 

@@ -10,6 +10,7 @@ from itertools import count
 
 from gateway.store import conversations, pauses
 from gateway.store.database import Database, Row, StoreUnavailable, Transaction, to_json
+from gateway.store.files import erasure as files
 from gateway.store.responses import ENDED, erase
 
 SWEEP_SECONDS = 60
@@ -41,7 +42,7 @@ class Janitor:
                         await self.retain(retention_seconds)
 
     async def expire(self) -> None:
-        """Unstored background responses, pauses, idempotency keys, and what a crash has left."""
+        """Unstored background responses, pauses, files, idempotency keys, and what a crash has left."""
         sql = f"{_SIZED} WHERE expires_at < {{now}} AND {ENDED} LIMIT {BATCH}"
         while rows := await self._database.rows(sql):
             await self._erase(rows)
@@ -53,6 +54,7 @@ class Janitor:
                 await self._database.erase(
                     partial(pauses.delete_where, tenant=tenant, column="id", values=ids)
                 )
+        await files.erase_expired(self._database)
         await self._delete("gw_idempotency WHERE expires_at < {now}")
         await self._delete("gw_webhooks WHERE created_at < {now} - $1", WEBHOOK_SECONDS)
         await self._delete(
@@ -64,8 +66,10 @@ class Janitor:
     async def make_room(self) -> None:
         while await self._database.overfull():
             rows = await self._database.rows(f"{_SIZED} WHERE {ENDED} ORDER BY created_at LIMIT {BATCH}")
-            await self._erase(rows[: len(rows) // 2 + 1])
             cutoff = rows[len(rows) // 2][3] if rows else time.time()
+            if await files.erase_idle(self._database, cutoff, limit=1):
+                continue
+            await self._erase(rows[: len(rows) // 2 + 1])
             await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
             if not await self._forget_conversations(cutoff, limit=50) and not rows:
                 return
@@ -84,6 +88,8 @@ class Janitor:
                     )
                 ]
         while await self._forget_conversations(cutoff, BATCH):
+            pass
+        while await files.erase_idle(self._database, cutoff):
             pass
         await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
 

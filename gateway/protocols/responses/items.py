@@ -7,6 +7,7 @@ import msgspec
 
 from gateway.core.errors import GatewayError
 from gateway.core.events import Usage
+from gateway.core.files import FILE_ID
 from gateway.core.items import (
     Citation,
     Compaction,
@@ -131,6 +132,9 @@ def part_from_wire(part: wire.Content | dict[str, Any]) -> Part:
 def citation_from_wire(annotation: wire.Annotation) -> Citation:
     if isinstance(annotation, wire.UrlCitation):
         return Citation(annotation.url, annotation.title, annotation.start_index, annotation.end_index)
+    if isinstance(annotation, wire.FileCitation) and FILE_ID.fullmatch(annotation.file_id):
+        place = annotation.index
+        return Citation(title=annotation.filename, start=place, end=place, file_id=annotation.file_id)
     return Citation(native={PROTOCOL: msgspec.to_builtins(annotation)})
 
 
@@ -241,6 +245,8 @@ def part_to_wire(part: Part, said_by_assistant: bool = True) -> Any:
 
 def citation_to_wire(citation: Citation) -> Any:
     """Empty for one that only another protocol knows."""
+    if citation.file_id:
+        return wire.FileCitation(file_id=citation.file_id, filename=citation.title, index=citation.end or 0)
     if citation.url is None:
         return citation.native_to(PROTOCOL)
     start, end = citation.start or 0, citation.end or 0
