@@ -304,6 +304,9 @@ class Gateway:
             runtime.tasks.start_service(runtime.webhooks.deliver_forever(runtime.store, url))
         runtime.tasks.start_service(Recovery(runtime).sweep_forever())
         runtime.tasks.start_service(runtime.store.janitor.sweep_forever(days * 86400 if days else None))
+        runtime.tasks.start_service(runtime.store.timelines.write_forever())
+        if not self.settings.no_inspector:
+            runtime.tasks.start_service(runtime.store.indexer.index_forever(self.settings.max_run_seconds))
         runtime.tasks.start_service(api.drop_stalled_readers())
         runtime.tasks.start_service(_warm_up())
         self.loop = asyncio.get_running_loop()
