@@ -12,11 +12,8 @@ from gateway.store.pauses import Pauses
 from gateway.store.references import References
 from gateway.store.responses import Responses
 from gateway.store.runs import Runs
-<<<<<<< ours
 from gateway.store.schema import seal_key
-=======
 from gateway.store.search.indexer import Indexer
->>>>>>> theirs
 from gateway.store.states import States
 from gateway.store.steps import Journals
 from gateway.store.timelines.timelines import Timelines
@@ -38,12 +35,9 @@ class Store:
         self.inbox = Inbox(self.database)
         self.states = States(self.database)
         self.webhooks = Webhooks(self.database)
-<<<<<<< ours
         self.files = Files(self.database, seal_key)
-=======
         self.indexer = Indexer(self.database, self.responses.each_with_input)
         self.timelines = Timelines(self.database)
->>>>>>> theirs
         self.janitor = Janitor(self.database)
 
 
