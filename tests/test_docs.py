@@ -1,5 +1,6 @@
 """The docs' code runs, and their links lead somewhere."""
 
+import doctest
 import inspect
 import json
 import re
@@ -48,6 +49,11 @@ def test_python_blocks(page, request, gateway_clients, tmp_path, monkeypatch):
     if tests := [value for name, value in names.items() if name.startswith("test_")]:
         for test in tests:
             test(*map(request.getfixturevalue, inspect.signature(test).parameters))
+    elif sessions := blocks(page, "pycon"):  # a client's session with the page's app, and what it prints
+        text = "\n".join(sessions).replace(DEFAULT_URL, gateway_clients(names["app"], fast=True).url)
+        examples = doctest.DocTestParser().get_doctest(text, names, page.name, None, 0)
+        failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+        assert attempted and not failed
     elif isinstance(app := names["app"], Gateway):
         clients = gateway_clients(app, fast=True)
         for name, served in app.models.entries.items():

@@ -1,13 +1,14 @@
 """What the AI SDK's stream and AG-UI take from a browser. tests/clients/ has their real clients."""
 
 import json
+import runpy
 
 import jsonschema_rs
 import pytest
 
 from gateway import ToolCall, tool
 from tests.browser_agents import make_app
-from tests.support import eventually, iter_events
+from tests.support import ROOT, Server, eventually, iter_events
 from tests.vendor import SHARED
 
 AG_UI_SCHEMA = SHARED / "specs/agents/ag-ui-1.0.derived.json"
@@ -48,6 +49,7 @@ class UseChat:
         part = {"type": "tool-pay", "toolCallId": id, "input": {"amount": amount}, "approval": approval}
         answer = {"id": "a", "role": "assistant", "parts": [part | {"state": "approval-responded"}]}
         response = self.post(asked, answer)
+        self.events = list(iter_events(response))
         return None if response.is_success else response.json()["error"]["code"]
 
 
@@ -224,3 +226,21 @@ def test_events_fit_the_schema_of_ag_ui(app, serve):
         chat.ask(*messages)
         for event in chat.events:
             schema.validate(event)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["langgraph", "openai", "pydantic_ai"])
+def test_a_frameworks_approved_call_is_shown_under_its_request(
+    client, framework, gateway_simulator, gateway_clients, monkeypatch, capfd
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{gateway_simulator.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    pytest.importorskip("agents").set_tracing_disabled(True)  # it would send traces to OpenAI
+    example = runpy.run_path(str(ROOT / f"examples/support/{framework}_agent.py"))
+    chat = client(Server(gateway_clients(example["app"]).url), "support")
+    gateway_simulator.say(ToolCall("refund", {"order": "A1", "amount": 80}), "Refunded.", "Welcome.")
+    chat.ask(asked := chat.message("u1", "Refund my kettle."))
+    assert chat.approve(asked, id := chat.approval_id()) is None
+    assert {event["toolCallId"] for event in chat.events if "toolCallId" in event} == {id}
+    chat.ask(asked, chat.message("u2", "Thanks."))
+    assert (chat.text, capfd.readouterr().out.count("Refunding")) == ("Welcome.", 1)
