@@ -8,6 +8,7 @@ from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Transaction, storable, to_json
 from gateway.store.input_items import InputItems
 from gateway.store.records import SELECT, SELECT_WITHOUT_INPUT, Record, load
+from gateway.store.search import blocks as search_index
 
 ENDED = "status NOT IN ('queued', 'in_progress')"
 BATCH_BYTES = 2**20
@@ -77,7 +78,7 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
     )
     if rows:
         erased = to_json([id for id, _ in rows])
-        for table in ("gw_events", "gw_item_owners", "gw_kept_output", "gw_mcp_calls"):
+        for table in ("gw_events", "gw_item_owners", "gw_kept_output", "gw_timelines", "gw_mcp_calls"):
             await tx.run(
                 f"DELETE FROM {table} WHERE tenant = $1 AND response_id IN {{each $2}}", tenant, erased
             )
@@ -85,5 +86,6 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
         for column in ("response_id", "journal_id"):
             await pauses.delete_where(tx, tenant, column, [id for id, _ in rows])
         await a2a_tasks.erase_responses(tx, tenant, [id for id, _ in rows])
+        await search_index.erase(tx, tenant, [id for id, _ in rows])
         await chunks.release(tx, tenant, [id for id, _ in rows])
     return [parent for _, parent in rows]

@@ -34,6 +34,10 @@ class Admission(Struct):
     conversation_position: int | None = None
 
 
+class _RemovedRun(Struct):
+    answered_journal: str | None  # of the pause that it answered
+
+
 def id_taken(id: str) -> GatewayError:
     return GatewayError(
         f"A response with id '{id}' already exists, or is part of a chain.", param="response_id"
@@ -173,7 +177,7 @@ class Runs:
         async def write(tx: Transaction) -> None:
             conversation = record.conversation_id if record.expires_at is None else None
             length = await conversations.lock(tx, lease.tenant, conversation) if conversation else None
-            if not await _remove(tx, lease):
+            if not (run := await _remove(tx, lease)):
                 sql = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND id = $2 AND result = $3"
                 if await tx.rows(sql, *key, result):
                     return  # this very commit, sent again
@@ -191,8 +195,8 @@ class Runs:
                 await checkpoints.delete_output(tx, lease)
             await index_items(tx, record, [item.id for item in record.output])
             await insert(tx, [(lease, frames)])
-            if conversation and record.background:
-                await a2a_tasks.end_turn(tx, record)
+            if conversation and (record.background or run.answered_journal):
+                await a2a_tasks.end_turn(tx, record, run.answered_journal)
             if conversation and length is not None and record.outcome.is_remembered:
                 [(sent,)] = await tx.rows(
                     "SELECT input FROM gw_responses WHERE tenant = $1 AND id = $2", *key
@@ -261,14 +265,14 @@ async def _set_start(tx: Transaction, lease: Lease, status: str, position: int |
     )
 
 
-async def _remove(tx: Transaction, lease: Lease) -> bool:
+async def _remove(tx: Transaction, lease: Lease) -> _RemovedRun | None:
     key = (lease.tenant, lease.id)
-    sql = f"DELETE FROM gw_runs WHERE {RUN} AND owner = $3 RETURNING lane, resumable_by"
+    sql = f"DELETE FROM gw_runs WHERE {RUN} AND owner = $3 RETURNING lane, resumable_by, journal_id"
     if not (rows := await tx.rows(sql, *key, lease.owner)):
-        return False
-    [(queue, resumable_by)] = rows
+        return None
+    [(queue, resumable_by, journal_id)] = rows
     if resumable_by is not None:
         await tx.run(f"DELETE FROM gw_resume_points WHERE {RUN}", *key)
     if queue is not None:
         tx.notify(QUEUE_TOPIC)
-    return True
+    return _RemovedRun(journal_id)

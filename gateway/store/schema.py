@@ -9,6 +9,7 @@ from gateway.store.database import Transaction
 from gateway.store.files.tables import FILE_TABLES
 from gateway.store.mcp.tables import MCP_TABLES
 from gateway.store.search.tables import SEARCH_TABLES
+from gateway.store.timelines.tables import TIMELINE_TABLES
 
 # A planner with no statistics, or old ones, takes any index that fits a little, and may then read all of a
 # tenant's rows. So no whole index starts with the tenant, and one that only orders rows is partial: a query
@@ -197,7 +198,8 @@ MIGRATIONS: list[str] = [
     + FILE_TABLES
     + A2A_TABLES
     + MCP_TABLES
-    + SEARCH_TABLES,
+    + SEARCH_TABLES
+    + TIMELINE_TABLES,
 ]
 
 

@@ -60,22 +60,27 @@ def holds(disk, text):
     return any(text.encode() in file.read_bytes() for file in disk.glob("store.db*"))
 
 
+def new_text(size):
+    """Equal text would be stored once."""
+    return os.urandom(8).hex().ljust(size, "x")
+
+
 async def fill_store(store, size, **fields):
     ids = []
     with suppress(StoreUnavailable):
         while True:
-            ids.append(await saved(store, text="x" * size, **fields))
+            ids.append(await saved(store, text=new_text(size), **fields))
     return ids
 
 
 async def test_sweep_frees_a_disk_that_is_over_half_full_of_expired_rows(store, disk):
     count = int(DISK_BYTES * 0.55 / 200_000)
     for _ in range(count):
-        await saved(store, text="EXPIRED " * 25_000, age=2 * DAY)
+        await saved(store, text="EXPIRED" + new_text(200_000), age=2 * DAY)
     await store.janitor.retain(DAY)
     assert await store.responses.newest("t", 1) == [] and not holds(disk, "EXPIRED")
     for _ in range(count):
-        await saved(store, text="x" * 200_000)
+        await saved(store, text=new_text(200_000))
 
 
 async def test_sweep_frees_a_disk_that_the_store_has_filled_time_after_time(store):
@@ -112,11 +117,11 @@ async def test_deleting_works_on_a_disk_that_others_have_filled(store, disk, siz
 
 def test_client_frees_a_full_disk_by_deleting(url, serve):
     server, ids = serve(make_app(store=url)), []
-    while (answer := server.post("/responses", model="echo", input="x" * 500_000)).status_code == 200:
+    while (answer := server.post("/responses", model="echo", input=new_text(500_000))).status_code == 200:
         ids.append(answer.json()["id"])
     assert answer.status_code == 503
     assert [server.http.delete(f"/responses/{id}").status_code for id in ids[:8]] == [200] * 8
-    assert server.post("/responses", model="echo", input="x" * 500_000).status_code == 200
+    assert server.post("/responses", model="echo", input=new_text(500_000)).status_code == 200
 
 
 async def test_store_opens_on_a_full_disk_and_can_delete(store, disk):

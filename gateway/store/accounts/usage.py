@@ -103,12 +103,15 @@ async def spending(tx: Transaction, month: str) -> dict[str, float]:
     return {scope: round(cost, 9) for scope, cost in rows}
 
 
-async def report(tx: Transaction, by: Sequence[str], since: float, until: float) -> list[dict[str, Any]]:
-    """Of the hours that overlap this time."""
+async def report(
+    tx: Transaction, by: Sequence[str], since: float, until: float, tenant: str | None = None
+) -> list[dict[str, Any]]:
+    """Of the hours that overlap this time, for one tenant or for all."""
     groups = [GROUPS[name] for name in by]
     sql = f"SELECT {', '.join([*groups, *(f'sum({name})' for name in SUMS)])} FROM gw_usage"
-    sql += " WHERE hour > $1 AND hour < $2" + (f" GROUP BY {', '.join(groups)}" if by else "")
-    rows = sorted(map(tuple, await tx.rows(sql, int(since) - HOUR, int(until))))
+    sql += " WHERE hour > $1 AND hour < $2 AND tenant = coalesce($3, tenant)"
+    sql += f" GROUP BY {', '.join(groups)}" if by else ""
+    rows = sorted(map(tuple, await tx.rows(sql, int(since) - HOUR, int(until), tenant)))
     return [
         {name: _shown(name, value) for name, value in zip((*by, *SUMS), row, strict=True)} for row in rows
     ]
