@@ -4,6 +4,7 @@ from gateway.config.settings import Settings
 from gateway.core.observer import Observer
 from gateway.observe import telemetry
 from gateway.observe.logs import AccessLog
+from gateway.observe.timeline import TimelineSpans
 from gateway.runtime.registry import ModelRegistry
 
 
@@ -11,7 +12,7 @@ def make_observers(
     settings: Settings, models: ModelRegistry, own: list[Observer], service_name: str
 ) -> list[Observer]:
     """One that is off imports nothing."""
-    observers = [*filter(None, [telemetry.tracing(service_name)]), *own]
+    observers = [*filter(None, [telemetry.tracing(service_name)]), *own, TimelineSpans()]
     if not settings.no_metrics:
         from gateway.observe.metrics import Metrics
 
@@ -21,5 +22,5 @@ def make_observers(
     if path := settings.record_requests:
         from gateway.observe.recorder.recorder import Recorder
 
-        observers.append(Recorder(path, "builtin" if settings.no_tokenizer else settings.tokenizer))
+        observers.append(Recorder(path, settings.tokenizer_name, settings.tokenizer_revision))
     return observers

@@ -64,6 +64,7 @@ class Choices:
         self.request = request
         self.reservation = reservation
         self.answered = answered
+        self.is_resumed = resumption is not None
         self.entry = runtime.models.find(turns[0].model, request.user)
         _check_size(request, runtime.settings.max_items)
         self.answer_info = AnswerInfo(dict.fromkeys(request.ignored, "ignored"))

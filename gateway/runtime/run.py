@@ -13,6 +13,7 @@ from gateway.core.events import Checkpoint, Usage
 from gateway.core.items import ToolRun
 from gateway.core.observer import RunInfo, current_response_id
 from gateway.core.outcome import Answer, Outcome
+from gateway.core.timeline import Ending, Timeline, current_timeline, note_exception
 from gateway.runtime.choices import Choice, Choices
 from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.journal import Journal
@@ -31,6 +32,8 @@ FIRST_EVENT_SECONDS = 15  # until then, a model's refusal of a streamed request 
 CLEANUP_SECONDS = 10  # for a cancelled backend's `finally` blocks
 LAST_CLEANUP_SECONDS = 2  # the same, once the drain's time is up
 PACE_CHARS = 16_384  # after this many, a backend waits for the reader, and lets other tasks run
+
+_ENDINGS: dict[State, Ending] = {State.WAITING: "waiting", State.HANDED_OVER: "handed_over"}
 
 
 class Run:
@@ -107,6 +110,7 @@ class Run:
     async def _live(self) -> None:
         first = self.choices.all[0]
         current_response_id.set(self.id)
+        current_timeline.set(timeline := self._start_timeline())
         try:
             with observed(self._runtime, self.id, first.planned, first.ctx, nested=False) as info:
                 await self._run_backend(info)
@@ -116,6 +120,9 @@ class Run:
             log.exception("%s failed", self.id)
             self.state, self.outcome = State.IN_DOUBT, self._failure(masked(self.id))
         finally:
+            if timeline:
+                replays = self.choices.state.steps.replays if self.choices.state else 0
+                timeline.end(_ENDINGS.get(self.state, "ended"), replays)
             self._runtime.timers.cancel(self._max_seconds, self._time_out)
             for timer in self._timers:
                 timer.cancel()
@@ -125,6 +132,14 @@ class Run:
             self.frames.close()
             self.choices.reservation.release()
             self._runtime.runs.discard(self)
+
+    def _start_timeline(self) -> Timeline | None:
+        if not self._journal or self._runtime.settings.no_inspector:
+            return None
+        claim = self.choices.answered and self.choices.answered.claim
+        return self._runtime.store.timelines.start(
+            self._journal.record, self.choices.is_resumed, claim.paused_by if claim else None
+        )
 
     async def _run_backend(self, info: RunInfo) -> None:
         journal, later = self._journal, self.frames.loop.call_later
@@ -281,8 +296,9 @@ class Run:
         if self.choices.state:
             self.choices.state.failure = error
         if isinstance(error, LeaseLost):
-            self.stop("lost")
-        elif isinstance(error, GatewayError):
+            return self.stop("lost")
+        note_exception(error)
+        if isinstance(error, GatewayError):
             self.stop(error)
         else:
             log.error("%s failed", self.id, exc_info=error)

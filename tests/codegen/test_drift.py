@@ -35,7 +35,7 @@ def test_each_kind_of_gap_is_named(tmp_path, capsys):
     schemas["messages.Tool"]["properties"]["colour"] = {"type": "string"}
     schemas["responses.Item"]["anyOf"].append({"properties": {"type": {"const": "dance"}}})
     schemas["responses.StreamEvent"]["anyOf"].append({"properties": {"type": {"const": "response.hum"}}})
-    newer["paths"]["/v1/videos"] = {"post": {}}
+    newer["paths"]["/v1/dances"] = {"post": {}}
     newer["paths"]["/models"]["get"]["parameters"].append({"in": "query", "name": "owner"})
     (tmp_path / "newer.json").write_text(json.dumps(newer))
     status, gaps = drift(capsys, tmp_path / "newer.json")
@@ -46,7 +46,7 @@ def test_each_kind_of_gap_is_named(tmp_path, capsys):
         "request field POST /messages tools[].colour",
         "request type POST /conversations items[]<dance>",
         "request parameter GET /models owner",
-        "request route POST /videos",
+        "request route POST /dances",
         "answer field POST /chat/completions <chat.completion>.usage.cost",
         "event type POST /responses <response.hum>",
     }

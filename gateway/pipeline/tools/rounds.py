@@ -18,6 +18,7 @@ from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
 from gateway.core.items import Item, Opaque, ToolCall, ToolRun
 from gateway.core.outcome import Answer
 from gateway.core.questions import ToolUse
+from gateway.core.timeline import note_exception, timed
 from gateway.core.turn import ToolChoice, Turn
 from gateway.pipeline.tools.approvals import approval_request, declined
 from gateway.pipeline.tools.offer import PROTOCOL, safe_name
@@ -162,9 +163,10 @@ class Rounds(Struct, kw_only=True):
 
     async def _call_model(self, ctx: Context) -> Events:
         plan = await self.backend.plan(self.next_turn(), ctx)
-        async with aclosing(plan.answer(plan.work, ctx)) as events:
-            async for event in events:
-                yield event
+        with timed("model", self.turn.model):
+            async with aclosing(plan.answer(plan.work, ctx)) as events:
+                async for event in events:
+                    yield event
 
     async def _needs_approval(self, ctx: Context, index: int, call: ToolCall) -> bool:
         """A rule's verdict is recorded, so that a replay cannot take a way round a refusal."""
@@ -254,10 +256,12 @@ async def _run(tool: Runnable, arguments: str, call_id: str, ctx: Context) -> To
     except GatewayError as error:
         if error.param == CONVERSATION_HEADER:  # only the client can mend it
             raise
+        note_exception(error)
         run.output, run.is_error = error.message, True
     except (Exception, SystemExit) as error:
         # The model could repeat the exception's words to the client, so it does not get them either.
         log.exception("%s: the tool '%s' failed", ctx.id, run.name)
+        note_exception(error)
         run.output, run.is_error = f"The tool failed with {type(error).__name__}.", True
     return run
 

@@ -16,6 +16,7 @@ from msgspec import Raw
 
 from gateway.core.errors import GatewayError
 from gateway.core.questions import Question
+from gateway.core.timeline import timed
 from gateway.fields.schemas import validator
 from gateway.runtime.durable import values
 from gateway.runtime.durable.steps import NOTHING, Steps
@@ -74,7 +75,7 @@ class Waits:
                 await steps.release_output()
         self._questions[question.step] = question
         try:
-            with self._waiting():
+            with timed("approval" if question.tool else "question", question.name), self._waiting():
                 return await asyncio.Future[GivenAnswer]()
         finally:
             del self._questions[question.step]
@@ -82,7 +83,7 @@ class Waits:
     async def sleep(self, step: str, seconds: float) -> None:
         await self._steps.begin(step)
         deadline = await self._deadline(step, seconds)
-        with self._waiting_until(step, deadline):
+        with timed("sleep", step), self._waiting_until(step, deadline):
             await asyncio.sleep(deadline - time.time())
 
     async def receive(self, step: str, name: str, kind: Any, timeout: float | None) -> Any:
@@ -99,7 +100,10 @@ class Waits:
                 lambda: self._runtime.store.inbox.expect(*key, to_json(schema)),
                 background=self._steps.commit_output is not None,
             )
-        value = await self._await_message(step, key, deadline, lambda text: _fits(text, schema, kind))
+        with timed("receive", name) as span:
+            value = await self._await_message(step, key, deadline, lambda text: _fits(text, schema, kind))
+            if value is None:
+                span.status = "failed"
         with steps.work():
             if value is None:
                 await steps.save(
