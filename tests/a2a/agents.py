@@ -5,7 +5,18 @@ import json
 
 import msgspec
 
-from gateway import Citation, Finish, Gateway, GatewayError, Picture, Progress, Reasoning, Refusal, ToolCall
+from gateway import (
+    Citation,
+    File,
+    Finish,
+    Gateway,
+    GatewayError,
+    Picture,
+    Progress,
+    Reasoning,
+    Refusal,
+    ToolCall,
+)
 
 
 def declare(app):
@@ -55,6 +66,7 @@ def declare(app):
             yield {
                 "progress": Progress("Looking."),
                 "thought": Reasoning("Hmm."),
+                "file": File.from_bytes(b"a,b", "table.csv"),
                 "picture": Picture(b"PNG"),
                 "source": Citation("https://example.com/a", "A page"),
                 "call": ToolCall("lookup", {"q": 1}),

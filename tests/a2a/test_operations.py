@@ -55,7 +55,7 @@ def test_a_stream_has_the_task_then_its_updates_in_order_then_its_end(agent):
 
 def test_any_stream_adds_up_to_the_stored_task(server):
     performer, chance = Agent(server, "performer"), random.Random(1)
-    words = ["a", "é\u2028x", "progress", "thought", "picture", "source", "call", "refusal"]
+    words = ["a", "é\u2028x", "progress", "thought", "picture", "file", "source", "call", "refusal"]
     for _ in range(15):
         script = [*chance.choices(words, k=chance.randrange(9)), chance.choice(["", "fail", "length"])]
         streamed = folded(performer.stream(" ".join(script)))

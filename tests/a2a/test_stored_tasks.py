@@ -7,7 +7,7 @@ import pytest
 
 from gateway.http.a2a import operations
 from tests.a2a.agents import declare
-from tests.a2a.support import Agent, folded, message, release, state, text_of
+from tests.a2a.support import Agent, folded, message, questions, release, state, text_of
 from tests.durable.support import Replicas, rows
 from tests.support import ROOT, eventually
 
@@ -41,6 +41,33 @@ def test_any_replica_answers_follows_and_cancels_a_task(store_url):
             first = next(events)
             release(two, task)
             assert text_of(folded([first, *events])) == "Before. After."
+
+
+def test_a_task_goes_on_with_an_answer_that_came_through_responses(store_url):
+    def answer(task, text):
+        call = {
+            "type": "function_call_output",
+            "call_id": questions(task)["it"]["questionId"],
+            "output": text,
+        }
+        server.post("/responses", model="asker", conversation=task["contextId"], input=[call])
+        return asker.get(task)
+
+    with Replicas(store_url, declare).one() as server:
+        asker = Agent(server, "asker")
+        task = asker.send(QUESTION)
+        assert answer(task, "fail") == task
+        ended = answer(task, "x")
+        assert (state(ended), text_of(ended)) == ("COMPLETED", 'Asking. ["x"]')
+        assert ended["history"] == [*task["history"], task["status"]["message"]]
+
+
+def test_with_steering_a_new_task_takes_the_place_of_the_running_one():
+    with Replicas("memory", declare, steering=True).one() as server:
+        waiter = Agent(server, "waiter")
+        first = waiter.start("go")
+        assert state(Agent(server, "echo").send("Stop.", contextId=first["contextId"])) == "COMPLETED"
+        assert state(waiter.get(first)) == "CANCELED"
 
 
 def test_a_list_is_filtered_and_paged_with_the_latest_change_first(store_url, monkeypatch):
@@ -121,6 +148,16 @@ def test_output_that_a_crash_abandoned_is_shown_once(spawn, store_url):
     assert (state(followed), text_of(followed)) == ("COMPLETED", "Kept. Draft. End.")
     assert [each["name"] for each in followed["artifacts"]] == ["answer", "image"]
     assert second.get(task) == followed
+
+
+@pytest.mark.slow
+def test_a_crash_fails_the_task_of_an_agent_that_cannot_resume(spawn):
+    arguments = (ROOT / "tests/a2a/agents.py", "--lease", 1)
+    before = Agent(spawn(*arguments), "fragile")
+    task = before.start("go")
+    before.server.kill()
+    failed = Agent(spawn(*arguments), "fragile").once(task, lambda now: state(now) != "WORKING")
+    assert state(failed) == "FAILED" and "stopped" in text_of(failed["status"]["message"])
 
 
 @pytest.mark.slow

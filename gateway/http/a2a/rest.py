@@ -9,7 +9,6 @@ from starlette.datastructures import Headers
 
 from gateway.core.errors import GatewayError
 from gateway.http.a2a.binding import find_agent, perform, query_params
-from gateway.http.conversation_turns import base_url
 from gateway.http.exchange import Exchange
 from gateway.protocols.a2a.card import agent_card
 from gateway.protocols.a2a.errors import METHOD_NOT_FOUND
@@ -24,7 +23,7 @@ async def card(exchange: Exchange) -> None:
     exchange.name_ignored(query_params(exchange))
     # The caller has been let in, so what it sent shows what this server asks for.
     needs_token = bool(exchange.user.key_id or "authorization" in Headers(scope=exchange.scope))
-    url = f"{base_url(exchange)}/a2a/{quote(agent.name)}"
+    url = f"{exchange.base_url}/a2a/{quote(agent.name)}"
     body = encode(agent_card(agent.name, agent.description, url, needs_token))
     tag = f'"{sha256(body).hexdigest()[:32]}"'
     exchange.answer_headers += [

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
-from gateway.http.conversation_turns import base_url
 from gateway.http.exchange import Exchange
 from gateway.models import a2a as wire
 from gateway.protocols.a2a.errors import TASK_NOT_FOUND
@@ -22,7 +21,7 @@ Updates = AsyncGenerator[list[wire.StreamResponse], None]  # each time, all that
 class TaskReader:
     def __init__(self, exchange: Exchange, model: str) -> None:
         self.stored = Tasks(exchange.runtime.store.database, exchange.tenant, model)
-        self.base_url = base_url(exchange)
+        self.base_url = exchange.base_url
         self._runtime = exchange.runtime
         self._tenant = exchange.tenant
 
