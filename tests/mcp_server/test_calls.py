@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway import Citation, Finish, Gateway, GatewayError, Picture, Reasoning, ToolCall, ToolRun
+from gateway import Citation, File, Finish, Gateway, GatewayError, Picture, Reasoning, ToolCall, ToolRun
 from tests.mcp_server.support import CURRENT, OLDER, Client, accept, declare, texts
 
 
@@ -129,6 +129,26 @@ def test_pictures_and_sources_are_content_and_the_agents_working_is_not(app, ser
             source,
             {"type": "image", "data": "aW1hZ2U=", "mimeType": "image/webp"},
         ]
+
+
+def test_files_are_embedded_while_they_fit_and_linked_after_that(app, serve, version):
+    large = b"x" * 300_000
+
+    @app.agent("clerk")
+    async def clerk(ctx):
+        yield File.from_bytes(large, "first.txt")
+        yield File.from_bytes(large, "second.txt")
+        yield File.from_bytes(b"\xff", "latin.txt", "text/plain")
+        yield File.from_bytes(b"RIFF", "sound.wav", "audio/wav")
+
+    server = serve(app)
+    content = Client(server, version).call("clerk", input="hi")["content"]
+    first, second, latin, sound = content
+    assert (first["resource"]["mimeType"], first["resource"]["text"]) == ("text/plain", large.decode())
+    assert (second["type"], second["name"]) == ("resource_link", "second.txt")
+    assert server.http.get(second["uri"]).content == large
+    assert latin["resource"]["blob"] == "/w=="
+    assert sound == {"type": "audio", "data": "UklGRg==", "mimeType": "audio/wav"}
 
 
 def test_an_answer_that_is_not_whole_is_an_error_that_says_why(app, serve, version):

@@ -1,8 +1,9 @@
-"""The official clients run the support example, whose replica is killed while its approval is open."""
+"""The official clients. They run the support example, whose replica is killed while its approval is open."""
 
 import asyncio
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from gateway import ToolCall
 from tests.isolation import isolated
 from tests.support import ROOT
+from tests.test_docs import DEFAULT_URL, blocks
 
 HERE = Path(__file__).parent
 QUESTION = 'Run refund with {"order":"A1","amount":80}?'
@@ -76,3 +78,11 @@ def test_the_javascript_client_approves_a_refund_after_a_crash(replicas, gateway
         answers, _ = node.communicate("approve\n")
     assert json.loads(answers) == ANSWERS
     check_work(replicas, gateway_simulator)
+
+
+@isolated()
+def test_the_guides_example_prints_what_the_guide_shows(spawn, tmp_path):
+    guide = ROOT / "docs/mcp.md"
+    (tmp_path / "shop.py").write_text(blocks(guide, "python")[0])
+    program = blocks(guide, "py")[0].replace(DEFAULT_URL, spawn("shop.py").url)
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == blocks(guide, "text")[0]

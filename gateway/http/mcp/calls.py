@@ -10,18 +10,20 @@ from gateway.core.ids import new_id
 from gateway.core.items import Item
 from gateway.core.questions import pause_of
 from gateway.core.turn import Turn
-from gateway.http.conversation_turns import base_url, checked_conversation_id
+from gateway.http.conversation_turns import checked_conversation_id
 from gateway.http.exchange import Exchange
 from gateway.models import mcp as wire
 from gateway.protocols.mcp import requests
 from gateway.protocols.mcp.errors import INVALID_PARAMS, McpError
 from gateway.protocols.mcp.forms import Form, forms_in
-from gateway.protocols.mcp.results import content_of, failure_of, result_fields
+from gateway.protocols.mcp.results import citations_in, content_of, failure_of, result_fields
 from gateway.runtime.stored import StoredResponse
 from gateway.store.mcp.calls import AgentCall
 from gateway.store.records import Record
 
 T = TypeVar("T")
+
+MAX_EMBEDDED_BYTES = 512 * 1024  # as base64, this stays under the Python client's 1 MiB for an event
 
 
 class _ProgressListener(Listener):
@@ -109,7 +111,7 @@ async def result_of(
         if earlier := await exchange.runtime.store.responses.get(exchange.tenant, id):  # or it was deleted
             output += earlier.output
     output += last.output
-    content = content_of(output, version, base_url(exchange), await _small_files(exchange, output))
+    content = content_of(output, version, exchange.file_url, await _small_files(exchange, output))
     if failure := failure or failure_of(last.outcome):
         content.append(wire.TextContent(text=failure))
     return wire.CallToolResult(
@@ -118,4 +120,10 @@ async def result_of(
 
 
 async def _small_files(exchange: Exchange, output: list[Item]) -> dict[str, bytes]:
-    return {}
+    """The content of those that fit in the result, by id."""
+    files, room, embedded = exchange.runtime.store.files, MAX_EMBEDDED_BYTES, {}
+    for id in dict.fromkeys(citation.file_id for citation in citations_in(output) if citation.file_id):
+        if (file := await files.find(exchange.tenant, id)) and file.size <= room:
+            room -= file.size
+            embedded[id] = b"".join([chunk async for chunk in files.content(file)])
+    return embedded

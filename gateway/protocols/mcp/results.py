@@ -1,7 +1,7 @@
 """What an agent has answered, as the content of a tool's result."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -59,7 +59,7 @@ def citations_in(output: list[Item]) -> Iterator[Citation]:
 
 
 def content_of(
-    output: list[Item], version: str, base_url: str, files: Mapping[str, bytes]
+    output: list[Item], version: str, file_url: Callable[[str], str], files: Mapping[str, bytes]
 ) -> list[wire.Content]:
     """`files` are those to embed, by id. Any other file is a link, as each source is."""
     content: list[wire.Content] = []
@@ -70,7 +70,7 @@ def content_of(
         elif type(item) is Message and item.text:
             content.append(wire.TextContent(text=item.text))
         for citation in citations_in([item]):
-            uri = f"{base_url}/files/{citation.file_id}/content" if citation.file_id else citation.url
+            uri = file_url(citation.file_id) if citation.file_id else citation.url
             if not uri or uri in cited:
                 continue
             cited.add(uri)
