@@ -109,7 +109,10 @@ class Gateway:
         from gateway.backends.upstream import make_upstream
 
         backend = make_upstream(name, url=url, **options)
-        tables = [options, *options.get("servers", ())]
+        fallbacks = [
+            each for each in options.get("fallbacks", ()) if isinstance(each, dict) and "url" in each
+        ]
+        tables = [options, *options.get("servers", ()), *fallbacks]
         known_as = tuple(table["model"] for table in tables if table.get("model"))
         self.models.add(ModelEntry(name, backend, private=private, upstream_names=known_as))
         if tools:

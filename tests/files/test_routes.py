@@ -248,8 +248,9 @@ def test_kill_9_keeps_what_was_acknowledged_and_leaves_no_half_upload(spawn, sto
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_file(spawn, store_url):
-    server = spawn("--store", store_url)
+@pytest.mark.parametrize("asgi_server", ["hypercorn", "uvicorn"])
+def test_memory_does_not_grow_with_the_file(spawn, store_url, asgi_server):
+    server = spawn("--store", store_url, "--server", asgi_server)
 
     def peak_after(mebibytes):
         body = (piece for piece in [FILE_HEAD, *[bytes(2**20)] * mebibytes, PURPOSE_AND_END])

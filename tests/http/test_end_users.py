@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from gateway import Gateway, User
+from gateway.cli import check
 from gateway.config.settings import SettingsError
 from gateway.http import user_tokens
 from gateway.http.routes import ROUTES
@@ -277,3 +278,20 @@ def test_the_user_survives_a_resume(spawn, tmp_path):
     client = spawn("agent.py").openai
     text = eventually(lambda: client.responses.retrieve(id).output_text, 20)
     assert text == "alice {'roles': ['admin']} ('who',)"
+
+
+def test_users_under_one_tenant_share_its_limits(serve, jwks):
+    app = make_app(jwks, tenant_of=lambda connection: f"customers/{connection.state.caller.claims['sub']}")
+    server = serve(app)
+    asyncio.run_coroutine_threadsafe(app.accounts.limit_tenant("customers", rpm=1), app.loop).result()
+    eventually(lambda: who(server, KEY.token("alice")) == 429)
+    assert who(server, KEY.token("bob")) == 429
+
+
+@pytest.mark.slow
+def test_check_reads_the_keys(jwks, capsys):
+    (config := jwks.with_name("gateway.toml")).write_text('store = "memory"\n[models.a]\nsimulator = true')
+    flags = [str(config), "--jwt-jwks", str(jwks), "--jwt-issuer", ISSUER, "--jwt-audience", AUDIENCE]
+    assert (check.main(flags), "jwt_jwks: first" in capsys.readouterr().out) == (0, True)
+    jwks.unlink()
+    assert (check.main(flags), "cannot read the keys" in capsys.readouterr().out) == (1, True)
