@@ -48,7 +48,8 @@ def announce(target: Target, listener: socket.socket) -> None:
     inspector = "off" if app.settings.no_inspector else f"{reachable}/ui/"
     # Only a process that serves has read them.
     has_stored_keys = bool(app.loop and app.runtime.accounting.directory.by_id)
-    curl = _curl(app.settings, kinds, reachable, has_stored_keys)
+    public = {name: kind for name, kind in kinds.items() if name not in app.models.private_names}
+    curl = _curl(app.settings, public, reachable, has_stored_keys)
     if _log_is_json():
         fields = {"url": url, "models": kinds, "inspector": inspector, "curl": curl}
         log.info("gateway is listening on %s", url, extra={"fields": fields})
@@ -65,6 +66,8 @@ def _curl(settings: Settings, kinds: dict[str, str], url: str, has_stored_keys: 
     command = "curl"
     if settings.keys() or has_stored_keys:
         command += ' -H "authorization: Bearer $GATEWAY_API_KEY"'
+    elif settings.jwt_jwks:
+        command += ' -H "authorization: Bearer $TOKEN"'
     if settings.user_header:
         command += f" -H {shlex.quote(f'{settings.user_header}: me')}"
     names = [name for name in kinds if name != ANY]

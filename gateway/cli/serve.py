@@ -70,7 +70,7 @@ def _serve(target: str | None, flags: dict[str, Any]) -> int:
     set_log_level(settings)
     refuse_conflicts(loaded)
     with listen(settings.host, settings.port) as listener:
-        guarded = settings.keys() or settings.no_auth or loaded.gateways[0].tenant_of
+        guarded = settings.keys() or settings.jwt_jwks or settings.no_auth or loaded.gateways[0].tenant_of
         if not (guarded or is_loopback(listener.getsockname()[0]) or asyncio.run(_may_have_keys(settings))):
             raise SettingsError(
                 f"anyone could use {settings.host}: set --api-key, or say --no-auth."
