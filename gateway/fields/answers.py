@@ -79,7 +79,11 @@ class JsonCheck(Check):
         self._pieces, self._flowing = [], None
         if not self._rules.promised if fault else not fenced:
             return held
-        rest: list[Event] = [event for event in held if not isinstance(event, (str, Text, Citation, Message))]
+        rest: list[Event] = [
+            event
+            for event in held
+            if not isinstance(event, (str, Text, Citation, Message)) or getattr(event, "file_id", None)
+        ]
         if fault:
             return rest
         logprobs = [logprob for event in held if isinstance(event, Text) for logprob in event.logprobs or ()]
