@@ -11,7 +11,11 @@ op create(@body body: CreateEmbedding): EmbeddingList | ErrorResponse;
 
 model CreateEmbedding {
   `model`?: string;
-  input: TextOrTokens;
+  input?: TextOrTokens;
+
+  /** In place of `input`, one conversation in Chat's shape, as vLLM takes it. */
+  messages?: Json[];
+
   encoding_format?: "float" | "base64";
   @minValue(1) dimensions?: integer;
   user?: string;

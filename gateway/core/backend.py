@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events, Usage
-from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
+from gateway.core.turn import EmbeddingTask, ImageTask, RouteTask, Turn, Work
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -68,6 +68,24 @@ class Drawing(Struct):
     revised_prompt: str | None = None
 
 
+class Payload(Struct):
+    """The answer to a `RouteTask`, or its next piece. A piece of an event stream holds whole events."""
+
+    content_type: str
+    data: bytes
+    is_whole: bool = False
+
+
+class Load(Struct):
+    """What a simulator is doing, and has done since it was last asked."""
+
+    waiting: int  # answers before their first token
+    running: int
+    held_tokens: int  # of those answers and their prompts
+    input_tokens: int
+    output_tokens: int
+
+
 class Plan(Struct):
     """A backend's acceptance of a piece of work."""
 
@@ -105,6 +123,8 @@ class Backend(ABC):
     async def plan(self, work: Work, ctx: Context) -> Plan:
         if isinstance(work, Turn):
             return Plan(work, self.generate)
+        if isinstance(work, RouteTask):
+            raise GatewayError(f"The model '{work.model[:256]}' does not answer {work.path}.", param="model")
         return Plan(work, self.draw if isinstance(work, ImageTask) else self._embedding_events)
 
     @abstractmethod
@@ -124,6 +144,10 @@ class Backend(ABC):
     def health(self) -> list[tuple[str, bool, int]]:
         """For each of its servers: a label, whether it is in use, and its requests in flight."""
         return []
+
+    def take_load(self) -> Load | None:
+        """For the metrics of a simulator."""
+        return None
 
     async def model_names(self) -> list[str]:
         """What `/models` lists for a backend that answers under any name."""

@@ -1,5 +1,6 @@
 """What a client asks for, whatever protocol it spoke."""
 
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Literal, Self
 
 from msgspec import Struct
@@ -27,7 +28,7 @@ class Format(Struct, omit_defaults=True):
 
 
 class Work(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
-    protocol: str = "python"  # responses, chat, completions, messages, embeddings, images
+    protocol: str = "python"  # responses, chat, completions, messages, tgi, embeddings, images, ...
     model: str = ""
     stream: bool = False
     # The protocol's own fields that the core has no word for, as plain JSON by dotted wire name
@@ -97,6 +98,7 @@ class Turn(Work, kw_only=True):
 class EmbeddingTask(Work, kw_only=True):
     inputs: list[str | list[int]]
     dimensions: int | None = None
+    messages: list[dict[str, Any]] | None = None  # a Chat conversation, whose text is the one input
 
 
 class ImageTask(Work, kw_only=True):
@@ -105,3 +107,36 @@ class ImageTask(Work, kw_only=True):
     size: str | None = None
     output_format: str | None = None
     partial_images: int = 0
+    seed: int = 0  # the simulator's, which varies an edit by the pictures that it starts from
+
+
+class Upload(Struct, eq=False):
+    """A file that a client has sent. It can be read, more than once, until its request ends."""
+
+    filename: str
+    content_type: str
+    size: int
+    checksum: int
+    chunks: Callable[[], AsyncIterator[bytes]]
+
+
+class FormField(Struct):
+    name: str  # as it was sent: "image[]"
+    value: str | Upload
+
+    @property
+    def key(self) -> str:
+        return self.name.partition("[")[0]
+
+
+class RouteTask(Work, kw_only=True):
+    """A request that is not translated, such as a rerank. A backend answers it in the route's own bytes."""
+
+    path: str  # on a model server: "/v1/audio/speech"
+    fields: dict[str, Any]  # those of the route's schema, less the model
+    form: list[FormField] | None = None  # if it came as one
+    inputs: list[str] = []  # the texts that a model reads
+
+    @property
+    def only_tokenizes(self) -> bool:
+        return self.protocol in ("tokenize", "detokenize")

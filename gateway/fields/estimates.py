@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gateway.core.events import Event, Usage
 from gateway.core.items import Message
-from gateway.core.turn import EmbeddingTask, Turn
+from gateway.core.turn import Turn, Work
 from gateway.fields.output import written
 from gateway.tokens import estimate_prompt, estimate_text
 
@@ -27,5 +27,5 @@ def estimate_answer(turn: Turn, events: Iterable[Event]) -> Usage:
     return estimated(estimate_prompt(turn), estimate_text(output_text(events)))
 
 
-def estimate_embedding(task: EmbeddingTask) -> Usage:
+def estimate_input(task: Work) -> Usage:
     return estimated(estimate_prompt(task))

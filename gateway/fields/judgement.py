@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from gateway.core.backend import Abilities
 from gateway.core.items import Message
-from gateway.core.turn import MAX_CHOICES, EmbeddingTask, Format, ImageTask, Turn
+from gateway.core.turn import MAX_CHOICES, EmbeddingTask, Format, ImageTask, RouteTask, Turn
 from gateway.fields import table
 from gateway.fields.content import judge_content
+from gateway.fields.relayed import guard_untranslated, judge_route
 from gateway.fields.resolver import FieldResolver, FormatRules, ResolvedRequest, W, invalid
 from gateway.fields.schemas import ANY_OBJECT, refuse_outside_references, validator
 from gateway.fields.strict_schemas import is_taken_as_strict
@@ -43,6 +44,9 @@ def judge(work: W, abilities: Abilities, ignore: Collection[str] = ()) -> Resolv
         _turn(resolver, work)
     elif isinstance(work, EmbeddingTask):
         _plain(resolver, table.EMBEDDING)
+        guard_untranslated(resolver, {"messages": work.messages})
+    elif isinstance(work, RouteTask):
+        judge_route(resolver, work)
     elif isinstance(work, ImageTask):
         if "n" in resolver.honours:
             resolver.honours |= {"images.n"}

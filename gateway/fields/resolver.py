@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from gateway.core.backend import Abilities
 from gateway.core.errors import GatewayError
-from gateway.core.turn import Work
-from gateway.fields.table import FieldRow
+from gateway.core.turn import Turn, Work
+from gateway.fields.table import FieldRow, known_names
 
 W = TypeVar("W", bound=Work)
 
@@ -99,9 +99,9 @@ class FieldResolver(Generic[W]):
         """Whether the backend reads this protocol's own fields."""
         if not self.upstream or self.native:
             return True
-        if self.work.protocol == "completions":
+        if self.work.protocol in ("completions", "tgi"):
             return "prompt" in self.honours
-        return self.work.protocol in ("embeddings", "images")
+        return not isinstance(self.work, Turn)
 
     @property
     def input_field(self) -> str:
@@ -111,6 +111,10 @@ class FieldResolver(Generic[W]):
     def may_name_resources(self) -> bool:
         """Only an upstream has an account that tenants share."""
         return self.abilities.named_resources or self.abilities.kind != "upstream"
+
+    def declares(self, part_type: str) -> bool:
+        """Whether an agent or a simulator lists a kind of content part that the core has no word for."""
+        return not self.upstream and part_type in self.honours and part_type not in known_names()
 
     def spell(self, row: FieldRow) -> str:
         """The field as this client wrote it."""

@@ -12,6 +12,7 @@ PROTOCOLS = {
     "chat": "Chat",
     "completions": "Completions",
     "messages": "Messages",
+    "tgi": "TGI",
     "embeddings": "Embeddings",
     "images": "Images",
 }
@@ -41,6 +42,10 @@ def _own(name: str, where: str, note: str) -> FieldRow:
     return _row(name, "enforced", where, note, fixed=True)
 
 
+def _tgi(name: str) -> str:
+    return f"tgi=parameters.{name}"
+
+
 _CHATS = "responses chat messages"
 _TEXT = "responses chat completions messages"
 _CHOICE = "responses=tool_choice chat=tool_choice|function_call messages=tool_choice"
@@ -48,15 +53,16 @@ _SAMPLING = "Sampling is the backend's own."
 _CACHE = "It changes cost and speed, not the answer."
 _LABEL = "It labels the request and does not change the answer."
 _HINT = "A hint to the model."
+_NOT_CUT = "Nothing is cut: a prompt that is too long is an error."
 _REMOVE = "Remove it, or use a model that supports it."
 
 # fmt: off
 GATEWAY = (
-    _own("model", f"{_TEXT} embeddings images", "Picks the agent, upstream or simulator."),
-    _own("input", "responses chat=messages messages=messages embeddings images=prompt",
+    _own("model", f"{_TEXT} tgi embeddings images", "Picks the agent, upstream or simulator."),
+    _own("input", "responses chat=messages messages=messages embeddings=input|messages images=prompt",
          "Translated for the backend. See Content."),
     _own("instructions", "responses messages=system", "Given to the backend."),
-    _own("stream", f"{_TEXT} images", "Any backend's answer can be streamed, or sent whole."),
+    _own("stream", f"{_TEXT} tgi images", "Any backend's answer can be streamed, or sent whole."),
     _own("stream_options.include_usage", "responses chat completions", "The stream ends with the usage."),
     _own("store", "responses", "The gateway stores the response. An upstream is told not to."),
     _own("background", "responses", "The gateway runs the turn apart from its request."),
@@ -71,6 +77,9 @@ GATEWAY = (
     _own("generate", "responses", "Over WebSocket, false gives an id to chain from and no output."),
     _own("stream_id", "responses", "Over WebSocket, the lane that the turn runs in."),
     _own("encoding_format", "embeddings", "The gateway encodes the vectors."),
+    _own("return_full_text", _tgi("return_full_text"), "The prompt is put before `generated_text`."),
+    _own("details", _tgi("details"),
+         "The answer has its finish reason and token counts. It lists tokens only with `top_n_tokens`."),
 )
 
 OUTPUT = (
@@ -78,10 +87,11 @@ OUTPUT = (
          "A model is asked once for each choice, and each time reads the prompt. Refused for an agent that "
          "does not declare it, since an agent has side effects, and outside 1 to 128.", defaults=(1,)),
     _row("max_output_tokens", "enforced",
-         "responses chat=max_completion_tokens|max_tokens completions=max_tokens messages=max_tokens",
+         "responses chat=max_completion_tokens|max_tokens completions=max_tokens messages=max_tokens "
+         + _tgi("max_new_tokens"),
          "An agent's output is cut, by an estimate in its favour. An upstream always gets the cap: if its "
          "profile lacks the field, it is named as ignored. Only below its `least_cap` is it cut here."),
-    _row("stop", "enforced", "chat completions messages=stop_sequences",
+    _row("stop", "enforced", f"chat completions messages=stop_sequences {_tgi('stop')}",
          "The text ends before the first sequence, also across deltas, and the backend is stopped."),
     _row("json_schema", "enforced",
          "responses=text.format chat=response_format messages=output_config.format|output_format",
@@ -89,11 +99,12 @@ OUTPUT = (
     _row("json_object", "enforced", "responses=text.format chat=response_format",
          "As `json_schema`, for any JSON object."),
     _row("logprobs", "refused",
-         "responses=top_logprobs|include chat=logprobs|top_logprobs completions", _REMOVE),
+         f"responses=top_logprobs|include chat=logprobs|top_logprobs completions {_tgi('top_n_tokens')}",
+         _REMOVE),
     _row("prefill", "refused", "chat=continue_final_message messages=messages",
          "This model does not support assistant message prefill. "
          "The conversation must end with a user message.", defaults=(False,)),
-    _row("prompt", "enforced", "completions", "The backend gets the text as one user message."),
+    _row("prompt", "enforced", "completions tgi=inputs", "The backend gets the text as one user message."),
     _row("prompt_tokens", "refused", "completions=prompt", "Send the prompt as text, not as token ids."),
     _row("echo", "enforced", "completions",
          "The prompt is put before the answer. Refused with `logprobs` or token ids.", defaults=(False,)),
@@ -101,12 +112,14 @@ OUTPUT = (
 )
 
 SAMPLING = (
-    _row("temperature", "ignored", _TEXT, _SAMPLING, defaults=(1,)),
-    _row("top_p", "ignored", _TEXT, _SAMPLING, defaults=(1,)),
-    _row("top_k", "ignored", "messages", _SAMPLING),
-    _row("seed", "ignored", "chat completions", _SAMPLING),
+    _row("temperature", "ignored", f"{_TEXT} {_tgi('temperature')}|parameters.do_sample",
+         _SAMPLING, defaults=(1,)),
+    _row("top_p", "ignored", f"{_TEXT} {_tgi('top_p')}", _SAMPLING, defaults=(1,)),
+    _row("top_k", "ignored", f"messages {_tgi('top_k')}", _SAMPLING),
+    _row("seed", "ignored", f"chat completions {_tgi('seed')}", _SAMPLING),
     _row("presence_penalty", "ignored", "responses chat completions", _SAMPLING, defaults=(0,)),
-    _row("frequency_penalty", "ignored", "responses chat completions", _SAMPLING, defaults=(0,)),
+    _row("frequency_penalty", "ignored", f"responses chat completions {_tgi('frequency_penalty')}",
+         _SAMPLING, defaults=(0,)),
     _row("logit_bias", "refused", "chat completions", _REMOVE, defaults=({},)),
 )
 
@@ -154,7 +167,7 @@ CONTENT = (
     _row("audio", "refused", "responses=input chat=messages",
          "Remove the audio, or use a model that takes it."),
     _row("file_ids", "refused", "responses=input chat=messages messages=messages",
-         "Send the content inline instead of a file id.", resource=True),
+         "For an upstream's own file. Upload it to the gateway's /files, or send it inline.", resource=True),
     _row("tool_result.is_error", "enforced", "messages=messages.content.is_error",
          "An upstream without the flag gets a marker in the result's text.", fixed=True),
     _row("vendor_items", "ignored", "responses=input.TYPE messages=messages.TYPE",
@@ -193,8 +206,7 @@ OTHER = (
          "The backend gets all earlier reasoning.", defaults=("auto",)),
     _row("reasoning.mode", "ignored", "responses", _HINT, defaults=("standard",)),
     _row("output_config.task_budget", "ignored", "messages", _HINT),
-    _row("truncation", "ignored", "responses",
-         "Nothing is cut: a prompt that is too long is an error.", defaults=("disabled",)),
+    _row("truncation", "ignored", "responses", _NOT_CUT, defaults=("disabled",)),
     _row("context_management", "ignored", "responses messages",
          "Nothing is cleared or compacted: a prompt that is too long is an error.", defaults=([], {})),
     _row("max_tool_calls", "ignored", "responses",
@@ -205,6 +217,15 @@ OTHER = (
     _row("inference_geo", "refused", "messages", _REMOVE, defaults=("global",)),
     _row("web_search_options", "refused", "chat", _REMOVE),
     _row("best_of", "refused", "completions", "Use 'n' and pick a choice yourself.", defaults=(1,)),
+    _row("best_of", "refused", _tgi("best_of"), "Ask once for each answer.", defaults=(1,), fixed=True),
+    _row("repetition_penalty", "ignored", _tgi("repetition_penalty"), _SAMPLING, defaults=(1,)),
+    _row("typical_p", "ignored", _tgi("typical_p"), _SAMPLING, defaults=(1,)),
+    _row("truncate", "ignored", _tgi("truncate"), _NOT_CUT, fixed=True),
+    _row("watermark", "refused", _tgi("watermark"), "Remove it.", defaults=(False,), fixed=True),
+    _row("decoder_input_details", "refused", _tgi("decoder_input_details"),
+         "Use 'echo' and 'logprobs' in Completions.", defaults=(False,), fixed=True),
+    _row("grammar", "refused", _tgi("grammar"), "Use 'response_format' in Chat Completions.", fixed=True),
+    _row("adapter_id", "refused", _tgi("adapter_id"), "Name the adapter in 'model'.", fixed=True),
     _row("modalities", "refused", "chat", "Ask for text only.", defaults=(["text"], [])),
     _row("audio", "refused", "chat", "Ask for text only.", fixed=True),
     _row("thread", "refused", "messages", "Send the whole conversation in 'messages'.", fixed=True,

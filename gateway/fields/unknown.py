@@ -97,7 +97,7 @@ def judge_unknown(
     if not (is_listed or (abilities.forwards and resolver.understands)):
         raise _refusal(resolver, path, way_out)
     if not resolver.may_name_resources and (key := guards.guarded_key(name, value, abilities.guarded)):
-        raise _reaches_past_tenant(resolver, path, key)
+        raise reaches_past_tenant(resolver, path, key)
     if name not in known_names() and name.casefold() not in abilities.guarded:
         known = wire_names(resolver.work.protocol) | abilities.extra_fields | _BORROWED.keys()
         if meant := guards.meant(name, known):
@@ -108,16 +108,18 @@ def judge_unknown(
 def judge_unknown_types(resolver: FieldResolver[Turn]) -> None:
     """What passes here is a vendor's own part, item or tool, and is then judged as one."""
     work = resolver.work
-    holders = holders_in(work) if resolver.upstream else {}
+    holders = holders_in(work)
     for path, refusal in work.unknown_types.items():
         holder = holders.get(path)
         fields = holder.carrier.native_to(work.protocol) if holder else {}
         name = f"{without_indexes(path).removesuffix('.type')}.{fields.get('type')}"
-        if holder and resolver.native and resolver.abilities.forwards and _ORDINARY.fullmatch(name):
+        if holder and isinstance(holder.carrier, OpaquePart) and resolver.declares(str(fields.get("type"))):
+            _sent(resolver, name, "honoured")
+        elif holder and resolver.native and resolver.abilities.forwards and _ORDINARY.fullmatch(name):
             if not resolver.may_name_resources and (key := guards.guarded_key_in_list(fields)):
-                raise _reaches_past_tenant(resolver, path.removesuffix(".type"), key)
+                raise reaches_past_tenant(resolver, path.removesuffix(".type"), key)
             _sent(resolver, name, "forwarded")
-        elif not (holder and _is_past_content(resolver, holder)):
+        elif not (holder and resolver.upstream and _is_past_content(resolver, holder)):
             raise GatewayError(refusal, param=path)
 
 
@@ -169,7 +171,7 @@ def _in_list(resolver: FieldResolver[Turn], path: str, value: Any, holder: Holde
             way_out = f"in the profile's 'extra_fields', {_ELSE_IGNORE}"
         raise _refusal(resolver, path, f"Remove it, or have the operator list '{name[:256]}' {way_out}.")
     elif guarded:
-        raise _reaches_past_tenant(resolver, path, guarded)
+        raise reaches_past_tenant(resolver, path, guarded)
     elif not is_listed and (meant := guards.meant_in_list(key)):
         way_out = f"Remove it, or have the operator list '{name}' in the profile's 'extra_fields'."
         raise _refusal(resolver, path, f"Did you mean '{meant}'? {way_out}")
@@ -209,7 +211,7 @@ def _too_many(limit: int, what: str) -> GatewayError:
     return GatewayError(f"The request has over {limit:,} {what}.", code="unknown_parameter")
 
 
-def _reaches_past_tenant(resolver: FieldResolver[Any], path: str, key: str) -> GatewayError:
+def reaches_past_tenant(resolver: FieldResolver[Any], path: str, key: str) -> GatewayError:
     way_out = (
         f"'{key[:64]}' can reach past this request, on a server that tenants share. "
         "Remove it, or have the operator set 'named_resources' on the model."

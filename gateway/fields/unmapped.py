@@ -25,6 +25,8 @@ def judge_other(resolver: FieldResolver[Any]) -> None:
 
 
 def _honours(resolver: FieldResolver[Any], row: FieldRow) -> bool:
+    if resolver.work.protocol == "tgi" and row.name in resolver.abilities.extra_fields and not row.fixed:
+        return True  # TGI's own field is an extra one on other servers
     if row.fixed or row.name not in resolver.honours:
         return False
     if row.resource and not (resolver.agent or resolver.abilities.named_resources):

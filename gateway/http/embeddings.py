@@ -7,12 +7,15 @@ from gateway.http.exchange import Exchange
 from gateway.http.tasks import started
 from gateway.models import embeddings as wire
 from gateway.protocols.embeddings import server as embeddings
+from gateway.tokens import prompt_text
 
 VECTORS_PER_PASS = 16  # of the event loop
 
 
 async def create(exchange: Exchange) -> None:
-    asked = embeddings.to_task(*await exchange.parse(wire.CreateEmbedding))
+    asked = await exchange.translate(
+        embeddings.to_task, *await exchange.parse(wire.CreateEmbedding), prompt_text
+    )
     async with started(exchange, f"emb-{new_key()}", asked) as (task, events):
         result, *_ = [event async for event in events]
         data = []

@@ -2,9 +2,13 @@
 
 from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from gateway.core.errors import GatewayError
 from gateway.http.exchange import Exchange
+
+if TYPE_CHECKING:
+    from gateway.observe.metrics import Metrics
 
 PROMETHEUS = (b"content-type", b"text/plain; version=0.0.4; charset=utf-8")
 
@@ -25,11 +29,15 @@ async def readiness(exchange: Exchange) -> None:
 
 
 async def metrics(exchange: Exchange) -> None:
+    await exchange.send(kept_metrics(exchange).render(), content_type=PROMETHEUS)
+
+
+def kept_metrics(exchange: Exchange) -> "Metrics":
     from gateway.observe.metrics import Metrics
 
     for observer in exchange.runtime.observers:
         if isinstance(observer, Metrics):
-            return await exchange.send(observer.render(), content_type=PROMETHEUS)
+            return observer
     raise GatewayError("This server keeps no metrics. Start it without --no-metrics.", status=404)
 
 

@@ -1,4 +1,4 @@
-"""What happens around work that is not a turn: embeddings and images."""
+"""What happens around work that is not a turn: embeddings, images and a model server's rarer routes."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager

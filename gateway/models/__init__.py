@@ -6,10 +6,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ['a2a', 'ag_ui', 'ai_sdk', 'chat', 'completions', 'embeddings', 'files', 'images', 'listing', 'mcp', 'messages', 'responses']
+__all__ = ['a2a', 'ag_ui', 'ai_sdk', 'chat', 'completions', 'embeddings', 'files', 'images', 'listing', 'mcp', 'messages', 'model_server', 'responses', 'tgi']
 
 if TYPE_CHECKING:
-    from gateway.models import a2a, ag_ui, ai_sdk, chat, completions, embeddings, files, images, listing, mcp, messages, responses
+    from gateway.models import a2a, ag_ui, ai_sdk, chat, completions, embeddings, files, images, listing, mcp, messages, model_server, responses, tgi
 else:
     def __getattr__(name):
         # Python's per-module import lock makes this safe from any thread.

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
@@ -13,7 +13,8 @@ class CreateEmbedding(
     Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
     model: str | None = None
-    input: str | list[str | int | list[int]]
+    input: str | list[str | int | list[int]] | None = None
+    messages: list[dict[str, Any]] | None = None
     encoding_format: Literal['float', 'base64'] | None = None
     dimensions: Dimensions | None = None
     user: str | None = None

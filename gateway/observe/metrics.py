@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from http import HTTPMethod
 from pathlib import Path
 from typing import Any, Literal
@@ -21,12 +21,14 @@ from prometheus_client import (
     values,
 )
 
+from gateway.core.backend import Load
 from gateway.core.observer import Observer, RequestInfo, RunInfo
 from gateway.fields.table import SECTIONS
 from gateway.runtime.registry import ModelRegistry
 
 PUBLISH_SECONDS = 1
 
+_SIMULATED_PREFIX = "simulated_server_"
 _METHODS = frozenset({*HTTPMethod.__members__, "WEBSOCKET"})
 _WAITS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
 _GAPS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.25, 0.5, 1.0, 2.5)
@@ -58,6 +60,19 @@ FAMILIES = {
     "recoveries": Family("counter", "Runs taken over from a dead replica.", ("outcome",)),
 }
 
+# Kept only where there is a simulator, and served in other servers' names by `observe/simulated.py`.
+SIMULATED = {
+    "waiting": Family("gauge", "Answers that wait for their first token."),
+    "running": Family("gauge", "Answers under way."),
+    "held_tokens": Family("gauge", "Tokens of the answers under way, and of their prompts."),
+    "input_tokens": Family("counter", "Prompt tokens read."),
+    "output_tokens": Family("counter", "Tokens generated."),
+    "answers": Family("counter", "Requests answered."),
+    "first_token_seconds": Family("histogram", "Time to an answer's first output.", (), _WAITS),
+    "between_tokens_seconds": Family("histogram", "An answer's mean time per token.", (), _GAPS),
+    "answer_seconds": Family("histogram", "Time to an answer's end.", (), _WAITS),
+}
+
 
 class Metrics(Observer):
     """With a folder, the processes that share it report their totals together."""
@@ -68,7 +83,10 @@ class Metrics(Observer):
         self._registry = CollectorRegistry()
         if folder:
             _share_values_in(folder)
-        self._families = {name: _metric(name, family, self._registry) for name, family in FAMILIES.items()}
+        self._families = {
+            name: _metric(f"gateway_{name}", each, self._registry) for name, each in FAMILIES.items()
+        }
+        self.started_at = time.monotonic()
         self._series: Callable[..., Any] = cache(self._find_series)
         self._publisher: asyncio.Task[None] | None = None
         self._upstreams: dict[tuple[str, str], tuple[bool, int]] = {}
@@ -104,13 +122,21 @@ class Metrics(Observer):
             series("cached_tokens", model, run.kind).inc(usage.cached_tokens)
         for field in run.answer.named("ignored"):
             series("ignored_fields", model, field if field in _known_fields() else "other").inc()
-        if run.first_event and run.last_event:
-            series("time_to_first_token_seconds", model).observe(run.first_event - run.started)
-            gaps = (usage.output_tokens or run.deltas) / len(outcome.answers) - 1
-            if run.deltas > 1 and gaps > 0:  # an answer that came whole shows no pace
-                series("time_between_tokens_seconds", model).observe(
-                    (run.last_event - run.first_event) / gaps
-                )
+        if not (run.first_event and run.last_event):
+            return
+        series("time_to_first_token_seconds", model).observe(run.first_event - run.started)
+        gaps = (usage.output_tokens or run.deltas) / len(outcome.answers) - 1
+        # An answer that came whole shows no pace.
+        gap = (run.last_event - run.first_event) / gaps if run.deltas > 1 and gaps > 0 else None
+        if gap is not None:
+            series("time_between_tokens_seconds", model).observe(gap)
+        if run.kind == "simulator" and outcome.status in ("completed", "incomplete"):
+            simulated = self._simulated
+            simulated["answers"].inc()
+            simulated["first_token_seconds"].observe(run.first_event - run.started)
+            simulated["answer_seconds"].observe(run.last_event - run.started)
+            if gap is not None:
+                simulated["between_tokens_seconds"].observe(gap)
 
     def recovered(self, resumed: bool) -> None:
         self._series("recoveries", "resumed" if resumed else "ended").inc()
@@ -132,8 +158,30 @@ class Metrics(Observer):
 
     def collect(self) -> Iterator[Metric]:
         """What `prometheus_client` asks of a collector."""
+        return self._collected("gateway_")
+
+    def simulated(self) -> dict[str, Metric]:
+        """The families of `SIMULATED`."""
+        self._publish_load()
+        return {
+            each.name.removeprefix(_SIMULATED_PREFIX): each for each in self._collected(_SIMULATED_PREFIX)
+        }
+
+    @cached_property
+    def _simulated(self) -> dict[str, Any]:
+        return {
+            name: _metric(_SIMULATED_PREFIX + name, each, self._registry) for name, each in SIMULATED.items()
+        }
+
+    def _publish_load(self) -> None:
+        if loads := [load for backend in self._models.backends() if (load := backend.take_load())]:
+            for name in Load.__struct_fields__:
+                series, total = self._simulated[name], sum(getattr(load, name) for load in loads)
+                (series.inc if SIMULATED[name].type == "counter" else series.set)(total)
+
+    def _collected(self, prefix: str) -> Iterator[Metric]:
         for metric in _read_folder(self._folder) if self._folder else self._registry.collect():
-            if metric.name.startswith("gateway_"):  # the folder also has the app's own
+            if metric.name.startswith(prefix):  # the folder also has the app's own
                 metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
                 yield metric
 
@@ -154,11 +202,12 @@ class Metrics(Observer):
         """For the scrapes that other workers answer."""
         while True:
             self._publish_health()
+            self._publish_load()
             await asyncio.sleep(PUBLISH_SECONDS)
 
 
 def _metric(name: str, family: Family, registry: CollectorRegistry) -> Counter | Gauge | Histogram:
-    common = (f"gateway_{name}", family.help, family.labels)
+    common = (name, family.help, family.labels)
     if family.type == "counter":
         return Counter(*common, registry=registry)
     if family.type == "gauge":

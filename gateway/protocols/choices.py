@@ -158,7 +158,7 @@ class ChoicesEncoder(Encoder):
         self.emit = emit
 
     def end(self, outcome: Outcome) -> bytes:
-        if error := _failure(outcome):
+        if error := failure_of(outcome):
             return data_frame(openai_error(error)[1])
         if not self.tells_usage:
             return DONE
@@ -167,7 +167,7 @@ class ChoicesEncoder(Encoder):
         return data_frame(_with_fields(last, outcome.answers[0].finish.native_to(LAST_FIELDS))) + DONE
 
     def body(self, outcome: Outcome) -> bytes:
-        if error := _failure(outcome):
+        if error := failure_of(outcome):
             raise error
         whole = self.whole(outcome.answers)
         whole.usage = usage_to_wire(outcome.usage)
@@ -192,7 +192,7 @@ def _with_fields(struct: Any, fields: dict[str, Any]) -> Any:
     return msgspec.to_builtins(struct) | fields if fields else struct
 
 
-def _failure(outcome: Outcome) -> GatewayError | None:
+def failure_of(outcome: Outcome) -> GatewayError | None:
     if outcome.status == "cancelled":
         return GatewayError("The answer was cancelled.", status=503, code=SERVER_ERROR)
     return outcome.error

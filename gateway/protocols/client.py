@@ -6,6 +6,7 @@
 | `messages.client`, `responses.client` | `request`, `reader`, `count_request` (see `Counting`) |
 | `embeddings.client` | `request`, `read` (see `EmbeddingTranslation`) |
 | `images.client` | `request`, `reader` (see `ImageTranslation`) |
+| `model_server.client` | `request`, `RelayReader` |
 
 The verdict table has removed what the upstream lacks, so a translation forwards all that the work holds.
 `work.model` is already the upstream's name for the model. Keys, and the caller's headers
@@ -14,6 +15,7 @@ cannot express. Its reader may let msgspec's errors pass: the backend reports an
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct, to_builtins
@@ -85,8 +87,9 @@ class Dialect(Limits, frozen=True, kw_only=True):
 
 class Request(Struct):
     path: str  # below the base URL, which ends in the version: "/chat/completions"
-    body: bytes  # JSON
+    body: bytes | AsyncIterable[bytes]  # JSON, unless the headers say otherwise
     headers: dict[str, str] | None = None  # the protocol's own, such as `anthropic-version`
+    at_root: bool = False  # the path is beside the version, not below it
 
 
 def make_request(
@@ -160,6 +163,12 @@ class Reader(ABC, Generic[E]):
             message = "The upstream's answer ended before it was finished."
             raise upstream_fault(message)
         self.flush()
+
+
+class ByteReader(Reader[E]):
+    """For an answer of any media type. It gets JSON `whole`, and is fed any other's bytes as they come."""
+
+    content_type = ""  # set before either
 
 
 class Translation(Protocol):

@@ -24,7 +24,7 @@ from gateway.core.items import (
     ToolResult,
     ToolRun,
 )
-from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
+from gateway.core.turn import EmbeddingTask, ImageTask, RouteTask, Turn, Work
 from gateway.tokens.tokenizer import Tokenizer
 
 
@@ -43,7 +43,7 @@ def prompt_text(turn: Turn) -> str:
 
 def prompts_of(work: Work) -> Sequence[str | list[int]]:
     """What is counted, each as text or as the token ids that the client sent."""
-    if isinstance(work, EmbeddingTask):
+    if isinstance(work, (EmbeddingTask, RouteTask)):
         return work.inputs
     if isinstance(work, ImageTask):
         return [work.prompt]
@@ -100,7 +100,7 @@ def _of_part(part: Part) -> str | None:
         return "<audio>"
     if isinstance(part, File):
         return "<file>"
-    if part.text is None and "video" in str(part.native_to("chat").get("type")):
+    if part.text is None and any("video" in str(each.get("type")) for each in (part.native or {}).values()):
         return "<video>"
     return part.text
 

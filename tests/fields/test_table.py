@@ -6,7 +6,7 @@ import pytest
 
 from gateway.fields import known_names, table
 from gateway.fields.command import main
-from gateway.models import chat, completions, embeddings, images, messages, responses
+from gateway.models import chat, completions, embeddings, images, messages, responses, tgi
 
 REQUESTS = [
     ("responses", responses.CreateResponse),
@@ -17,11 +17,12 @@ REQUESTS = [
     ("completions", completions.CreateCompletion),
     ("messages", messages.CreateMessage),
     ("messages", messages.CountTokens),
+    ("tgi", tgi.Generate),
     ("embeddings", embeddings.CreateEmbedding),
     ("images", images.CreateImage),
 ]
 # Each of these holds unrelated settings, so each member needs a row of its own.
-GROUPS = {"text", "reasoning", "stream_options", "output_config", "thinking"}
+GROUPS = {"text", "reasoning", "stream_options", "output_config", "thinking", "parameters"}
 
 
 def wire_names(type, prefix=""):

@@ -1,35 +1,44 @@
 """The simulator as a backend: it plans an answer, then lets it out on time."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from random import Random
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from gateway.backends.simulator import media
 from gateway.backends.simulator.answers import Author, Passage, PlannedAnswer
-from gateway.backends.simulator.pacing import Engine, sleep_until
+from gateway.backends.simulator.pacing import Engine
 from gateway.backends.simulator.script import Delay, Script, Step
+from gateway.backends.simulator.threads import SMALL, compute
 from gateway.backends.simulator.words import logprob_of
 from gateway.config.simulator import SimulatorOptions
 from gateway.config.tables import converted, within
-from gateway.core.backend import Abilities, Backend, Drawing, Embeddings, Plan, TokenCount
+from gateway.core.backend import Abilities, Backend, Drawing, Embeddings, Load, Plan, TokenCount
 from gateway.core.context import Context
 from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Event, Events, Finish, Usage
 from gateway.core.items import Reasoning, Text
 from gateway.core.prices import Price
-from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
+from gateway.core.turn import EmbeddingTask, ImageTask, RouteTask, Turn, Work
 from gateway.tokens import BUILTIN, count_prompt, load_tokenizer
 from gateway.tokens.prompt import prompts_of
 
-T = TypeVar("T")
-
 _HONOURS = frozenset(
     {"max_output_tokens", "logprobs", "seed", "prefill", "suffix", "echo", "json_schema", "json_object"}
-    | {"prompt", "prompt_tokens", "prompt_token_ids", "images", "files", "audio", "file_ids"}
+    | {
+        "prompt",
+        "prompt_tokens",
+        "prompt_token_ids",
+        "images",
+        "files",
+        "audio",
+        "file_ids",
+        "video_url",
+        "input_video",
+    }
     | {"tool_choice.none", "tool_choice.required", "tool_choice.named", "tool_choice.allowed"}
     | {"parallel_tool_calls", "strict", "defer_loading", "reasoning_effort", "thinking", "thinking_budget"}
     | {"dimensions", "n", "size", "output_format", "partial_images"}
@@ -39,8 +48,6 @@ _INVENTING = Abilities("simulator", _HONOURS | {"min_tokens", "ignore_eos", "gra
 _SCRIPTED = Abilities(
     "simulator", _HONOURS | {"temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty"}
 )
-# Work on more characters or numbers than this would make other streams' tokens late.
-_SMALL = 32_768
 
 
 class Simulator(Backend):
@@ -79,13 +86,13 @@ class Simulator(Backend):
         if (wait := self._seconds_until(self.options.inference_ready_delay_seconds)) > 0:
             message = "The simulator is not ready yet (inference_ready_delay_seconds)."
             raise GatewayError(message, status=503, code="service_unavailable", retry_after=wait)
-        plan = await super().plan(work, ctx)
+        plan = await (self._plan_route(work) if isinstance(work, RouteTask) else super().plan(work, ctx))
 
         def answer(work: Work, ctx: Context) -> AsyncGenerator[Any, None]:
             ctx.answer_info.price = self._price  # only now, since it may have been planned as a fallback
             return plan.answer(work, ctx)
 
-        return Plan(plan.work, answer)
+        return Plan(plan.work, answer, plan.verdicts)
 
     async def generate(self, turn: Turn, ctx: Context) -> Events:
         arrived = monotonic()
@@ -144,13 +151,13 @@ class Simulator(Backend):
         dimensions = media.dimensions_of(task.dimensions, len(task.inputs))
         self._fail_by_chance()
         usage = Usage(await self._count(task))
-        vectors = await _compute(
-            lambda: [media.embedding_of(content, dimensions) for content in task.inputs],
-            heavy=dimensions * len(task.inputs) > _SMALL,
+        contents = [str(task.messages)] if task.messages else task.inputs  # its media count too
+        vectors = await compute(
+            lambda: [media.embedding_of(content, dimensions) for content in contents],
+            heavy=dimensions * len(task.inputs) > SMALL,
         )
-        if not self.options.fast:
-            ms = self.options.embedding_base_latency + self.options.embedding_per_input_latency * len(vectors)
-            await sleep_until(arrived + ms / 1000)
+        ms = self.options.embedding_base_latency + self.options.embedding_per_input_latency * len(vectors)
+        await self._engine.process(arrived, usage.input_tokens, ms)
         return Embeddings(vectors, usage)
 
     async def draw(self, task: ImageTask, ctx: Context) -> AsyncGenerator[Drawing | Usage, None]:
@@ -167,11 +174,14 @@ class Simulator(Backend):
                 for stage in range(previews + 1):
                     done = (stage + 1) / (previews + 1)
                     data = await asyncio.to_thread(
-                        media.png_of, f"{number} {task.prompt}", width, height, done
+                        media.png_of, f"{number + task.seed} {task.prompt}", width, height, done
                     )
                     await pace.token()
                     yield Drawing(data, "png", f"{width}x{height}", stage if stage < previews else None)
         yield Usage(input_tokens, pace.tokens)
+
+    def take_load(self) -> Load:
+        return self._engine.take_load()
 
     async def model_names(self) -> list[str]:
         options = self.options
@@ -182,6 +192,12 @@ class Simulator(Backend):
     def _seconds_until(self, delay: float) -> float:
         return self._started_at + delay - monotonic()
 
+    async def _plan_route(self, task: RouteTask) -> Plan:
+        from gateway.backends.simulator.routes import SimulatedRoutes
+
+        author = self._author or await self._load()
+        return SimulatedRoutes(self, self._engine, author.tokenizer, self._fail_by_chance).plan(task)
+
     async def _plan(self, turn: Turn) -> PlannedAnswer:
         # Before the first wait, so that concurrent requests get their answers in order of arrival.
         self._fail_by_chance()
@@ -191,24 +207,20 @@ class Simulator(Backend):
             scripted = self.script.take()
         author = self._author or await self._load()
         (prompt,) = prompts_of(turn)
-        heavy = len(prompt) > _SMALL or bool(turn.tools or turn.format or turn.echo)
-        return await _compute(partial(author.plan, turn, prompt, scripted), heavy)
+        heavy = len(prompt) > SMALL or bool(turn.tools or turn.format or turn.echo)
+        return await compute(partial(author.plan, turn, prompt, scripted), heavy)
 
     async def _count(self, work: Work) -> int:
         author = self._author or await self._load()
-        heavy = sum(map(len, prompts_of(work))) > _SMALL
-        return await _compute(partial(count_prompt, work, author.tokenizer), heavy)
+        heavy = sum(map(len, prompts_of(work))) > SMALL
+        return await compute(partial(count_prompt, work, author.tokenizer), heavy)
 
     async def _load(self) -> Author:
         name, revision = self.options.tokenizer_name, self.options.tokenizer_revision
-        tokenizer = await _compute(partial(load_tokenizer, name, revision), heavy=name != BUILTIN.name)
+        tokenizer = await compute(partial(load_tokenizer, name, revision), heavy=name != BUILTIN.name)
         self._author = Author(tokenizer, self.options.tool_rounds)
         return self._author
 
     def _fail_by_chance(self) -> None:
         if self.options.error_rate and self._failures.random() * 100 < self.options.error_rate:
             raise GatewayError("The simulator failed on purpose (error_rate).", status=500, code=SERVER_ERROR)
-
-
-async def _compute(work: Callable[[], T], heavy: bool) -> T:
-    return await asyncio.to_thread(work) if heavy else work()

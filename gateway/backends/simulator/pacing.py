@@ -9,6 +9,7 @@ from random import Random
 from time import monotonic
 
 from gateway.config.simulator import SimulatorOptions
+from gateway.core.backend import Load
 
 # A stream that never has to wait still lets the others run after this many tokens.
 _TOKENS_PER_TURN = 256
@@ -45,6 +46,10 @@ class Engine:
         self.options = options
         self.in_flight = 0
         self.decoding = 0
+        self.output_tokens = 0  # like the input tokens, since the load was last taken
+        self._input_tokens = 0
+        self._processing = 0
+        self._paces: set[Pace] = set()
         self._random = random
         self._prefill = StepQueue(options.scheduler_step_ms / 1000)
         self._decode = StepQueue(options.scheduler_step_ms / 1000)
@@ -53,11 +58,31 @@ class Engine:
     def admit(self, arrived: float, input_tokens: int, output_tokens: int) -> Iterator["Pace"]:
         pace = Pace(self, arrived, input_tokens, output_tokens)
         self.in_flight += 1
+        self._input_tokens += input_tokens
+        self._paces.add(pace)
         try:
             yield pace
         finally:
             self.in_flight -= 1
             self.decoding -= pace.tokens > 0
+            self._paces.remove(pace)
+
+    async def process(self, arrived: float, input_tokens: int, ms: float) -> None:
+        """Take this long over work that writes no tokens. It does not slow the answers that do."""
+        self._input_tokens += input_tokens
+        self._processing += 1
+        try:
+            if not self.options.fast:
+                await sleep_until(arrived + ms / 1000)
+        finally:
+            self._processing -= 1
+
+    def take_load(self) -> Load:
+        waiting, running = self.in_flight - self.decoding, self.decoding + self._processing
+        held = sum(pace.input_tokens + pace.tokens for pace in self._paces)
+        load = Load(waiting, running, held, self._input_tokens, self.output_tokens)
+        self._input_tokens = self.output_tokens = 0
+        return load
 
     def first_token_due(self, arrived: float, input_tokens: int) -> float:
         o = self.options
@@ -100,7 +125,7 @@ class Pace:
         self.tokens = 0
         self._engine = engine
         self._due = arrived
-        self._input_tokens = input_tokens
+        self.input_tokens = input_tokens
         self._output_tokens = output_tokens
 
     async def token(self) -> None:
@@ -112,11 +137,12 @@ class Pace:
             self._due = engine.next_token_due(self._due, self._output_tokens)
             await sleep_until(self._due)
         else:
-            self._due = engine.first_token_due(self._due, self._input_tokens)
+            self._due = engine.first_token_due(self._due, self.input_tokens)
             await sleep_until(self._due)
             # Catching up on a late first token would shorten the gaps that a client measures.
             self._due = max(self._due, monotonic())
         engine.decoding += not self.tokens
+        engine.output_tokens += 1
         self.tokens += 1
         if not self.tokens % _TOKENS_PER_TURN:
             await asyncio.sleep(0)

@@ -16,15 +16,16 @@ from gateway.backends.upstream.send import PlainReader, send
 from gateway.backends.upstream.server import Server
 from gateway.backends.upstream.shared_call import Reads, SharedCall
 from gateway.backends.upstream.trimming import refuse_overflow, untrimmed
-from gateway.core.backend import Drawing, Embeddings
+from gateway.core.backend import Drawing, Embeddings, Payload
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events, Usage
-from gateway.core.turn import EmbeddingTask, ImageTask, Turn, Work
-from gateway.fields.estimates import estimate_answer, estimate_embedding
+from gateway.core.turn import EmbeddingTask, ImageTask, RouteTask, Turn, Work
+from gateway.fields.estimates import estimate_answer, estimate_input
 from gateway.protocols.client import EmbeddingTranslation, ImageTranslation, Reader, Request
 from gateway.protocols.overflows import CapTooLarge
 from gateway.protocols.upstream_errors import upstream_fault
+from gateway.runtime.registry import ANY
 
 if TYPE_CHECKING:
     from gateway.backends.upstream.transport import Transport
@@ -34,6 +35,8 @@ W = TypeVar("W", bound=Work)
 
 def addressed(work: W, server: Server) -> W:
     model = server.target.model
+    if not model and work.model == ANY:  # the client named none, and gets the server's default
+        return replace(work, model="")
     return replace(work, model=model) if model and model != work.model else work
 
 
@@ -62,6 +65,8 @@ class ServerAttempt:
             return untrimmed(events, work) if self._server.profile.trims else events
         if isinstance(work, ImageTask):
             return self._draw(work, ctx)
+        if isinstance(work, RouteTask):
+            return self._relay(work, ctx)
         assert isinstance(work, EmbeddingTask)
         return self._embed(work, ctx)
 
@@ -119,7 +124,7 @@ class ServerAttempt:
             message = f"The model '{task.model}' does not honour 'dimensions'. Remove it."
             raise GatewayError(message, code="unsupported_parameter", param="dimensions")
         if not embeddings.usage.input_tokens:
-            embeddings.usage = estimate_embedding(task)
+            embeddings.usage = estimate_input(task)
         yield embeddings
         yield embeddings.usage
 
@@ -133,6 +138,16 @@ class ServerAttempt:
             async for events in reads:
                 for event in events:
                     yield event
+
+    async def _relay(self, task: RouteTask, ctx: Context) -> AsyncGenerator[Payload | Usage, None]:
+        from gateway.protocols.model_server import client
+
+        reader = client.RelayReader(None if self._model == task.model else task.model)
+        async with aclosing(self._reads(task, ctx, lambda sent, _: (client.request(sent), reader))) as reads:
+            async for payloads in reads:
+                for payload in payloads:
+                    yield payload
+        yield Usage() if task.only_tokenizes else reader.usage or estimate_input(task)
 
     async def _reads(
         self, work: Any, ctx: Context, translate: Callable[[Any, Profile], tuple[Request, Reader[Any]]]

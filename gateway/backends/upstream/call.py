@@ -64,13 +64,8 @@ class Call:
                 response = self._response = await self._connections.send(self._server, request, headers)
                 if response.status >= 300:
                     raise await _refusal(response)
-                content = self._content = response.content
-                opening = await _opening(content)
-                if opening[0] in b"{[":
-                    self._reader.whole(opening if content.at_eof() else await _rest(content, opening))
-                    return self._end()
-            self._splitter = Splitter()
-            self._feed(opening)
+                self._content = response.content
+                await self._begin(response)
         except _FAILURES as error:
             self._fail(error)
 
@@ -98,6 +93,15 @@ class Call:
             is_whole = self._reader.closed and not self.failure
             self._connections.release(self._server, self._response, USAGE_SECONDS if is_whole else 0)
 
+    async def _begin(self, response: aiohttp.ClientResponse) -> None:
+        content = response.content
+        opening = await _opening(content)
+        if opening[0] in b"{[":
+            self._reader.whole(opening if content.at_eof() else await read_rest(content, opening))
+            return self._end()
+        self._splitter = Splitter()
+        self._feed(opening)
+
     def _feed(self, read: bytes) -> None:
         reader = self._reader
         if not read:
@@ -117,7 +121,7 @@ class Call:
         else:
             self._held += len(read)
             if self._held > MAX_HELD_BYTES:
-                raise _too_large()
+                raise too_large()
         if not reader.finished:
             target = self._server.target
             if has_output or reader.withheld > withheld:
@@ -162,12 +166,12 @@ async def _opening(content: aiohttp.StreamReader) -> bytes:
     return opening
 
 
-async def _rest(content: aiohttp.StreamReader, opening: bytes) -> bytes:
+async def read_rest(content: aiohttp.StreamReader, opening: bytes) -> bytes:
     reads, size = [opening], len(opening)
     while not content.at_eof() and (read := await _read(content)):
         reads.append(read)
         if (size := size + len(read)) > MAX_HELD_BYTES:
-            raise _too_large()
+            raise too_large()
     return b"".join(reads)
 
 
@@ -192,7 +196,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _too_large() -> GatewayError:
+def too_large() -> GatewayError:
     message = f"The upstream sent over {MAX_HELD_BYTES >> 20} MiB in one piece."
     return GatewayError(message, status=502, code="output_too_large")
 

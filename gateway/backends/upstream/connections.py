@@ -41,7 +41,7 @@ class HTTPConnections:
             try:
                 return await self._session.request(
                     "POST" if request.body else "GET",
-                    _url(server.base, request.path, server.query),
+                    _url(server.root if request.at_root else server.base, request.path, server.query),
                     data=request.body or None,
                     headers=headers,
                     allow_redirects=False,

@@ -65,7 +65,7 @@ def translation_of(protocol: str) -> Any:
 
 def _adapted(turn: Turn, profile: Profile) -> Turn:
     """A plain request stays plain, which is cheapest, unless its answer must be read as it comes."""
-    if turn.stop and turn.protocol == "messages" and not profile.names_stop:
+    if turn.stop and turn.protocol in ("messages", "tgi") and not profile.names_stop:
         # The client must be told which sequence it was. The gateway's own check can say.
         turn = replace(turn, stop=[], prefers_stream=True)
     stream = turn.stream or turn.prefers_stream or turn.prefill  # llama.cpp repeats a prefill in a plain one

@@ -33,7 +33,7 @@ def clients_headers(work: Work, ctx: Context) -> dict[str, str]:
 
 def request_headers(clients: dict[str, str], request: Request, servers: dict[str, str]) -> dict[str, str]:
     sources = (clients, request.headers or {}, servers)
-    headers = sources[0] | sources[1] | sources[2]
+    headers = {"content-type": "application/json", **sources[0], **sources[1], **sources[2]}
     if "anthropic-beta" in headers:
         betas = [beta.strip() for source in sources for beta in source.get("anthropic-beta", "").split(",")]
         headers["anthropic-beta"] = ",".join(dict.fromkeys(filter(None, betas)))

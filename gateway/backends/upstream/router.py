@@ -18,7 +18,7 @@ from gateway.core.backend import Abilities, Backend, Plan, Planner, TokenCount
 from gateway.core.context import Context
 from gateway.core.errors import CONTEXT_LENGTH, GatewayError
 from gateway.core.events import Usage
-from gateway.core.turn import Turn, Work
+from gateway.core.turn import RouteTask, Turn, Work
 from gateway.protocols.upstream_errors import NO_CREDIT
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Router(Struct):
         route = Route(self, work)
         refusal = None
         for member in self.pool.members:
-            if "failure" in member.on:
+            if "failure" in member.on and _may_answer(member, work):
                 plan = await route.plan_for(member.kind, ctx)
                 if isinstance(plan, Plan):
                     route.verdicts = plan.verdicts
@@ -203,6 +203,9 @@ class Route:
     async def _next_step(self, retries: Retries, ctx: Context) -> _Step | None:
         while chosen := retries.next():
             member, wait = chosen
+            if not _may_answer(member, self._work):
+                retries.pass_over(member)
+                continue
             plan = await self.plan_for(member.kind, ctx)
             if isinstance(plan, Plan):
                 return _Step(member, plan, wait and monotonic() + wait, self._attempt(member, plan))
@@ -263,6 +266,11 @@ class _Servers(Struct):
         attempt = self.steps[_choice_of(work)].attempt
         assert attempt
         return attempt.answer(work, ctx)
+
+
+def _may_answer(member: Member, work: Work) -> bool:
+    """A fallback's token ids would be those of another tokenizer."""
+    return not (member.tier and isinstance(work, RouteTask) and work.only_tokenizes)
 
 
 def _may_go_on(step: _Step, error: GatewayError) -> bool:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 from gateway.backends.upstream.headers import Header, request_headers, returned_headers
 from gateway.backends.upstream.pool import MISADDRESSED, Member, is_failure
 from gateway.backends.upstream.server import Server
-from gateway.core.errors import GatewayError
-from gateway.protocols.client import Reader, Request
+from gateway.core.errors import SERVER_ERROR, GatewayError
+from gateway.protocols.client import ByteReader, Reader, Request
 from gateway.protocols.upstream_errors import upstream_fault
 
 if TYPE_CHECKING:
@@ -53,13 +53,21 @@ async def send(
         error = _reassigned(caught, server)
         if not is_failure(error):
             member.answered()
-        elif error.code != MISADDRESSED:  # a server that lacks one endpoint still serves the others
+        elif not _concerns_one_route(error, reader):
             log.warning("upstream %s: %r", server.label, error.message)
             member.failed(error)
         raise error from None
     finally:
         call.close()
         member.busy -= 1
+
+
+def _concerns_one_route(error: GatewayError, reader: Reader[E]) -> bool:
+    """The server lacks the endpoint, or fails on a relayed value, as llama.cpp does on an unknown token id.
+
+    It still serves the other requests.
+    """
+    return error.code == MISADDRESSED or (error.code == SERVER_ERROR and isinstance(reader, ByteReader))
 
 
 def _reassigned(error: GatewayError, server: Server) -> GatewayError:

@@ -32,6 +32,7 @@ class Server:
         profile = load_profile(target.profile, target.protocol)
         self.profile = replace(profile, body=profile.body | fields)
         self.base, self.query = _split(url, profile.base_path)
+        self.root = self.base.removesuffix("/v1")
         self.price = target.price or ListPrice(self.base, _base_profile(target))
         self.key = key_source(label, target, dict(HOMES.values()).get(self.base))
         if target.proxy is not None and not re.match(r"https?://\S+$", target.proxy):
@@ -60,7 +61,6 @@ class Server:
 
     def _use_key(self, key: str) -> None:
         headers = {
-            "content-type": "application/json",
             "accept-encoding": "identity",
             "user-agent": f"gateway/{__version__}",
         }

@@ -3,10 +3,11 @@
 import asyncio
 from typing import Any
 
+from gateway.backends.upstream.byte_call import ByteCall
 from gateway.backends.upstream.call import Call
 from gateway.backends.upstream.connections import HTTPConnections
 from gateway.backends.upstream.server import Server
-from gateway.protocols.client import Reader
+from gateway.protocols.client import ByteReader, Reader
 
 
 class Transport:
@@ -21,7 +22,7 @@ class Transport:
         if connections is None or connections.closed:
             self._by_loop = {other: held for other, held in self._by_loop.items() if not other.is_closed()}
             connections = self._by_loop[loop] = HTTPConnections()
-        return Call(connections, server, reader)
+        return (ByteCall if isinstance(reader, ByteReader) else Call)(connections, server, reader)
 
     async def close(self) -> None:
         if connections := self._by_loop.pop(asyncio.get_running_loop(), None):

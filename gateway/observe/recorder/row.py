@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.core.turn import EmbeddingTask, Turn, Work
+from gateway.core.turn import EmbeddingTask, RouteTask, Turn, Work
 
 _LONGEST = 2**63 - 1
 Length = Annotated[int, Meta(ge=-_LONGEST, le=_LONGEST)]
@@ -34,14 +34,14 @@ def row_of(id: str, work: Work) -> RequestRow:
     row = RequestRow(
         ts=time.time(),
         request_id=id.replace("resp_", "resp-", 1),
-        endpoint="/v1/" + _ENDPOINTS.get(work.protocol, work.protocol),
+        endpoint=_endpoint(work),
         model=work.model,
         isl=None,
         stream=None if isinstance(work, EmbeddingTask) else work.stream,
     )
     if isinstance(work, Turn):
         spelled = work.spelled
-        row.max_tokens = _length(spelled.get("max_tokens"))
+        row.max_tokens = _length(spelled.get("max_tokens", spelled.get("max_new_tokens")))
         cap = _length(spelled.get("max_completion_tokens", spelled.get("max_output_tokens")))
         row.max_completion_tokens = cap
         row.requested_osl = row.max_tokens if cap is None else cap
@@ -50,6 +50,14 @@ def row_of(id: str, work: Work) -> RequestRow:
         effort = work.reasoning_effort or work.extra.get("reasoning_effort")
         row.reasoning_effort = effort if isinstance(effort, str) else None
     return row
+
+
+def _endpoint(work: Work) -> str:
+    if isinstance(work, RouteTask):
+        return work.path
+    if work.protocol == "tgi":
+        return "/generate_stream" if work.stream else "/generate"
+    return "/v1/" + _ENDPOINTS.get(work.protocol, work.protocol)
 
 
 def _length(value: object) -> int | None:

@@ -41,16 +41,8 @@ class CompletionsEncoder(ChoicesEncoder):
         return len(turn.prompt) if isinstance(turn.prompt, str) and not turn.echo else 0
 
     def _choice(self, index: int, answer: Answer) -> wire.Choice:
-        choice = wire.Choice(index=index, text="", finish_reason=finish_reason(answer))
-        logprobs: list[Logprob] = []
-        for number, item in enumerate(answer.items):
-            if isinstance(item, Message):
-                choice.text += separator(answer.items, number)
-            for part in item.content if isinstance(item, Message) else [Text(_text_for(item))]:
-                if isinstance(part, (Text, Refusal)):
-                    choice.text += part.text
-                if isinstance(part, Text):
-                    logprobs += part.logprobs or ()
+        text, logprobs = completion_of(answer)
+        choice = wire.Choice(index=index, text=text, finish_reason=finish_reason(answer))
         if logprobs and self.scored:
             choice.logprobs = _logprobs_to_wire(logprobs, self.first_offset(index))
         return choice
@@ -81,7 +73,7 @@ class _Chunks(ChoiceListener):
 
     def item_opened(self, item: Item) -> None:
         super().item_opened(item)
-        if text := _text_for(item):
+        if text := text_for(item):
             self.text(text, None)
 
     def finished(self, answer: Answer) -> None:
@@ -92,10 +84,24 @@ class _Chunks(ChoiceListener):
         return self._encoder.chunk([wire.Choice(index=self._index, text=text, **fields)])
 
 
-def _text_for(item: Item) -> str:
+def completion_of(answer: Answer) -> tuple[str, list[Logprob]]:
+    texts: list[str] = []
+    logprobs: list[Logprob] = []
+    for number, item in enumerate(answer.items):
+        if isinstance(item, Message):
+            texts.append(separator(answer.items, number))
+        for part in item.content if isinstance(item, Message) else [Text(text_for(item))]:
+            if isinstance(part, (Text, Refusal)):
+                texts.append(part.text)
+            if isinstance(part, Text):
+                logprobs += part.logprobs or ()
+    return "".join(texts), logprobs
+
+
+def text_for(item: Item) -> str:
     """A completion is only the answer's text, without the reasoning and the tool runs that led to it."""
     if isinstance(item, ToolCall):
-        message = "The answer has a tool call, which Completions cannot carry. Use Chat Completions."
+        message = "The answer has a tool call, which plain text cannot carry. Use Chat Completions."
         raise GatewayError(message, code="unsupported_output")
     return as_markdown(item) if isinstance(item, Picture) else ""
 

@@ -35,7 +35,8 @@ _decode = msgspec.json.Decoder(_Answer).decode
 
 
 def request(task: EmbeddingTask, dialect: Dialect) -> Request:
-    body: dict[str, Any] = {"model": task.model, "input": task.inputs, "dimensions": task.dimensions}
+    body: dict[str, Any] = {"model": task.model, "dimensions": task.dimensions}
+    body |= {"messages": task.messages} if task.messages else {"input": task.inputs}
     body["encoding_format"] = getattr(task.wire, "encoding_format", None)
     return make_request("/embeddings", body, task, dialect)
 

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from gateway.core.backend import Plan, Planner, Wrapper
+from gateway.core.backend import Payload, Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.events import Usage
 from gateway.core.turn import Turn, Work
@@ -55,7 +55,7 @@ class ModelMeter(Meter):
                         usage = event if usage is None else usage + event
                         if event.output_tokens:
                             uncounted.clear()
-                    else:
+                    elif type(event) is not Payload:  # it has no text to estimate, and may be large
                         uncounted.append(event)
                     yield event
             has_ended = True

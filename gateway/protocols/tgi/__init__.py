@@ -1,0 +1,1 @@
+"""Hugging Face's Text Generation Inference, as a server."""
