@@ -13,6 +13,7 @@ from gateway.core.observer import AnswerInfo
 from gateway.core.outcome import Outcome
 from gateway.core.run_request import RunRequest
 from gateway.http.exchange import Exchange
+from gateway.http.file_links import with_file_links
 from gateway.http.sse import EventStream
 from gateway.protocols.front import FrontProtocol
 from gateway.runtime.run import Run
@@ -23,7 +24,7 @@ from gateway.runtime.states import State
 async def create(protocol: FrontProtocol[Any], exchange: Exchange) -> None:
     """The handler of a protocol that stores nothing."""
     request = await read(protocol, exchange, protocol.body_type)
-    encoder = protocol.encoder(request)
+    encoder = with_file_links(protocol.encoder(request), exchange, request.turns[0])
     await deliver(exchange, await start(exchange, request, encoder), encoder)
 
 

@@ -29,6 +29,7 @@ from gateway.runtime.durable.turn_state import (
     saved_request,
 )
 from gateway.runtime.history import History
+from gateway.runtime.input_files import InputFiles
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.states import StopReason
 from gateway.runtime.work import PlannedWork, plan_work
@@ -80,6 +81,7 @@ class Choices:
             History(runtime, tenant, storage, reservation) if storage and storage.has_history else None
         )
         self._runtime = runtime
+        self._files = InputFiles(runtime, tenant, reservation)
         self._resumption = resumption
         self._runs_users_code = runtime.models.runs_users_code(self.entry)
         self._stored_state = NO_STATE
@@ -110,7 +112,9 @@ class Choices:
             for index in range(turn.n):
                 assembler, state = next(assemblers), self._new_state() if has_state else None
                 ctx = self._context(id, turn, assembler, state)
-                planned = planned or await plan_work(self._runtime, self.entry, turn, ctx, request.compact)
+                planned = planned or await plan_work(
+                    self._runtime, self.entry, turn, ctx, request.compact, self._files
+                )
                 # An agent's replayed output is held back before the wrappers hear it. A tool loop's is here.
                 replay = state.steps.replay if state and not self.entry.backend.reads_history else None
                 choices.append(
@@ -191,6 +195,7 @@ class Choices:
             background=request.background,
             can_resume=self.can_resume,
             add_usage=assembler.feed,
+            files=self._files,
             state=state,
             make_state=self._state_on_first_use if self._runs_users_code else None,
         )

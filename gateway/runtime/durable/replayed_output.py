@@ -15,7 +15,8 @@ from msgspec import json
 from msgspec.structs import replace
 
 from gateway.core.events import Arguments, Checkpoint, Event, Events, Progress
-from gateway.core.items import BaseItem, Invocation, Item, Message, Reasoning, Refusal, Text
+from gateway.core.files import safe_name
+from gateway.core.items import BaseItem, Citation, File, Invocation, Item, Message, Reasoning, Refusal, Text
 
 
 class ReplayedOutput:
@@ -25,6 +26,8 @@ class ReplayedOutput:
         self._agent_task: asyncio.Task[Any] | None = None
         self._items = Counter(_identity(item) for item in sent if not isinstance(item, (Message, Reasoning)))
         parts = [part for item in sent if isinstance(item, Message) for part in item.content]
+        cited = [each for part in parts if isinstance(part, Text) for each in part.citations or ()]
+        self._items.update(_identity(citation) for citation in cited if citation.file_id)
         self._text = _SentText("".join([part.text for part in parts if isinstance(part, (Text, Refusal))]))
         self._reasoning = _SentText("".join([item.text for item in sent if isinstance(item, Reasoning)]))
 
@@ -81,7 +84,7 @@ class ReplayedOutput:
         if isinstance(event, Message):
             texts = [part.text for part in event.content if isinstance(part, (Text, Refusal))]
             return event if self._text.unsent("".join(texts)) else None
-        if isinstance(event, BaseItem) and (identity := _identity(event)) in self._items:
+        if (isinstance(event, BaseItem) or _is_file(event)) and (identity := _identity(event)) in self._items:
             self._items[identity] -= 1
             if not self._items[identity]:
                 del self._items[identity]
@@ -104,7 +107,14 @@ class _SentText:
         return piece[shared:]
 
 
-def _identity(item: BaseItem) -> bytes:
+def _is_file(event: object) -> bool:
+    """One that the agent yields, or one that an agent which it has asked has stored."""
+    return isinstance(event, File) or (isinstance(event, Citation) and event.file_id is not None)
+
+
+def _identity(item: Any) -> bytes:
+    if _is_file(item):  # by name, since its content may have the time in it
+        return json.encode(["File", safe_name(item.name) if isinstance(item, File) else item.title])
     if isinstance(item, Invocation):
         return json.encode([type(item).__name__, item.name, item.arguments])
     return json.encode(replace(item, id=None, status="completed"))
@@ -115,4 +125,4 @@ def _is_content(event: Event) -> bool:
         return bool(event.content)
     if isinstance(event, (Text, Refusal, Reasoning, Arguments)):
         return bool(event.text)
-    return bool(event) if isinstance(event, str) else isinstance(event, BaseItem)
+    return bool(event) if isinstance(event, str) else isinstance(event, BaseItem) or _is_file(event)
