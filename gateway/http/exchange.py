@@ -35,6 +35,7 @@ WATCH_AFTER_SECONDS = 0.02  # most answers are sent by then, and need no task th
 WRITE_BYTES = 256 * 1024  # a larger answer goes in slices, so that a slow reader is seen to make progress
 MAX_NAMES_HEADER = 2000
 TIMED_BYTES = 2**20  # of a body that is read as it arrives
+STREAM_BYTES = 3 * 2**20  # about what a file holds in buffers on its way in or out, whatever its size
 
 _NOBODY = User("")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -164,7 +165,7 @@ class Exchange(BaseExchange):
             while True:
                 if chunk := (await self._next_message()).get("body"):  # joining just one copies nothing
                     chunks.append(chunk)
-                    self._count_bytes(len(chunk), expected)
+                    self._count_bytes(len(chunk), settings.max_body_bytes, held=expected)
                 if not self._unread:
                     return b"".join(chunks)
         finally:
@@ -185,8 +186,7 @@ class Exchange(BaseExchange):
             self._waited += monotonic() - began
         if (self.size + len(chunk)) // TIMED_BYTES > self.size // TIMED_BYTES:
             self._waited = 0
-        self.size += len(chunk)
-        _check_size(self.size, limit)
+        self._count_bytes(len(chunk), limit, held=STREAM_BYTES)
         return chunk
 
     async def json_body(self) -> bytes:
@@ -305,12 +305,12 @@ class Exchange(BaseExchange):
             raise ClientDisconnect
         return message
 
-    def _count_bytes(self, more: int, expected: int) -> None:
+    def _count_bytes(self, more: int, limit: int, held: int) -> None:
         self.size += more
-        _check_size(self.size, self.runtime.settings.max_body_bytes)
+        _check_size(self.size, limit)
         if self.size > UNCOUNTED_BYTES and self._reservation is None:
             self._reservation = Reservation(self.tenant)
-            self.runtime.reserve_bytes(self._reservation, expected)
+            self.runtime.reserve_bytes(self._reservation, held)
 
     def _give_up_on_body(self) -> None:
         message = f"The request body took over {self.runtime.settings.body_timeout:g} seconds to arrive."

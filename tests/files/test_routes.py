@@ -5,6 +5,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import jsonschema_rs
 import openai
 import pytest
@@ -262,3 +263,14 @@ def test_memory_does_not_grow_with_the_file(spawn, store_url, asgi_server):
 
     small = peak_after(5)
     assert peak_after(100) < small + 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asgi_server", ["hypercorn", "uvicorn"])
+def test_a_download_of_a_file_that_is_deleted_meanwhile_does_not_look_whole(spawn, asgi_server):
+    server = spawn("--server", asgi_server)
+    id = upload(server, bytes(40 * 2**20)).id
+    with server.http.stream("GET", f"/files/{id}/content") as download:
+        server.openai.files.delete(id)
+        with pytest.raises(httpx.RemoteProtocolError):
+            download.read()

@@ -1,3 +1,5 @@
+import re
+
 import httpx
 import pytest
 from starlette.applications import Starlette
@@ -6,6 +8,7 @@ from starlette.routing import Route
 
 from gateway import Gateway, GatewayError, User
 from gateway.cli.config_file import load_config
+from gateway.http.routes import ROUTES
 from tests.http.test_responses_socket import open_socket
 from tests.support import free_port
 
@@ -167,3 +170,21 @@ def test_a_config_file_can_make_each_kind_private(tmp_path, serve):
     app = load_config(tmp_path / "gateway.toml")
     assert app.models.entries["shown"].description == "Greets."
     assert [model.id for model in serve(app).openai.models.list()] == ["shown"]
+
+
+def test_routes_with_a_model_in_their_path_answer_alike_for_private_and_unknown_ones(app, serve):
+    server = serve(app)
+
+    def answer(route, name):
+        path = re.sub(r"{[^}]*}", name, route.path)
+        response = server.http.request(
+            route.method, path, json={"model": name}, headers={"a2a-version": "1.0"}
+        )
+        return route.path, response.status_code, response.text.replace(name, "X")
+
+    for route in ROUTES:
+        if route.method != "WEBSOCKET" and route.access == "tenant":
+            unknown = answer(route, "nothing")
+            assert not re.search("brain|mind|inner", unknown[2])
+            if "{" in route.path:
+                assert answer(route, "inner") == answer(route, "brain") == unknown

@@ -3,10 +3,10 @@
 from urllib.parse import quote
 
 from gateway.core.files import UNKNOWN_TYPE
-from gateway.http.exchange import Exchange
+from gateway.http.exchange import STREAM_BYTES, Exchange
 from gateway.http.paging import query_of
 from gateway.runtime.capacity import Reservation
-from gateway.store.files.records import CHUNK_BYTES, StoredFile
+from gateway.store.files.records import StoredFile
 
 # No browser runs these. Any other, such as HTML, SVG or JavaScript, is sent as plain bytes.
 _INERT_TYPES = frozenset(
@@ -29,7 +29,7 @@ async def download(exchange: Exchange) -> None:
         await exchange.start(200, _headers(file))
         return await exchange.write(b"", last=True)
     with Reservation(exchange.tenant) as reservation:
-        reservation.take(runtime.input_bytes, min(file.size, 2 * CHUNK_BYTES))
+        runtime.reserve_bytes(reservation, min(file.size, STREAM_BYTES))
         exchange.abort_on_disconnect()
         left = file.size
         async for chunk in runtime.store.files.content(file):

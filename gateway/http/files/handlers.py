@@ -7,8 +7,7 @@ from gateway.http import multipart
 from gateway.http.exchange import Exchange
 from gateway.http.paging import page_of, query_of
 from gateway.models import files as wire
-from gateway.runtime.capacity import Reservation
-from gateway.store.files.records import CHUNK_BYTES, StoredFile
+from gateway.store.files.records import StoredFile
 from gateway.store.files.upload import Upload
 
 MAX_LIMIT = 10_000
@@ -21,11 +20,9 @@ _ANCHOR, _SECONDS = "expires_after[anchor]", "expires_after[seconds]"
 async def create(exchange: Exchange) -> None:
     runtime, tenant = exchange.runtime, exchange.tenant
     runtime.file_limits.check_file_size(exchange.declared_size - FORM_BYTES)
-    with Reservation(tenant) as reservation:
-        reservation.take(runtime.input_bytes, min(exchange.declared_size or 2**62, 2 * CHUNK_BYTES))
-        async with runtime.store.files.upload(tenant, runtime.file_limits) as upload:
-            fields = await _read_form(exchange, upload)
-            file = await upload.finish(_purpose(fields), _lifetime(fields))
+    async with runtime.store.files.upload(tenant, runtime.file_limits) as upload:
+        fields = await _read_form(exchange, upload)
+        file = await upload.finish(_purpose(fields), _lifetime(fields))
     await exchange.json(_to_wire(file))
 
 
