@@ -8,7 +8,7 @@ import pytest
 
 from gateway import Gateway
 from tests.a2a.agents import declare
-from tests.a2a.support import VERSION, Agent, check, message, state, text_of
+from tests.a2a.support import VERSION, Agent, check, folded, message, state, text_of
 
 CARD = "/.well-known/agent-card.json"
 
@@ -164,6 +164,18 @@ def test_each_kind_of_part_reaches_the_agent(server):
         {"type": "image", "url": "https://example.com/a.png?size=2"},
         {"type": "file", "url": "http://["},
     ]
+
+
+def test_a_file_that_one_agent_made_can_be_downloaded_and_sent_to_another(agent, server):
+    _, artifact = folded(agent("performer").stream("here file"))["artifacts"]
+    [part] = artifact["parts"]
+    assert (artifact["name"], part["filename"], part["mediaType"]) == ("table.csv", "table.csv", "text/csv")
+    assert server.http.get(part["url"]).content == b"a,b"
+    mirror = agent("team/mirror")
+    assert seen(mirror, message(part))["parts"][0]["url"] == "data:text/csv;base64,YSxi"
+    unknown = message({"url": f"{server.url}/v1/files/file-0/content"})
+    reason, text = mirror.refusal("SendMessage", message=unknown)
+    assert reason == "INVALID_PARAMS" and "file-0" in text
 
 
 def test_each_field_reaches_the_agent_or_is_named_as_ignored(agent):
