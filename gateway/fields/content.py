@@ -137,7 +137,8 @@ def _takes(resolver: FieldResolver[Turn], item: Opaque | Compaction | Picture) -
 def _part(resolver: FieldResolver[Turn], part: Part, item: Item, is_earlier: bool) -> Part | None:
     """The part as the backend is given it, if at all."""
     if isinstance(part, OpaquePart):
-        return part if resolver.agent else _vendor_part(resolver, part, item, is_earlier)
+        is_taken = resolver.agent or resolver.declares(vendor_type(part))
+        return part if is_taken else _vendor_part(resolver, part, item, is_earlier)
     if part.native:
         judge_markers(resolver, part)
     if type(part) is Text and part.citations and not resolver.agent:
