@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 
 from gateway.core.events import BREAK, Checkpoint, Event, Events, Progress
-from gateway.core.items import ToolCall
+from gateway.core.items import ToolCall, ToolRun
 
 Cleanup = Callable[[], Awaitable[None]]
 
@@ -52,7 +52,9 @@ class TaskStream:
 
     async def add(self, event: Event) -> None:
         if self._is_closed:
-            raise asyncio.CancelledError
+            if type(event) is not ToolRun:
+                raise asyncio.CancelledError
+            return self._waiting.put_nowait((event, asyncio.Future()))
         self._has_new_output = type(event) is not Checkpoint and (
             self._has_new_output or not isinstance(event, Progress)
         )
@@ -74,11 +76,21 @@ class TaskStream:
                     handled.set_result(None)
             if failure := await agent:
                 raise failure
+        except asyncio.CancelledError:
+            # A cancelled agent may still yield the tool runs that it had held back.
+            await self._close(agent)
+            while not self._waiting.empty():
+                if (entry := self._waiting.get_nowait()) and type(entry[0]) is ToolRun:
+                    yield entry[0]
+            raise
         finally:
-            self._is_closed = True
-            if agent.cancel():
-                with suppress(asyncio.CancelledError):
-                    await agent
+            await self._close(agent)
+
+    async def _close(self, agent: asyncio.Task[BaseException | None]) -> None:
+        self._is_closed = True
+        if agent.cancel():
+            with suppress(asyncio.CancelledError):
+                await agent
 
     async def _forward(self, events: Events) -> BaseException | None:
         """Returns the agent's failure: a task that raised SystemExit would stop the event loop."""

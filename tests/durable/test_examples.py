@@ -2,6 +2,8 @@
 
 import runpy
 
+import pytest
+
 from gateway import ToolCall
 from tests.durable.support import text_of
 from tests.runtime.test_background import ended
@@ -10,13 +12,21 @@ from tests.support import ROOT, eventually, iter_events
 SECRET = "whsec_c2VjcmV0IG9mIHRoZSB0ZXN0"
 
 
+@pytest.mark.parametrize(
+    ("file", "cart"),
+    [
+        ("native_agent.py", '["tea","cup"]'),
+        pytest.param("langgraph_agent.py", "tea, cup", marks=pytest.mark.slow),
+    ],
+)
 def test_the_support_agent_keeps_its_cart_and_its_question_across_a_crash(
-    spawn, store_url, gateway_simulator
+    file, cart, spawn, store_url, gateway_simulator
 ):
-    env = {"OPENAI_BASE_URL": f"{gateway_simulator.url}/v1", "OPENAI_API_KEY": "none"}
+    url = f"{gateway_simulator.url}/v1"
+    env = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none", "LANGSMITH_TRACING": "false"}
 
     def start():
-        return spawn(ROOT / "examples/support/native_agent.py", "--store", store_url, env=env)
+        return spawn(ROOT / "examples/support" / file, "--store", store_url, env=env)
 
     first = start()
     link = {"model": "support", "conversation": first.openai.conversations.create().id}
@@ -31,7 +41,7 @@ def test_the_support_agent_keeps_its_cart_and_its_question_across_a_crash(
     gateway_simulator.say("Refunded.", ToolCall("add_to_cart", {"product": "cup"}), "Added.")
     approval = {"type": "mcp_approval_response", "approval_request_id": request.id, "approve": True}
     assert second.openai.responses.create(input=[approval], **link).output_text == "Refunded."
-    assert second.openai.responses.create(input="A cup.", **link).output[0].output == '["tea","cup"]'
+    assert second.openai.responses.create(input="A cup.", **link).output[0].output == cart
     assert (first.log.count("Refunding"), second.log.count("Refunding 80 of order A1")) == (0, 1)
 
 

@@ -43,7 +43,7 @@ from tests.backends.adapters.langgraph_support import (  # noqa: F401
     texts,
 )
 from tests.durable.support import Replicas, answer, questions, rows
-from tests.support import ROOT, eventually
+from tests.support import eventually
 
 
 class Counted(MessagesState):
@@ -479,30 +479,6 @@ def test_values_come_back_from_json_as_they_were():
 def test_a_stored_value_imports_and_calls_nothing(name):
     assert values.decode({"$": "object", "class": name, "value": {"args": "x"}}) == {"args": "x"}
     assert "this" not in sys.modules
-
-
-@pytest.mark.slow
-def test_the_support_example_keeps_its_cart_and_its_question_across_a_crash(spawn, store_url, sim):
-    env = {"OPENAI_BASE_URL": f"{sim.url}/v1", "OPENAI_API_KEY": "none", "LANGSMITH_TRACING": "false"}
-
-    def start():
-        return spawn(ROOT / "examples/support/langgraph_agent.py", "--store", store_url, env=env)
-
-    first = start()
-    link = {"model": "support", "conversation": first.openai.conversations.create().id}
-    sim.say(ToolCall("add_to_cart", {"product": "tea"}), "Added.")
-    assert first.openai.responses.create(input="Tea, please.", **link).output_text == "Added."
-    sim.say(ToolCall("refund", {"order": "A1", "amount": 80}))
-    request = first.openai.responses.create(input="Refund my kettle.", **link).output[-1]
-    assert (request.type, request.name) == ("mcp_approval_request", "refund")
-    first.kill()
-
-    second = start()
-    sim.say("Refunded.", ToolCall("add_to_cart", {"product": "cup"}), "Added.")
-    approval = {"type": "mcp_approval_response", "approval_request_id": request.id, "approve": True}
-    assert second.openai.responses.create(input=[approval], **link).output_text == "Refunded."
-    assert second.openai.responses.create(input="A cup.", **link).output[0].output == "tea, cup"
-    assert (first.log.count("Refunding"), second.log.count("Refunding 80 of order A1")) == (0, 1)
 
 
 STEPS = """

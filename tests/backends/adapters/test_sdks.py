@@ -370,3 +370,19 @@ def test_a_tool_run_that_a_guardrail_held_back_outlives_a_disconnect(kit, sim, s
     items = eventually(lambda: server.http.get(f"/conversations/{link['conversation']}/items").json()["data"])
     assert [item["name"] for item in items if item["type"] == "mcp_call"] == ["pay"]
     assert "Paid" not in str(items)
+
+
+@pytest.mark.parametrize("resumable", [False, True])
+def test_a_tool_run_that_a_guardrail_held_back_outlives_a_cancel(resumable, kit, sim, app, serve):
+    allow = agents.output_guardrail(lambda run, agent, output: agents.GuardrailFunctionOutput(None, False))
+    app.agent("a", resumable=resumable)(kit.openai(tools=[kit.pay], output_guardrails=[allow]))
+    server = serve(app)
+    link = {"model": "a", "conversation": server.post("/conversations").json()["id"]}
+    sim.say(pay(1), Delay(600_000), "Never said.", "It was paid.")
+    id = server.post("/responses", input="hi", background=True, **link).json()["id"]
+    eventually(lambda: len(sim.asked) == 2)
+    server.post(f"/responses/{id}/cancel")
+    response = ended(server, id)
+    assert (response["status"], kinds(response)) == ("cancelled", ["mcp_call"])
+    server.post("/responses", input="Well?", **link)
+    assert (seen(sim.asked[-1])[:2], kit.effects) == (["hi", "pay"], ["pay 1"])
