@@ -16,6 +16,7 @@ app.upstream(
     os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"),
     model=os.environ.get("OPENAI_MODEL", "gpt-5-mini"),
     api_key_env="OPENAI_API_KEY",
+    private=True,
 )
 
 PRICES = {"tea": 4, "cup": 12, "kettle": 80}

@@ -1,14 +1,16 @@
 """How tracing, metrics, the log and the recorder see the work. With no observer, nothing is spent."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from gateway.core.events import Usage
-from gateway.core.outcome import Outcome
+from gateway.core.items import Item
+from gateway.core.outcome import Answer, Outcome
 from gateway.core.prices import ListPrice, Price
 from gateway.core.rates import RateLeft
 from gateway.core.run_request import User
@@ -70,6 +72,36 @@ class RunInfo(Struct):
     last_event: float | None = None
     deltas: int = 0  # of each choice, on average
     notes: dict[str, Any] = {}
+
+
+class CallInfo(Struct):
+    """One call of a model or of a tool that a framework makes by itself."""
+
+    kind: Literal["model", "tool"]
+    name: str
+    provider: str | None = None
+    parent: "CallInfo | None" = None  # the tool that makes it, unless that one's span is the current one
+    input: Sequence[Item] = ()
+    answers: Sequence[Answer] = ()  # by choice. The first has the call's usage
+    model: str | None = None  # that answered
+    error: BaseException | None = None
+    notes: dict[str, Any] = {}
+
+
+class CallTracer(ABC):
+    with_content: bool  # prompts and answers go into spans
+    is_global: bool  # the spans that libraries make are exported too
+
+    @abstractmethod
+    def call_started(self, call: CallInfo) -> None:
+        """Called in the context of the call."""
+
+    @abstractmethod
+    def call_ended(self, call: CallInfo) -> None: ...
+
+    @abstractmethod
+    def label_open_spans(self) -> None:
+        """Give the conversation's id again to the spans in which a framework has put its own."""
 
 
 class Observer:

@@ -1,21 +1,24 @@
-"""OpenTelemetry spans: one for each request, run, step and tool call, in the GenAI conventions."""
+"""OpenTelemetry spans for requests, runs, steps, and calls of tools and models, in the GenAI conventions."""
 
 import asyncio
 import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
 
+from gateway.core.events import Usage
 from gateway.core.items import Item, Message, Reasoning, ToolCall, ToolResult, ToolRun
-from gateway.core.observer import Observer, RequestInfo, RunInfo
+from gateway.core.observer import CallInfo, CallTracer, Observer, RequestInfo, RunInfo
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.turn import Turn
 from gateway.version import __version__
@@ -34,15 +37,25 @@ _REQUEST_ATTRIBUTES = {
     },
 }
 
+_CONVERSATION = "gen_ai.conversation.id"
 
-class Tracing(Observer):
+_current_run: ContextVar[RunInfo | None] = ContextVar("current_run", default=None)
+_latest_model_call: ContextVar[CallInfo | None] = ContextVar("latest_model_call", default=None)
+
+
+class Tracing(Observer, CallTracer):
     def __init__(self, provider: TracerProvider, owned: bool) -> None:
         self._provider = provider
         self._owned = owned
         self._tracer = provider.get_tracer("gateway", __version__)
         self._flusher = _Flusher(provider)
         capture = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
-        self._with_content = capture.lower() in ("true", "span_only", "span_and_event")
+        self.with_content = capture.lower() in ("true", "span_only", "span_and_event")
+        self.is_global = not owned
+        if self.is_global and hasattr(provider, "add_span_processor"):
+            from gateway.observe.span_labels import label_spans
+
+            label_spans(provider, _label)
 
     def request_started(self, info: RequestInfo) -> None:
         if info.route in _UNTRACED:
@@ -85,57 +98,114 @@ class Tracing(Observer):
         }
         for field, name in _REQUEST_ATTRIBUTES.items():
             if (value := getattr(turn, field, None)) not in (None, []) and (
-                field != "stop" or self._with_content
+                field != "stop" or self.with_content
             ):
                 attributes[f"gen_ai.request.{name}"] = value
         if run.conversation_id:
-            attributes["gen_ai.conversation.id"] = run.conversation_id
+            attributes[_CONVERSATION] = run.conversation_id
         if is_agent:
             attributes["gen_ai.agent.name"] = run.backend
         if isinstance(turn, Turn) and turn.n > 1:
             attributes["gen_ai.request.choice.count"] = turn.n
         if ignored := run.answer.named("ignored"):
             attributes["gateway.ignored"] = ignored
-        if self._with_content and isinstance(turn, Turn):
-            messages = [{"role": role, "parts": [part]} for item in turn.input for role, part in _parts(item)]
-            attributes["gen_ai.input.messages"] = msgspec.json.encode(messages).decode()
+        if self.with_content and isinstance(turn, Turn):
+            attributes["gen_ai.input.messages"] = _input_messages(turn.input)
         kind = SpanKind.CLIENT if run.kind == "upstream" else SpanKind.INTERNAL
         span = run.notes["span"] = self._tracer.start_span(
             f"{operation} {turn.model}", None, kind, attributes
         )
         if not run.nested:
             context.attach(trace.set_span_in_context(span))  # ends with the run's task
+            _current_run.set(run)
+        elif call := _latest_model_call.get():  # a framework's model calls `ctx.generate()`
+            call.notes["has_span"] = True
 
     def run_ended(self, run: RunInfo) -> None:
         span, outcome = run.notes["span"], run.outcome
         reasons = [_finish_reason(outcome, answer) for answer in outcome.answers]
-        span.set_attributes(
-            {
-                "gen_ai.response.model": run.answer.model or run.work.model,
-                "gen_ai.response.finish_reasons": reasons,
-                "gen_ai.usage.input_tokens": outcome.usage.input_tokens,
-                "gen_ai.usage.output_tokens": outcome.usage.output_tokens,
-                "gen_ai.usage.cache_read.input_tokens": outcome.usage.cached_tokens,
-            }
-        )
+        self._add_answers(span, run.answer.model or run.work.model, outcome.answers, reasons, outcome.usage)
         if run.answer.upstream:
             span.set_attribute("gateway.upstream", run.answer.upstream)
         if run.first_event:
             span.set_attribute("gen_ai.response.time_to_first_chunk", run.first_event - run.started)
-        if self._with_content:
+        if error := outcome.error:
+            span.set_attribute("error.type", error.code or str(error.status))
+            span.set_status(StatusCode.ERROR)  # with no message, which could quote the prompt
+        span.end()
+
+    def call_started(self, call: CallInfo) -> None:
+        parent = call.parent and call.parent.notes.get("span")
+        call.notes["context"] = trace.set_span_in_context(parent) if parent else context.get_current()
+        call.notes["started"] = time.time_ns()
+        attributes = call.notes["attributes"] = {}
+        if run := _current_run.get():
+            attributes["gen_ai.response.id"] = run.id
+            attributes |= {_CONVERSATION: run.conversation_id} if run.conversation_id else {}
+        if call.kind == "model":  # its span is made at its end, when it is known whether it needs one
+            _latest_model_call.set(call)
+            return
+        attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
+        call.notes["span"] = self._tracer.start_span(
+            f"execute_tool {call.name}", call.notes["context"], attributes=attributes
+        )
+
+    def call_ended(self, call: CallInfo) -> None:
+        if call.notes.get("has_span"):
+            return
+        span = call.notes.get("span") or self._model_span(call)
+        if isinstance(call.error, Exception):
+            _add_error(span, call.error)
+        span.end()
+
+    def label_open_spans(self) -> None:
+        if run := _current_run.get():
+            for span in list(run.notes.pop("labelled", ())):
+                if span.is_recording():
+                    _label(span)
+
+    def _model_span(self, call: CallInfo) -> trace.Span:
+        attributes = call.notes["attributes"] | {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": call.provider or "unknown",
+            "gen_ai.request.model": call.name,
+        }
+        if self.with_content:
+            attributes["gen_ai.input.messages"] = _input_messages(call.input)
+        span = self._tracer.start_span(
+            f"chat {call.name}",
+            call.notes["context"],
+            SpanKind.CLIENT,
+            attributes,
+            start_time=call.notes["started"],
+        )
+        if call.answers:
+            reasons = [_reason_of(answer) for answer in call.answers]
+            self._add_answers(span, call.model or call.name, call.answers, reasons, call.answers[0].usage)
+        return span
+
+    def _add_answers(
+        self, span: trace.Span, model: str, answers: Sequence[Answer], reasons: list[str], usage: Usage
+    ) -> None:
+        span.set_attributes(
+            {
+                "gen_ai.response.model": model,
+                "gen_ai.response.finish_reasons": reasons,
+                "gen_ai.usage.input_tokens": usage.input_tokens,
+                "gen_ai.usage.output_tokens": usage.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+            }
+        )
+        if self.with_content:
             messages = [
                 {
                     "role": "assistant",
                     "parts": [part for item in answer.items for _, part in _parts(item)],
                     "finish_reason": reason,
                 }
-                for answer, reason in zip(outcome.answers, reasons, strict=True)
+                for answer, reason in zip(answers, reasons, strict=True)
             ]
             span.set_attribute("gen_ai.output.messages", msgspec.json.encode(messages).decode())
-        if error := outcome.error:
-            span.set_attribute("error.type", error.code or str(error.status))
-            span.set_status(StatusCode.ERROR)  # with no message, which could quote the prompt
-        span.end()
 
     @contextmanager
     def step(
@@ -143,10 +213,9 @@ class Tracing(Observer):
     ) -> Iterator[object]:
         attributes = {"gen_ai.response.id": response_id, "gateway.step": name}
         if conversation_id:
-            attributes["gen_ai.conversation.id"] = conversation_id
+            attributes[_CONVERSATION] = conversation_id
         if tool:
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool}
-        # An exception's message is not recorded, since it could quote the prompt.
         with self._tracer.start_as_current_span(
             f"execute_tool {tool}" if tool else f"step {name}",
             attributes=attributes,
@@ -156,8 +225,7 @@ class Tracing(Observer):
             try:
                 yield span
             except Exception as error:
-                span.set_attribute("error.type", type(error).__qualname__)
-                span.set_status(StatusCode.ERROR)
+                _add_error(span, error)
                 raise
 
     async def flush(self) -> None:
@@ -209,7 +277,28 @@ class _Flusher:
 def _finish_reason(outcome: Outcome, answer: Answer) -> str:
     if outcome.status not in ("completed", "incomplete"):
         return "error" if outcome.error else "cancelled"
+    return _reason_of(answer)
+
+
+def _reason_of(answer: Answer) -> str:
     return "tool_call" if answer.calls_tools else answer.finish.reason
+
+
+def _label(span: trace.Span) -> None:
+    if (run := _current_run.get()) and run.conversation_id:
+        span.set_attribute(_CONVERSATION, run.conversation_id)
+        run.notes.setdefault("labelled", WeakSet()).add(span)
+
+
+def _add_error(span: trace.Span, error: Exception) -> None:
+    """Without its message, which could quote the prompt."""
+    span.set_attribute("error.type", type(error).__qualname__)
+    span.set_status(StatusCode.ERROR)
+
+
+def _input_messages(items: Sequence[Item]) -> str:
+    messages = [{"role": role, "parts": [part]} for item in items for role, part in _parts(item)]
+    return msgspec.json.encode(messages).decode()
 
 
 def _parts(item: Item) -> Iterator[tuple[str, dict[str, Any]]]:
