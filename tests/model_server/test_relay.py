@@ -127,6 +127,8 @@ def test_what_reaches_past_the_tenant_needs_named_resources(upstream, gateway, p
         ("mask[file_id]", (None, "file-1")),
         ("mask", (None, '{"file_id": "file-1", "x": NaN}')),
         ("extra_body", (None, '{"lora_path": "other"}')),
+        ("mask", (None, "[" * 200 + "]" * 200)),
+        ("mask", (None, "[" * 20_000)),
         ("extra_body[lora_path]", (None, "other")),
     ],
 )
@@ -162,6 +164,11 @@ def test_a_form_arrives_as_it_does_directly_also_after_a_failure(shared):
 
     for model in ("forms", "flaky"):
         assert edit(gateway, model) == edit(direct, model)
+
+
+def test_an_azure_deployment_names_the_model(gateway):
+    answer = gateway.http.post("/openai/deployments/forms/audio/translations", files={"file": b"sound"})
+    assert answer.json()["form"][0] == ["model", "forms"]
 
 
 def test_an_upload_is_never_whole_in_memory_and_has_a_limit(gateway, tmp_path):
@@ -237,7 +244,8 @@ def test_events_do_not_depend_on_how_their_bytes_are_split(seed):
 
 def test_a_fallback_ranks_but_does_not_tokenize(upstream, gateway):
     upstream.will(failing(500))
-    assert gateway.post("/rerank", **RERANK | {"model": "backed"}).json()["results"]
+    answer = gateway.post("/rerank", **RERANK | {"model": "backed"}).json()
+    assert (answer["model"], len(answer["results"])) == ("backed", 1)
     assert gateway.post("/tokenize", model="backed", prompt="a").status_code == 502
 
 

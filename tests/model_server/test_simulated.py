@@ -147,6 +147,27 @@ def test_a_conversation_is_embedded_with_its_pictures(server):
     assert embedded("data:,a") == embedded("data:,a") != embedded("data:,b")
 
 
+def test_an_agent_that_lists_video_parts_gets_them(app, serve):
+    async def watch(ctx):
+        [message] = await ctx.input_items()
+        yield message.content[0].native["chat"]["video_url"]["url"]
+
+    app.agent("sighted", honours=["video_url"])(watch)
+    app.agent("blind")(watch)
+    server, messages = serve(app), [user([{"type": "video_url", "video_url": {"url": "data:,v"}}])]
+    answer = server.post("/chat/completions", model="sighted", messages=messages).json()
+    assert answer["choices"][0]["message"]["content"] == "data:,v"
+    assert server.post("/chat/completions", model="blind", messages=messages).status_code == 400
+
+
+def test_a_video_part_counts_in_the_prompt(server):
+    parts = [{"type": "text", "text": "Look"}, {"type": "video_url", "video_url": {"url": "data:,v"}}]
+    answer = server.post("/chat/completions", model="m", messages=[user(parts)])
+    spelled = server.post("/chat/completions", model="m", messages=[user("Look\n<video>")])
+    assert "x-gateway-ignored" not in answer.headers
+    assert answer.json()["usage"]["prompt_tokens"] == spelled.json()["usage"]["prompt_tokens"]
+
+
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [

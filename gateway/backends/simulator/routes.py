@@ -68,14 +68,16 @@ class SimulatedRoutes(Struct):
             results: list[dict[str, Any]] = [{"index": i, "relevance_score": score} for i, score in ranked]
             for result in results if fields.get("return_documents") else ():
                 result["document"] = {"text": passages[result["index"]]}
-            yield _json({"id": ctx.id, "model": task.model, "results": results, "usage": _counts(usage)})
+            yield _json(
+                {"id": ctx.id, "model": ctx.request.model, "results": results, "usage": _counts(usage)}
+            )
         yield usage
 
     async def ranking(self, task: RouteTask, ctx: Context) -> Answer:
         ranked, usage = await self._rank(task)
         # NIM names the score `logit`, and AIPerf's mock `relevance_score`.
         rankings = [{"index": index, "logit": score, "relevance_score": score} for index, score in ranked]
-        yield _json({"id": ctx.id, "model": task.model, "rankings": rankings, "usage": _counts(usage)})
+        yield _json({"id": ctx.id, "model": ctx.request.model, "rankings": rankings, "usage": _counts(usage)})
         yield usage
 
     async def moderate(self, task: RouteTask, ctx: Context) -> Answer:
@@ -91,7 +93,7 @@ class SimulatedRoutes(Struct):
             "category_scores": dict.fromkeys(_MODERATION_CATEGORIES, 0.0),
             "category_applied_input_types": {name: ["text"] for name in _MODERATION_CATEGORIES},
         }
-        yield _json({"id": ctx.id, "model": task.model, "results": [result] * count})
+        yield _json({"id": ctx.id, "model": ctx.request.model, "results": [result] * count})
         yield usage
 
     async def retrieve_images(self, task: RouteTask, ctx: Context) -> Answer:
@@ -185,7 +187,7 @@ class SimulatedRoutes(Struct):
         usage = await self._read(task, monotonic(), 0)
         ms = 0 if options.fast else options.ttft + options.itl * (FRAMES_PER_SECOND * int(seconds) - 1)
         now, seed = time.time(), crc32(task.fields["prompt"].encode())
-        job = VideoJob(task.model[:256], seed, int(seconds), width, height, now, now + ms / 1000)
+        job = VideoJob(ctx.request.model[:256], seed, int(seconds), width, height, now, now + ms / 1000)
         yield _json(job.to_wire(await job.to_id(ctx.sealer, ctx.tenant)))
         yield usage
 
@@ -202,7 +204,7 @@ class SimulatedRoutes(Struct):
             {"id": f"doc_{crc32(query.encode()):08x}", "title": f"Document {number}", "score": _score(query)}
             for number, query in enumerate(task.inputs[:3], 1)
         ]
-        echoed = {"filters": task.fields.get("filters", {}), "inference_model": task.model}
+        echoed = {"filters": task.fields.get("filters", {}), "inference_model": ctx.request.model}
         yield _json({"content": "".join(pieces), "sources": sources, **echoed})
 
     async def tokenize(self, task: RouteTask, ctx: Context) -> Answer:

@@ -142,7 +142,8 @@ class ServerAttempt:
     async def _relay(self, task: RouteTask, ctx: Context) -> AsyncGenerator[Payload | Usage, None]:
         from gateway.protocols.model_server import client
 
-        reader = client.RelayReader(None if self._model == task.model else task.model)
+        asked = ctx.request.model  # not the task's, which may be a fallback's
+        reader = client.RelayReader(None if self._model == asked else asked)
         async with aclosing(self._reads(task, ctx, lambda sent, _: (client.request(sent), reader))) as reads:
             async for payloads in reads:
                 for payload in payloads:

@@ -11,6 +11,7 @@ from gateway.core.turn import FormField
 from gateway.http.exchange import Exchange
 from gateway.http.model_server.forms import read_form
 from gateway.http.model_server.naming import model_for
+from gateway.http.model_server.routes import DEPLOYMENT
 from gateway.http.sse import EventStream
 from gateway.http.tasks import started
 from gateway.protocols.images.server import error_frame
@@ -18,7 +19,7 @@ from gateway.protocols.model_server.server import KINDS, to_task
 
 
 async def answer(exchange: Exchange) -> None:
-    route = exchange.info.route
+    route = exchange.info.route.removeprefix(DEPLOYMENT)
     kind = KINDS[route]
     is_below_version = exchange.scope["path"].endswith(f"/v1{route}") or not kind.may_be_at_root
     is_form = exchange.headers.get("content-type", "").lower().startswith("multipart/")
@@ -29,7 +30,7 @@ async def answer(exchange: Exchange) -> None:
         else:
             body, _ = await exchange.parse(dict[str, Any])
         task = await exchange.translate(to_task, kind, f"/v1{route}" if is_below_version else route, body)
-        task.model = model_for(exchange, task.model)
+        task.model = model_for(exchange, exchange.path.get("deployment") or task.model)
         _, events = await stack.enter_async_context(started(exchange, f"{kind.id_prefix}-{new_key()}", task))
         await _deliver(exchange, (event async for event in events if type(event) is Payload))
 

@@ -4,7 +4,7 @@ from gateway.http.endpoint import Endpoint
 from gateway.protocols.tgi.errors import tgi_error
 
 # `protocols/model_server/server.py` says what each takes.
-_TASK_PATHS = (
+_TASK_PATHS: tuple[str, ...] = (
     *("/rerank", "/v2/rerank", "/ranking", "/moderations", "/tokenize", "/detokenize", "/images/edits"),
     *(
         "/audio/transcriptions",
@@ -15,6 +15,8 @@ _TASK_PATHS = (
         "/rag/api/prompt",
     ),
 )
+DEPLOYMENT = "/deployments/{deployment:path}"  # where the AzureOpenAI client names the model
+_TASK_PATHS += tuple(DEPLOYMENT + path for path in _TASK_PATHS if path.startswith(("/audio/", "/images/")))
 
 MODEL_SERVER_ROUTES = [
     Endpoint("POST", "/generate", "http.model_server.tgi:generate", tgi_error),

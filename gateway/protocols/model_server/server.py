@@ -1,7 +1,6 @@
 """A request to one of the rarer routes as a task."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,6 +9,7 @@ from msgspec import Struct
 from gateway.core.errors import GatewayError
 from gateway.core.turn import FormField, RouteTask, Upload
 from gateway.models import model_server as wire
+from gateway.models.decode import InvalidRequest, convert
 from gateway.models.errors import explain
 from gateway.protocols.wire import without_nulls
 
@@ -91,8 +91,13 @@ def _as_servers_read(field: FormField) -> Any:
     """The guards must see the keys that a server finds in `mask[file_id]`, or in a field that holds JSON."""
     value: Any = field.value
     if not isinstance(value, Upload) and field.key not in _FREE_TEXT and value.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError, RecursionError):
+        try:
             value = json.loads(value)  # which, like a server's own parser, also takes NaN
+            convert(value, Any)  # for its limit on depth
+        except (InvalidRequest, RecursionError):
+            raise GatewayError(f"'{field.name}' is nested too deeply.", param=field.name) from None
+        except ValueError:
+            pass  # it is text
     for key in reversed(field.name.replace("]", "").split("[")[1:]):
         value = {key: value} if key else value
     return value
