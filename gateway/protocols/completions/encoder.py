@@ -48,7 +48,19 @@ class CompletionsEncoder(ChoicesEncoder):
         return choice
 
 
-class _Chunks(ChoiceListener):
+class TextListener(ChoiceListener):
+    """Hears all of a choice that can be shown as text."""
+
+    def refusal(self, delta: str) -> None:
+        self.text(delta, None)
+
+    def item_opened(self, item: Item) -> None:
+        super().item_opened(item)
+        if text := _text_for(item):
+            self.text(text, None)
+
+
+class _Chunks(TextListener):
     """One choice's frames."""
 
     def __init__(self, encoder: CompletionsEncoder, index: int) -> None:
@@ -68,14 +80,6 @@ class _Chunks(ChoiceListener):
         else:
             self._emit(self._text % one_line(encode(delta)))
 
-    def refusal(self, delta: str) -> None:
-        self.text(delta, None)
-
-    def item_opened(self, item: Item) -> None:
-        super().item_opened(item)
-        if text := text_for(item):
-            self.text(text, None)
-
     def finished(self, answer: Answer) -> None:
         last = self._chunk("", finish_reason=finish_reason(answer))
         self._emit(self.last_frame(last, answer, self._encoder.tells_usage))
@@ -90,7 +94,7 @@ def completion_of(answer: Answer) -> tuple[str, list[Logprob]]:
     for number, item in enumerate(answer.items):
         if isinstance(item, Message):
             texts.append(separator(answer.items, number))
-        for part in item.content if isinstance(item, Message) else [Text(text_for(item))]:
+        for part in item.content if isinstance(item, Message) else [Text(_text_for(item))]:
             if isinstance(part, (Text, Refusal)):
                 texts.append(part.text)
             if isinstance(part, Text):
@@ -98,7 +102,7 @@ def completion_of(answer: Answer) -> tuple[str, list[Logprob]]:
     return "".join(texts), logprobs
 
 
-def text_for(item: Item) -> str:
+def _text_for(item: Item) -> str:
     """A completion is only the answer's text, without the reasoning and the tool runs that led to it."""
     if isinstance(item, ToolCall):
         message = "The answer has a tool call, which plain text cannot carry. Use Chat Completions."

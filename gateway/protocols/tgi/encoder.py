@@ -4,12 +4,12 @@ from typing import Literal
 
 from gateway.core.encoder import Emit, Encoder, Listener
 from gateway.core.events import Usage
-from gateway.core.items import Item, Logprob
+from gateway.core.items import Logprob
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.turn import Turn
 from gateway.models import tgi as wire
-from gateway.protocols.choices import ChoiceListener, failure_of
-from gateway.protocols.completions.encoder import completion_of, text_for
+from gateway.protocols.choices import failure_of
+from gateway.protocols.completions.encoder import TextListener, completion_of
 from gateway.protocols.tgi.errors import tgi_error
 from gateway.protocols.wire import data_frame, encode
 
@@ -64,7 +64,7 @@ class TGIEncoder(Encoder):
         return encode(whole)
 
 
-class _Tokens(ChoiceListener):
+class _Tokens(TextListener):
     """An event for each token, or for each piece of text if the tokens are not known."""
 
     emit: Emit
@@ -79,14 +79,6 @@ class _Tokens(ChoiceListener):
             return self._send(wire.Token(text=delta))
         for token, scored in zip(_to_tokens(logprobs), logprobs, strict=True):
             self._send(token, _to_tokens(scored.top))
-
-    def refusal(self, delta: str) -> None:
-        self.text(delta, None)
-
-    def item_opened(self, item: Item) -> None:
-        super().item_opened(item)
-        if text := text_for(item):
-            self.text(text, None)
 
     def _send(self, token: wire.Token, top: list[wire.Token] | None = None) -> None:
         self.count += 1
