@@ -208,6 +208,10 @@ class Context(ABC):
     # The rest is for backends, adapters and wrappers.
 
     @abstractmethod
+    async def interrupt(self, name: str, question: str, schema: Any) -> Any:
+        """As `ask`, but the answer counts even if a replay rewords the question, as in the frameworks."""
+
+    @abstractmethod
     async def approve(self, name: str, tool: ToolUse) -> Approval:
         """As `ask`, for leave to make a call."""
 

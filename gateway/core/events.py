@@ -9,6 +9,7 @@
 | any other item | is added whole |
 | `Break` | closes the open item. So does the start of another, and the end |
 | `Checkpoint` | as `Break`; a background run then commits its output so far |
+| `Asking` | as `Break` |
 | `Progress` | is shown to a client that streams. It opens and closes nothing, and is not stored |
 | `Usage` | is added to the total |
 | `Finish` | closes the open item and says why the answer ends. Without it: `stop` |
@@ -44,6 +45,12 @@ class Progress(Struct):
 class Checkpoint(Break):
     marker: str | None = None  # the step at which the runtime makes it. None: the agent asked for it
     held: list[Item] = []  # earlier output that an enforcer has not let through yet
+
+
+class Asking(Checkpoint, kw_only=True):
+    """A question is about to end the response. Wrappers let go of what they hold, and hooks see its item."""
+
+    item: list[Item]  # a list of one, so that the asker sees what a hook puts in its place
 
 
 class Usage(Carrier):

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
 
 from gateway.core.history import paired_calls
 from gateway.core.items import Item, Message, Opaque, Reasoning, Text, ToolCall, ToolResult, ToolRun
@@ -70,9 +71,13 @@ def question_item(question: Question, pause_id: str, number: int, protocol: str)
     return id, ToolCall(ASK_FUNCTION, _Asked(question.name, question.text, question.schema), id)
 
 
+def with_id(question: Item, id: str) -> Item:
+    return replace(question, call_id=id) if type(question) is ToolCall else replace(question, id=id)
+
+
 def question_in(item: Item) -> tuple[str, Question] | None:
     """The question that a whole output item asks, with the id that its answer must name."""
-    if not (id := _question_id(item)) or not pause_of(id):
+    if not (id := question_id_of(item)) or not pause_of(id):
         return None
     if type(item) is ToolCall:
         try:
@@ -119,7 +124,7 @@ def split_replies(items: list[Item]) -> tuple[list[SentAnswer], bool, set[str]]:
             answers.append(answer)
         else:
             has_other_input = True
-    while end and (pause := pause_of(_question_id(items[end - 1]))):
+    while end and (pause := pause_of(question_id_of(items[end - 1]))):
         asked.add(pause)
         end -= 1
     return answers[::-1], has_other_input, asked
@@ -137,7 +142,7 @@ def with_unanswered_questions_closed(items: list[Item]) -> list[Item]:
     return closed
 
 
-def _question_id(item: Item) -> str | None:
+def question_id_of(item: Item) -> str | None:
     if type(item) is ToolCall:
         return item.call_id
     return item.id if item.native_to(APPROVALS_PROTOCOL).get("type") == APPROVAL_REQUEST else None
@@ -146,7 +151,7 @@ def _question_id(item: Item) -> str | None:
 def _ends_an_answer(item: Item) -> bool:
     if type(item) is Message:
         return item.role == "assistant"
-    return isinstance(item, (Reasoning, ToolRun)) or _question_id(item) is not None
+    return isinstance(item, (Reasoning, ToolRun)) or question_id_of(item) is not None
 
 
 def _as_answer(item: Item) -> SentAnswer | None:

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from gateway.core.backend import Abilities, Plan, Planner, Wrapper
 from gateway.core.context import Context
-from gateway.core.events import BREAK, Checkpoint, Event, Events, Finish, Usage
+from gateway.core.events import BREAK, Asking, Checkpoint, Event, Events, Finish, Usage
+from gateway.core.items import Item
 from gateway.core.parts import as_parts
+from gateway.core.questions import question_id_of
 from gateway.core.turn import Turn, Work
 from gateway.fields import enforce, judge
 
@@ -58,6 +60,7 @@ class Hooked(Wrapper):
     async def _call(self, own: Context, add: Callable[[Event], Awaitable[None]], outer: Context) -> Events:
         """Usage, checkpoints and the finish go round the hook, so that one which filters parts loses none."""
         tries, finish, has_proceeded = count(), None, False
+        questions: dict[str | None, Asking] = {}
 
         async def ask_model(turn: Turn) -> Events:
             nonlocal finish
@@ -68,6 +71,10 @@ class Hooked(Wrapper):
                 async for part in parts:
                     if isinstance(part, Finish):
                         finish = part
+                    elif isinstance(part, Asking):
+                        questions[question_id_of(part.item[0])] = part
+                        yield BREAK
+                        yield part.item[0]
                     elif isinstance(part, Checkpoint):
                         yield BREAK  # so that the hook lets go of any text that it holds
                         await add(part)
@@ -98,6 +105,12 @@ class Hooked(Wrapper):
         async with aclosing(parts if has_proceeded else _checked_as_an_agents(parts, own)) as parts:
             async for part in parts:
                 finish = None if isinstance(part, Finish) else finish
+                if (
+                    questions
+                    and isinstance(part, Item)
+                    and (asking := questions.pop(question_id_of(part), None))
+                ):
+                    asking.item[0], part = part, asking  # the run sends it when it pauses
                 yield part
         if finish:
             yield finish

@@ -195,6 +195,7 @@ class Choices:
             background=request.background,
             can_resume=self.can_resume,
             add_usage=assembler.feed,
+            files=self._files,
             state=state,
             make_state=self._state_on_first_use if self._runs_users_code else None,
         )

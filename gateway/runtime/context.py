@@ -28,6 +28,7 @@ from gateway.runtime.durable.steps import Source, Steps, with_retries
 from gateway.runtime.durable.turn_state import TurnState
 from gateway.runtime.generate import read_settings
 from gateway.runtime.history import History
+from gateway.runtime.input_files import InputFiles
 from gateway.runtime.registry import ModelEntry
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.work import plan_work, run_inline
@@ -48,6 +49,7 @@ class ChoiceScope(Struct, kw_only=True):
     background: bool = False
     can_resume: bool = False
     add_usage: Callable[[Usage], None] | None = None
+    files: InputFiles | None = None  # unless the work is no turn
     state: TurnState | None = None
     make_state: Callable[[], TurnState] | None = None  # unless no code of the user's runs
 
@@ -120,7 +122,9 @@ class RunContext(Context):
         return {names[step]: given.value for step, given in answered.answers.items()}
 
     async def history(self) -> list[Item]:
-        stored = await self._turn.history.items() if self._turn.history else ()
+        stored = await self._turn.history.items() if self._turn.history else []
+        if stored and self._choice.files:
+            stored = await self._choice.files.inlined(stored, self.answer_info.verdicts, len(stored))
         return [*stored, *self._sent_history]
 
     async def checkpoint(self, **state: Any) -> None:
@@ -177,6 +181,10 @@ class RunContext(Context):
     async def ask(self, name: str, question: str, schema: Any = str) -> Any:
         check_json(question, "the question")
         asked = Question(self._claim(name), name, str(question), values.schema_of(schema))
+        return (await self._state.waits.ask(asked, schema, must_read_the_same=True)).value
+
+    async def interrupt(self, name: str, question: str, schema: Any) -> Any:
+        asked = Question(self._claim(name), name, question, values.schema_of(schema))
         return (await self._state.waits.ask(asked, schema)).value
 
     async def approve(self, name: str, tool: ToolUse) -> Approval:
@@ -223,7 +231,7 @@ class RunContext(Context):
             if self._choice.can_resume and isinstance(stream, TaskStream):
                 steps.commit_output = stream.add_if_new_output
             if may_be_held:
-                steps.release_output = partial(stream.add, BREAK)
+                steps.add_event = stream.add
             if steps.replay:
                 parts = steps.replay.filtered(parts)
         return stream.events(parts, ctx._close_generators)
@@ -304,7 +312,7 @@ class RunContext(Context):
     async def _answer(self, entry: ModelEntry, turn: Turn, step: str) -> Events:
         runtime = self._choice.runtime
         ctx = RunContext(self._choice, TurnScope(depth=self.depth + 1, step_prefix=f"{step}/"), turn)
-        planned = await plan_work(runtime, entry, turn, ctx)
+        planned = await plan_work(runtime, entry, turn, ctx, files=self._choice.files)
         async with aclosing(as_parts(run_inline(runtime, planned, ctx))) as parts:
             async for part in parts:
                 yield part

@@ -75,8 +75,7 @@ async def rewind(tx: Transaction, tenant: str, id: str, item_id: str) -> bool:
         *(tenant, id, start, turns),
     )
     await tx.run(
-        "DELETE FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND position >= 0"
-        " AND position >= $3",
+        "DELETE FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND position >= $3",
         *(tenant, id, start),
     )
     return True

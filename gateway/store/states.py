@@ -1,7 +1,7 @@
 """Conversations' state. A turn stores only its change, so the stored bytes grow as the state does.
 
 A row's owner is a conversation, a response in a chain, or a name from a header. A named conversation has
-no lock, so its one row holds the whole state, and the last turn to end wins.
+no lock, so its one row holds the whole state, and of two turns that change it at once the later fails.
 
 A change is JSON: ["=", value] replaces, ["list", n, tail] keeps n elements and adds the tail, and
 ["dict", changes, removed] changes and removes keys.
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.core.errors import previous_not_found
+from gateway.core.conversation import CONVERSATION_HEADER
+from gateway.core.errors import GatewayError, previous_not_found
 from gateway.core.outcome import Status
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 from gateway.store.histories import ANCESTORS, IF_WHOLE
@@ -81,20 +82,30 @@ def to_state_row(
 ) -> Row:
     """Now and then it holds the whole state, so that reading costs no more than a few times its size."""
     if owner.startswith(NAMED):
-        return tenant, owner, response_id, 0, NAMED_POSITION, True, f'["=",{after.decode()}]'
+        return tenant, owner, response_id, 0, NAMED_POSITION, True, _whole(after), _whole(before.json)
     change = to_json(difference(msgspec.json.decode(before.json), msgspec.json.decode(after)))
     is_whole = before.change_bytes + len(change) > 3 * len(after) + SLACK_BYTES
-    text = f'["=",{after.decode()}]' if is_whole else change
-    return tenant, owner, response_id, before.next_number, position, is_whole, text
+    text = _whole(after) if is_whole else change
+    return tenant, owner, response_id, before.next_number, position, is_whole, text, None
 
 
 async def put(tx: Transaction, row: Row) -> None:
-    await tx.run(
+    """The row ends with the state that it may replace, since only a named conversation has no lock."""
+    if not await tx.rows(
         "INSERT INTO gw_states (tenant, owner, response_id, number, position, is_whole, updated_at, change)"
         " VALUES ($1, $2, $3, $4, $5, $6, {now}, $7) ON CONFLICT (owner, tenant, number)"
-        " DO UPDATE SET response_id = $3, updated_at = {now}, change = $7",
+        " DO UPDATE SET response_id = $3, updated_at = {now}, change = $7"
+        " WHERE gw_states.response_id = $3 OR gw_states.change = coalesce($8, gw_states.change) RETURNING 1",
         *row,
-    )
+    ):
+        message = (
+            "Another turn changed this conversation's state meanwhile, so this one's change was not kept."
+        )
+        raise GatewayError(message, code="conversation_locked", param=CONVERSATION_HEADER)
+
+
+def _whole(state: bytes) -> str:
+    return f'["=",{state.decode()}]'
 
 
 def difference(old: Any, new: Any) -> list[Any]:

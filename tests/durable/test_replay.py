@@ -5,9 +5,10 @@ import json
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
-from gateway import GatewayError
-from tests.durable.support import answer, text_of
+from gateway import GatewayError, ToolCall
+from tests.durable.support import answer, questions, text_of
 from tests.support import eventually
 
 
@@ -210,3 +211,88 @@ def test_a_first_turns_checkpoint_is_there_after_a_question(start):
         return json.dumps(ctx.state)
 
     assert text_of(answer(*start(agent), go="yes").json()) == '{"section": 3}'
+
+
+def test_an_answer_does_not_count_for_a_question_whose_text_has_changed(app, serve):
+    amounts = [80, 8000, 8000]
+
+    @app.agent("shop")
+    async def shop(ctx):
+        amount = amounts.pop(0)
+        return f"{amount}: {await ctx.ask('confirm', f'Refund {amount}?', schema=bool)}"
+
+    server = serve(app)
+    again = answer(server, server.post("/responses", model="shop", input="hi").json(), confirm="true").json()
+    assert "8000" in questions(again)["confirm"]["arguments"]
+    assert text_of(answer(server, again, confirm="false").json()) == "8000: False"
+
+
+def test_a_step_that_the_agent_gave_up_on_is_given_up_on_in_a_replay(app, serve):
+    calls = []
+
+    async def slow():
+        calls.append("slow")
+        await asyncio.sleep(60 if len(calls) == 1 else 0)
+
+    @app.agent("shop")
+    async def shop(ctx):
+        try:
+            way = await asyncio.wait_for(ctx.step("slow", slow), 0.1)
+        except TimeoutError:
+            way = "late"
+        await ctx.ask("more", "More?")
+        return way
+
+    server = serve(app)
+    paused = server.post("/responses", model="shop", input="hi").json()
+    assert (text_of(answer(server, paused, more="no").json()), calls) == ("late", ["slow"])
+
+
+def test_a_replay_catches_the_errors_that_the_first_run_caught(app, serve):
+    import pydantic
+
+    def in_group():
+        raise ExceptionGroup("both", [KeyError("a"), OSError(2, "b")])
+
+    failures = [lambda: pydantic.TypeAdapter(int).validate_python("x"), in_group, b"\xff".decode]
+    caught = []
+
+    @app.agent("shop")
+    async def shop(ctx):
+        for number, failure in enumerate(failures):
+            try:
+                await ctx.step(f"step {number}", failure)
+            except pydantic.ValidationError as error:
+                caught.append([(each["type"], each["msg"], each["input"]) for each in error.errors()])
+            except ExceptionGroup as error:
+                caught.append(repr(error.exceptions))
+            except UnicodeDecodeError:
+                caught.append("not text")
+        return await ctx.ask("more", "More?")
+
+    server = serve(app)
+    paused = server.post("/responses", model="shop", input="hi").json()
+    assert text_of(answer(server, paused, more="no").json()) == "no"
+    assert (len(caught), caught[:3]) == (6, caught[3:])
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_each_hook_sees_a_question_and_can_reword_it(app, serve, background):
+    @app.agent("shop")
+    async def shop(ctx):
+        return await ctx.ask("where", "Send it to Elm Street 5?")
+
+    for old, new in (("[house]", "[address]"), ("Elm Street 5", "[house]")):
+
+        @app.hook
+        async def reword(ctx, proceed, old=old, new=new):
+            async for part in proceed():
+                is_call = isinstance(part, ToolCall)
+                yield replace(part, arguments=part.arguments.replace(old, new)) if is_call else part
+
+    server = serve(app)
+    paused = server.events("/responses", model="shop", input="hi", background=background)[-1]["response"]
+    assert [json.loads(item["arguments"])["question"] for item in paused["output"]] == [
+        "Send it to [address]?"
+    ]
+    assert text_of(answer(server, paused, where="yes").json()) == "yes"

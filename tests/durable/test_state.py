@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway import Gateway
 from gateway.store.states import changed, difference
 from tests.durable.support import Replicas, answer, rows, text_of
 
@@ -126,3 +128,25 @@ def test_a_change_beside_a_running_step_is_made_once_in_a_replay(app, serve):
     server = serve(app)
     paused = server.post("/responses", model="counter", input="hi").json()
     assert text_of(answer(server, paused, more="no").json()) == "[('count', 1), ('worked', True)]"
+
+
+def test_of_two_turns_that_change_a_named_state_at_once_one_fails(serve, store_url):
+    app, both = Gateway(store=store_url), asyncio.Barrier(2)
+
+    @app.agent("cart")
+    async def cart(ctx):
+        ctx.conversation.state.setdefault("cart", []).append(product := await ctx.input_text())
+        if product != "end":
+            await both.wait()
+        return " ".join(ctx.conversation.state["cart"])
+
+    def say(text):
+        messages, headers = [{"role": "user", "content": text}], {"x-gateway-conversation": "mine"}
+        return server.post("/chat/completions", headers, model="cart", messages=messages)
+
+    server = serve(app)
+    with ThreadPoolExecutor() as pool:
+        kept, failed = sorted(pool.map(say, ["tea", "cups"]), key=lambda response: response.status_code)
+    assert failed.json()["error"]["code"] == "conversation_locked"
+    product = kept.json()["choices"][0]["message"]["content"]
+    assert say("end").json()["choices"][0]["message"]["content"] == f"{product} end"

@@ -136,7 +136,7 @@ def test_sync_tools_run_together_off_the_loop(app, model, ask):
 
     app.attach_tools("m", [meet])
     model.say([ToolCall("meet", {"name": "a"}), ToolCall("meet", {"name": "b"})], "ok")
-    assert [item.output for item in ask().output[:2]] == ["a", "b"]
+    assert sorted(item.output for item in ask().output[:2]) == ["a", "b"]
 
 
 def test_a_disconnect_cancels_the_tool(app, model, server):

@@ -33,6 +33,8 @@ MAX_JOURNAL_BYTES = 256 * 2**20
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 30
 REPLAY_PASSES = 6  # of the event loop between two replayed steps, for the agent to act on the first
 STALLED_STREAM_SECONDS = 0.5
+CANCELLED = "/\tcancelled"  # after a step's name. No inner step can have it, since it is not printable
+CANCELLATION_SLACK_SECONDS = 1
 
 NOTHING = Raw(b"null")
 
@@ -91,11 +93,12 @@ class Steps:
         # Set for a run that has a lease, and for one whose output is committed as it goes.
         self.store_step: Callable[[StepRecord], Awaitable[None]] | None = None
         self.commit_output: Callable[[Checkpoint], Awaitable[None]] | None = None
-        self.release_output: Callable[[], Awaitable[None]] | None = None  # set if a wrapper may hold some
+        self.add_event: Callable[[Event], Awaitable[None]] | None = None  # set if a wrapper may hold output
         self._conversation = conversation
         self._used: set[str] = set()
         self._calls: defaultdict[str, int] = defaultdict(int)
         self._streaming = 0
+        self._started = monotonic()
         self._loop: asyncio.AbstractEventLoop | None = None  # set by the first step that can change the state
         self._before_agents_change: Snapshot | None = None
         self._replaying: list[tuple[int, int, asyncio.Future[None]]] = []
@@ -103,7 +106,7 @@ class Steps:
     def close(self) -> None:
         """The run has ended. A step or a wait in a task that the agent left behind ends with it."""
         self.is_suspended = True
-        self.store_step = self.commit_output = self.release_output = self._conversation.on_use = None
+        self.store_step = self.commit_output = self.add_event = self._conversation.on_use = None
         self.errors.clear()
         if self.under_way or self._waiting_tasks:
             for task in filter(None, {*(step.task for step in self.under_way), *self._waiting_tasks}):
@@ -152,6 +155,7 @@ class Steps:
         await self.begin(name)
         if record := await self.replayed(name, fingerprint):
             return self.result_of(record, kind)
+        await self._await_cancellation(name)
         with self.work(name) as work:
             self._loop, self._conversation.on_use = asyncio.get_running_loop(), self._note_use_of_state
             self._discount_agents_change()
@@ -164,6 +168,12 @@ class Steps:
                 )
             except Exception as error:
                 await self.save(name, NOTHING, fingerprint, error=error, state=(before, self._snapshot()))
+                # The agent must catch the same class now as in a replay.
+                if type(replayed := values.decode_error(values.encode_error(error))) is not type(error):
+                    raise replayed from error
+                raise
+            except asyncio.CancelledError:
+                await self._note_cancellation(work)
                 raise
             finally:
                 _enclosing.reset(token)
@@ -335,6 +345,18 @@ class Steps:
         if inspect.isawaitable(result):
             return await state_changes.between_awaits(result, self._keeping_changes_apart)
         return result
+
+    async def _note_cancellation(self, step: ActiveStep) -> None:
+        """The agent has given up on the step, as with `asyncio.timeout`, and goes on another way."""
+        if not (self.is_suspended or step.outer or step.name + CANCELLED in self.records):
+            seconds = Raw(json.encode(monotonic() - self._started))
+            await self.save(step.name + CANCELLED, seconds, error=TimeoutError())
+
+    async def _await_cancellation(self, name: str) -> None:
+        """Give the agent as long to give up again as it took before. If it does not, the step runs."""
+        if record := self.records.get(name + CANCELLED):
+            with self.work():
+                await asyncio.sleep(json.decode(record.value) + CANCELLATION_SLACK_SECONDS)
 
     async def _commit_output(self, marker: str) -> None:
         """Not while a model is in mid-answer, which it would give anew after a crash, nor inside a step."""

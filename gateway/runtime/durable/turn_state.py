@@ -19,7 +19,7 @@ from gateway.core.ids import CLIENT_ID, new_key
 from gateway.core.items import Item
 from gateway.core.json_values import check_json
 from gateway.core.outcome import Outcome
-from gateway.core.questions import Question, question_item
+from gateway.core.questions import Question, question_item, with_id
 from gateway.core.run_request import RunRequest
 from gateway.runtime.durable.answers import AnsweredPause
 from gateway.runtime.durable.steps import Steps
@@ -139,7 +139,7 @@ class TurnState:
         )
         self.checkpoint_state = deepcopy(point.state) if point else {}
         self.steps = Steps(pause.journal_id if pause else request.id, self.conversation, records, point, sent)
-        self.waits = Waits(runtime, request.user.tenant, self.steps, answered.answers if answered else {})
+        self.waits = Waits(runtime, request, self.steps, answered)
         self._has_stored_steps = bool(records or answered)
         self.failure: BaseException | None = None  # what the agent raised
         self._pause: Pause | None = None
@@ -186,7 +186,7 @@ class TurnState:
                 question, pause.id, pause.questions_asked, self._request.turns[0].protocol
             )
             pause.questions[id], pause.questions_asked = question, pause.questions_asked + 1
-            assembler.feed(item)
+            assembler.feed(with_id(self.waits.shown.get(question.step, item), id))
             assembler.close()
 
     def check_state(self) -> None:

@@ -1,6 +1,5 @@
 """Values, errors and events as a journal keeps them: JSON, which is never code."""
 
-import builtins
 import hashlib
 import inspect
 import sys
@@ -17,6 +16,7 @@ from gateway.core.vendor_fields import VendorFields
 from gateway.store.steps import SavedError
 
 MAX_ERROR_CHARS = 4096
+PYDANTIC_ERROR = "pydantic_core._pydantic_core:ValidationError"
 
 _EVENT_TYPES = {kind.__name__: kind for kind in (*get_args(Event), VendorFields)}
 
@@ -97,6 +97,10 @@ def encode_error(error: Exception) -> SavedError:
         if _is_plain(list(error.args))
         else [str(error)[:MAX_ERROR_CHARS].encode(errors="replace").decode()]
     )
+    if isinstance(error, ExceptionGroup):
+        args = [error.message, [msgspec.to_builtins(encode_error(each)) for each in error.exceptions]]
+    elif PYDANTIC_ERROR in classes:
+        args = [error.title, msgspec.json.decode(error.json())]  # type: ignore[attr-defined]
     return SavedError(classes, args, {name: value for name, value in vars(error).items() if _is_plain(value)})
 
 
@@ -110,12 +114,33 @@ def decode_error(saved: SavedError) -> Exception:
         kind = kind or _local_class(module, qualified)
         if isinstance(kind, type) and issubclass(kind, Exception):
             with suppress(Exception):  # a class written in C may insist on other arguments
-                is_builtin = getattr(builtins, qualified, None) is kind
-                error = kind(*saved.args) if is_builtin else kind.__new__(kind, *saved.args)
-                error.args = tuple(saved.args)
+                error = _made(kind, name, saved.args)
                 vars(error).update(saved.attributes)
                 return error
     return Exception(*saved.args)
+
+
+def _made(kind: Any, name: str, args: list[Any]) -> Exception:
+    error: Exception
+    if issubclass(kind, ExceptionGroup):
+        error = kind.__new__(
+            kind, args[0], [decode_error(msgspec.convert(each, SavedError)) for each in args[1]]
+        )
+    elif name == PYDANTIC_ERROR:
+        custom = sys.modules["pydantic_core"].PydanticCustomError
+        faults = [
+            {"type": custom(e["type"], e["msg"]), "loc": tuple(e["loc"]), "input": e["input"]}
+            for e in args[1]
+        ]
+        error = kind.from_exception_data(args[0], faults)
+    else:
+        error = (
+            kind(*args)
+            if kind.__module__ == "builtins" and not issubclass(kind, UnicodeError)
+            else kind.__new__(kind, *args)
+        )
+        error.args = tuple(args)
+    return error
 
 
 def _local_class(module: str, qualified: str) -> type | None:

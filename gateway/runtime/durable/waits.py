@@ -5,6 +5,7 @@ and the agent is replayed when what it waits for has come.
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -15,16 +16,23 @@ import msgspec
 from msgspec import Raw
 
 from gateway.core.errors import GatewayError
-from gateway.core.questions import Question
+from gateway.core.events import Asking
+from gateway.core.ids import new_key
+from gateway.core.items import Item
+from gateway.core.questions import Question, question_item
+from gateway.core.run_request import RunRequest
 from gateway.core.timeline import timed
 from gateway.fields.schemas import validator
 from gateway.runtime.durable import values
+from gateway.runtime.durable.answers import AnsweredPause
 from gateway.runtime.durable.steps import NOTHING, Steps
 from gateway.runtime.outages import persistently
 from gateway.runtime.runtime import Runtime
 from gateway.store.database import StoreUnavailable, to_json
 from gateway.store.inbox import inbox_topic
 from gateway.store.records import GivenAnswer
+
+log = logging.getLogger("gateway")
 
 SETTLE_SECONDS = 0.01  # for parallel branches to come to their own steps and questions
 LONGEST_LOOK_SECONDS = 0.1
@@ -41,7 +49,9 @@ class Suspension(NamedTuple):
 
 
 class Waits:
-    def __init__(self, runtime: Runtime, tenant: str, steps: Steps, answers: dict[str, GivenAnswer]) -> None:
+    def __init__(
+        self, runtime: Runtime, request: RunRequest, steps: Steps, answered: AnsweredPause | None
+    ) -> None:
         self.suspension: Suspension | None = None
         self._questions: dict[str, Question] = {}  # those that are open, by step
         self._deadlines: dict[str, float] = {}  # of the open sleeps and receives, by step
@@ -49,12 +59,14 @@ class Waits:
         self.has_inbox = False
         self.suspend: Callable[[Literal["paused", "waiting"]], None] | None = None
         self._runtime = runtime
-        self._tenant = tenant
+        self._tenant = request.user.tenant
+        self._protocol = request.turns[0].protocol
         self._steps = steps
-        self._answers = answers
+        self._answered = answered
+        self.shown: dict[str, Item] = {}  # the open questions as hooks have left them, by step
         self._watcher: asyncio.Task[None] | None = None
 
-    async def ask(self, question: Question, kind: Any) -> GivenAnswer:
+    async def ask(self, question: Question, kind: Any, must_read_the_same: bool = False) -> GivenAnswer:
         """Its value is decoded as `kind`."""
         steps = self._steps
         validator(question.schema, "schema")  # a schema that no answer could be checked against fails here
@@ -62,7 +74,7 @@ class Waits:
         await steps.begin(question.step)
         if record := await steps.replayed(question.step, fingerprint):
             return _decoded(steps.result_of(record, GivenAnswer), kind)
-        if (given := self._answers.get(question.step)) and given.fingerprint == fingerprint:
+        if (given := self._answer_to(question, must_read_the_same)) and given.fingerprint == fingerprint:
             with suppress(ValueError):  # it fits the schema and not the type, so the question is asked again
                 decoded = _decoded(given, kind)
                 with steps.work():
@@ -70,9 +82,11 @@ class Waits:
                 return decoded
         if self.suspend is None:
             raise GatewayError("This agent asks questions, so it gives one choice at a time.", param="n")
-        if steps.release_output:
+        if steps.add_event:
+            asking = Asking(item=[question_item(question, new_key(), 0, self._protocol)[1]])
             with steps.work():
-                await steps.release_output()
+                await steps.add_event(asking)
+            self.shown[question.step] = asking.item[0]
         self._questions[question.step] = question
         try:
             with timed("approval" if question.tool else "question", question.name), self._waiting():
@@ -113,6 +127,16 @@ class Waits:
             await steps.save(step, Raw(value.encode()))
         return values.decode_value(value, kind)
 
+    def _answer_to(self, question: Question, must_read_the_same: bool) -> GivenAnswer | None:
+        if not (self._answered and (given := self._answered.answers.get(question.step))):
+            return None
+        if must_read_the_same and self._answered.pause.questions[given.question_id].text != question.text:
+            log.warning(
+                "The question '%s' is asked again, since its text changed in the replay", question.name
+            )
+            return None
+        return given
+
     async def _await_message(
         self, step: str, key: tuple[str, str, str], deadline: float, fits: Callable[[str], bool]
     ) -> str | None:
@@ -129,6 +153,7 @@ class Waits:
                         if is_late:
                             return None
                         if value is not None:
+                            log.warning("%s: a value for '%s' came early, and does not fit", *key[1:])
                             await store.inbox.discard(*key)
                     await watch.changed(at_most=min(5, max(0.05, deadline - time.time())))
         finally:
