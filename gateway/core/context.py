@@ -12,7 +12,7 @@ from gateway.core.conversation import Conversation
 from gateway.core.events import Event, Events, Usage
 from gateway.core.history import last_turn_start
 from gateway.core.items import Item, Message
-from gateway.core.observer import AnswerInfo
+from gateway.core.observer import AnswerInfo, CallTracer
 from gateway.core.questions import Approval, ToolUse
 from gateway.core.run_request import User
 from gateway.core.seal import Sealer
@@ -235,6 +235,16 @@ class Context(ABC):
     @abstractmethod
     def conversation_id(self) -> str | None:
         """As `conversation.id`, for an observer, since it does not count as a use of the state."""
+
+    @property
+    @abstractmethod
+    def will_resume(self) -> bool:
+        """For an agent that is being cancelled: whether it will be called again, as after a handover."""
+
+    @property
+    @abstractmethod
+    def call_tracer(self) -> CallTracer | None:
+        """None unless tracing is on."""
 
     depth: int  # how many calls of `generate` lead to this turn
     earlier_output: EarlierOutput | None

@@ -54,3 +54,13 @@ def _is_text(start: bytes) -> bool:
         return "\0" not in codecs.getincrementaldecoder("utf-8")().decode(start)
     except UnicodeDecodeError:
         return False
+
+
+def file_link(file_id: str, base_url: str) -> str:
+    return f"{base_url}/files/{file_id}/content"
+
+
+def linked_file(url: str, base_url: str) -> str | None:
+    """The id of the file, if this is the address of one of this gateway's."""
+    own = re.fullmatch(r"(?:/v1)?/files/([\w-]+)/content", url.removeprefix(base_url.removesuffix("/v1")))
+    return own[1] if own else None

@@ -9,7 +9,6 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Reasoning
 from gateway.core.questions import pause_of, question_in
 from gateway.http.chats import Chat
-from gateway.http.conversation_turns import base_url
 from gateway.http.exchange import Exchange
 from gateway.http.sse import relay
 from gateway.models import ag_ui as wire
@@ -26,9 +25,9 @@ REFUSED_ANSWERS = ("invalid_answer", "invalid_approval")  # AG-UI tells of these
 
 async def run(exchange: Exchange) -> None:
     body, extra = await exchange.parse(wire.RunAgentInput)
-    request = await exchange.translate(read, body, extra, exchange.path["model"], base_url(exchange))
+    request = await exchange.translate(read, body, extra, exchange.path["model"], exchange.base_url)
     chat = await Chat(exchange, body.threadId, "threadId").read()
-    stream = _Stream(chat, body, base_url(exchange))
+    stream = _Stream(chat, body, exchange.base_url)
     try:
         frames = await _begin(chat, request, body.resume or [], stream)
     except GatewayError as error:

@@ -9,7 +9,6 @@ from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.questions import pause_of
 from gateway.http.chats import Chat, send_no_content
-from gateway.http.conversation_turns import base_url
 from gateway.http.exchange import Exchange
 from gateway.http.sse import relay
 from gateway.models import ai_sdk as wire
@@ -26,9 +25,9 @@ DONE = b"data: [DONE]\n\n"
 
 async def send(exchange: Exchange) -> None:
     body, extra = await exchange.parse(wire.SendMessages)
-    request = await exchange.translate(read, body, extra, exchange.path["model"], base_url(exchange))
+    request = await exchange.translate(read, body, extra, exchange.path["model"], exchange.base_url)
     chat = await Chat(exchange, body.id, "id").read()
-    started, writer = await chat.start(request), ChunkWriter(base_url(exchange))
+    started, writer = await chat.start(request), ChunkWriter(exchange.base_url)
     items, last = _last_turn(chat), body.messages[-1] if body.messages else None
     if (
         started
@@ -52,7 +51,7 @@ async def resume(exchange: Exchange) -> None:
     chat = await Chat(exchange, exchange.path["chat"], "chat").read()
     if not (chat.running and (items := _last_turn(chat))):
         return await send_no_content(exchange)
-    writer = ChunkWriter(base_url(exchange))
+    writer = ChunkWriter(exchange.base_url)
     writer.replay(items)
     await _stream(exchange, writer, answer_id(items), chat.running_response)
 
@@ -61,7 +60,7 @@ async def list_messages(exchange: Exchange) -> None:
     chat = await Chat(exchange, exchange.path["chat"], "chat").read()
     if chat.length is None:
         raise conversations.missing(chat.id)
-    await exchange.json(ui_messages(await chat.items(), base_url(exchange)))
+    await exchange.json(ui_messages(await chat.items(), exchange.base_url))
 
 
 def _last_turn(chat: Chat) -> list[Item]:

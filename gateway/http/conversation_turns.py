@@ -7,8 +7,6 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from starlette.requests import HTTPConnection
-
 from gateway.core.errors import GatewayError
 from gateway.core.ids import CLIENT_ID, new_id
 from gateway.core.items import Message
@@ -83,14 +81,6 @@ async def start_turn(
             await conversations.delete_if_unused(exchange.tenant, conversation_id)
         raise
     return StoredResponse(runtime, exchange.tenant, id)
-
-
-def base_url(exchange: Exchange) -> str:
-    """Where clients reach this gateway, with no slash at its end."""
-    if public := exchange.runtime.settings.public_url:
-        return public.rstrip("/")
-    url = HTTPConnection(exchange.scope).url
-    return str(url.replace(path=exchange.scope.get("root_path", ""), query=""))
 
 
 def _metadata(turn: Turn) -> dict[str, str]:

@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.errors import GatewayError
+from gateway.core.files import file_link
 from gateway.core.observer import RequestInfo
 from gateway.core.rates import RateLeft
 from gateway.core.run_request import User
@@ -81,7 +82,7 @@ class BaseExchange:
         return str(HTTPConnection(self.scope).url.replace(path=self.scope.get("root_path", ""), query=""))
 
     def file_url(self, id: str) -> str:
-        return f"{self.base_url}/files/{id}/content"
+        return file_link(id, self.base_url)
 
     @property
     def request_id(self) -> str:

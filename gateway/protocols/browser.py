@@ -7,15 +7,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gateway.core.files import UNKNOWN_TYPE, file_link, linked_file
 from gateway.core.items import Audio, File, Image, Item, Message, Part, Picture, ToolCall, ToolResult, ToolRun
 from gateway.core.paths import without_indexes
 from gateway.core.questions import APPROVALS_PROTOCOL, Approval, approval_in, question_in
 from gateway.core.turn import Turn
 
-ANY_BYTES = "application/octet-stream"
-
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
-_FILE_PATH = re.compile(r"/files/([\w-]+)/content")
 
 
 class SentMessage(Struct):
@@ -95,10 +93,10 @@ class RunIds:
 
 def media_part(url: str, media_type: str | None, name: str | None, base_url: str) -> Part:
     """The address of one of our own files stands for that file."""
-    media_type, own = (media_type or "").lower(), _FILE_PATH.fullmatch(url.removeprefix(base_url))
+    media_type, file_id = (media_type or "").lower(), linked_file(url, base_url)
     if media_type in _AUDIO_FORMATS and url.startswith("data:"):
         return Audio(url.partition(",")[2], _AUDIO_FORMATS[media_type])
-    address, file_id = (None, own[1]) if own else (url, None)
+    address = None if file_id else url
     return Image(address, file_id) if media_type.startswith("image") else File(address, file_id, name)
 
 
@@ -110,11 +108,7 @@ def media_of(part: Image | File | Audio | Picture, base_url: str) -> tuple[str, 
     url = part.url or file_link(part.file_id or "", base_url)
     if declared := re.match(r"data:([^;,]+)", url):
         return url, declared[1]
-    return url, "image/*" if isinstance(part, Image) else ANY_BYTES
-
-
-def file_link(file_id: str, base_url: str) -> str:
-    return f"{base_url}/files/{file_id}/content"
+    return url, "image/*" if isinstance(part, Image) else UNKNOWN_TYPE
 
 
 def json_or_text(text: str) -> Any:

@@ -17,7 +17,7 @@ from gateway.core.events import BREAK, Checkpoint, Events, Finish, Usage
 from gateway.core.history import last_turn_start
 from gateway.core.items import Item
 from gateway.core.json_values import check_json
-from gateway.core.observer import AnswerInfo
+from gateway.core.observer import AnswerInfo, CallTracer
 from gateway.core.parts import as_parts
 from gateway.core.questions import Approval, Question, ToolUse
 from gateway.core.run_request import User
@@ -111,6 +111,14 @@ class RunContext(Context):
     def conversation_id(self) -> str | None:
         return self._choice.state.conversation.id if self._choice.state else None
 
+    @property
+    def will_resume(self) -> bool:
+        return bool(self._choice.state and self._choice.state.steps.is_suspended)
+
+    @property
+    def call_tracer(self) -> CallTracer | None:
+        return next((each for each in self._choice.runtime.observers if isinstance(each, CallTracer)), None)
+
     def detach(self) -> None:
         self._choice.make_state = None
 
@@ -168,7 +176,10 @@ class RunContext(Context):
             with ExitStack() as observing:
                 tool = getattr(function, "tool_name", None)
                 for observer in self._choice.runtime.observers:
-                    observing.enter_context(observer.step(self._choice.id, self.conversation.id, name, tool))
+                    if not isinstance(observer, getattr(function, "hidden_from", ())):
+                        observing.enter_context(
+                            observer.step(self._choice.id, self.conversation.id, name, tool)
+                        )
                 return await with_retries(call, retries, timeout)
 
         return await self._steps.call(full_name, function, args, kwargs, attempt)

@@ -6,7 +6,7 @@ import runpy
 import jsonschema_rs
 import pytest
 
-from gateway import ToolCall, tool
+from gateway import File, ToolCall, tool
 from tests.browser_agents import make_app
 from tests.support import ROOT, Server, eventually, iter_events
 from tests.vendor import SHARED
@@ -181,6 +181,24 @@ def test_an_apps_own_fields_and_tools_reach_an_agent_and_are_named_for_a_model(c
     chat.ask(chat.message("u2", "hi"), forwardedProps={"page": 3})
     assert chat.text
     assert chat.ignored == "forwardedProps"
+
+
+def test_a_file_that_an_agent_yields_can_be_downloaded_and_attached(client, app, serve):
+    @app.agent("copier")
+    async def copier(ctx):
+        [*_, part] = (await ctx.input_items())[-1].content
+        yield File.from_bytes(part.read() * 2 if isinstance(part, File) else b"tea", "note.txt")
+
+    chat, content = client(server := serve(app), "copier"), []
+    sent = chat.message("u1", "hi")
+    for _ in range(2):
+        chat.ask(sent)
+        [url] = [each["url"] for event in chat.events if "url" in (each := event.get("content", event))]
+        content.append(server.http.get(url).text)
+        sent = chat.message("u2", [{"type": "document", "source": {"type": "url", "value": url}}])
+        if client is UseChat:
+            sent["parts"] = [{"type": "file", "url": url, "mediaType": "text/plain"}]
+    assert content == ["tea", "teatea"]
 
 
 def test_bad_input_is_named_and_leaves_no_conversation(client, app, serve):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gateway.core.assembler import Assembler
 from gateway.core.encoder import Listener
+from gateway.core.files import file_link
 from gateway.core.items import Citation, Item, Logprob, Picture, ToolCall
 from gateway.core.questions import question_in
 from gateway.models import a2a as wire
@@ -64,7 +65,7 @@ class TurnArtifacts(Listener):
 
     def citation(self, citation: Citation) -> None:
         if citation.file_id:
-            url, name = f"{self._base_url}/files/{citation.file_id}/content", citation.title or None
+            url, name = file_link(citation.file_id, self._base_url), citation.title or None
             self._add(name, wire.Part(url=url, filename=name, mediaType=citation.media_type))
         elif citation.url:
             self._add_data("source", url=citation.url, title=citation.title)

@@ -7,6 +7,7 @@ from os.path import splitext
 from typing import Any
 
 from gateway.core.errors import GatewayError
+from gateway.core.files import linked_file
 from gateway.core.items import Audio, File, Image, Message, Part, Text
 from gateway.core.turn import Turn
 from gateway.models import a2a as wire
@@ -18,7 +19,6 @@ PROTOCOL = "a2a"  # also the key of `ctx.metadata` that holds A2A's own fields
 
 _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]{1,127}/[\w!#$&^.+-]{1,127}", re.ASCII)
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
-_FILE_PATH = re.compile(r"(?:/v1)?/files/([\w-]+)/content")
 
 
 def check_request(request: wire.SendMessageRequest) -> None:
@@ -88,8 +88,8 @@ def _content(part: wire.Part, param: str, base_url: str) -> Part:
         url = f"data:{media_type};base64,{part.raw}"
     elif not url:
         raise GatewayError(f"'{param}.url' is empty.", param=f"{param}.url")
-    elif url.startswith(base_url) and (ours := _FILE_PATH.fullmatch(url, len(base_url))):
-        url, file_id = None, ours[1]  # only the gateway can read it without the caller's key
+    elif ours := linked_file(url, base_url):
+        url, file_id = None, ours  # only the gateway can read it without the caller's key
     return (
         Image(url, file_id) if media_type.startswith("image/") else File(url, file_id, part.filename or None)
     )

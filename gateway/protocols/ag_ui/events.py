@@ -7,10 +7,11 @@ from msgspec import Struct
 from gateway.core.assembler import Assembler
 from gateway.core.encoder import Listener
 from gateway.core.events import Usage
+from gateway.core.files import UNKNOWN_TYPE, file_link
 from gateway.core.items import Citation, Item, Logprob, Message, Picture, Reasoning, ToolCall, ToolRun
 from gateway.core.questions import pause_of, question_in
 from gateway.models import ag_ui as wire
-from gateway.protocols.browser import ANY_BYTES, RunIds, denial_in, file_link, media_of
+from gateway.protocols.browser import RunIds, denial_in, media_of
 
 RESULT_SUFFIX = "-result"  # after the id of a tool run, for the message with its result
 DECLINED = "The user declined this call."
@@ -86,7 +87,7 @@ class EventWriter(Listener):
         if citation.file_id:
             url = file_link(citation.file_id, self._base_url)
             self._write_activity(
-                "file", url=url, mimeType=citation.media_type or ANY_BYTES, filename=citation.title
+                "file", url=url, mimeType=citation.media_type or UNKNOWN_TYPE, filename=citation.title
             )
         elif citation.url:
             self._write_activity("source", url=citation.url, title=citation.title)

@@ -6,13 +6,13 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
+from gateway.core.files import UNKNOWN_TYPE
 from gateway.core.items import File, Image, Item, Message, Part, Text, Tool, ToolResult
 from gateway.core.questions import Question, answer_item, approval_item, question_in
 from gateway.core.turn import Turn
 from gateway.models import ag_ui as wire
 from gateway.protocols.ag_ui.events import RESULT_SUFFIX, ApprovalPayload
 from gateway.protocols.browser import (
-    ANY_BYTES,
     BrowserRequest,
     SentMessage,
     media_part,
@@ -119,6 +119,8 @@ def _part(part: wire.Part, base_url: str) -> Part:
     if source.type not in ("data", "url"):
         raise GatewayError("The type of a part's source is data, url or file.", param="messages")
     url = (
-        source.value if source.type == "url" else f"data:{source.mimeType or ANY_BYTES};base64,{source.value}"
+        source.value
+        if source.type == "url"
+        else f"data:{source.mimeType or UNKNOWN_TYPE};base64,{source.value}"
     )
     return media_part(url, "image" if is_image else source.mimeType, name, base_url)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from gateway.core.assembler import Assembler
 from gateway.core.encoder import Listener
+from gateway.core.files import UNKNOWN_TYPE, file_link
 from gateway.core.items import (
     Citation,
     Item,
@@ -22,10 +23,8 @@ from gateway.core.outcome import Outcome
 from gateway.core.questions import approval_in, question_in
 from gateway.models import ai_sdk as wire
 from gateway.protocols.browser import (
-    ANY_BYTES,
     RunIds,
     denial_in,
-    file_link,
     json_or_text,
     media_of,
     replied_id,
@@ -138,7 +137,7 @@ class ChunkWriter(Listener):
 
     def citation(self, citation: Citation) -> None:
         if citation.file_id:
-            url, media_type = file_link(citation.file_id, self._base_url), citation.media_type or ANY_BYTES
+            url, media_type = file_link(citation.file_id, self._base_url), citation.media_type or UNKNOWN_TYPE
             self._write(wire.File(url=url, mediaType=media_type, filename=citation.title or None))
         elif citation.url:
             self._write(wire.SourceUrl(sourceId=citation.url, url=citation.url, title=citation.title or None))

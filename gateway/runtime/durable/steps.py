@@ -22,6 +22,7 @@ from gateway.core.items import Item, ToolCall
 from gateway.core.json_values import check_json
 from gateway.runtime.durable import state_changes, values
 from gateway.runtime.durable.replayed_output import ReplayedOutput
+from gateway.runtime.durable.saved_errors import decode_error, encode_error
 from gateway.runtime.durable.state_changes import Snapshot
 from gateway.store.records import ReplayPoint
 from gateway.store.steps import StepRecord
@@ -169,7 +170,7 @@ class Steps:
             except Exception as error:
                 await self.save(name, NOTHING, fingerprint, error=error, state=(before, self._snapshot()))
                 # The agent must catch the same class now as in a replay.
-                if type(replayed := values.decode_error(values.encode_error(error))) is not type(error):
+                if type(replayed := decode_error(encode_error(error))) is not type(error):
                     raise replayed from error
                 raise
             except asyncio.CancelledError:
@@ -250,7 +251,7 @@ class Steps:
 
     def result_of(self, record: StepRecord, kind: Any) -> Any:
         if record.error:
-            raise values.decode_error(record.error)
+            raise decode_error(record.error)
         return values.decode_value(record.value, kind)
 
     async def save(
@@ -271,7 +272,7 @@ class Steps:
             )
             raise GatewayError(message, status=500, code="journal_limit_exceeded")
         record = StepRecord(
-            name, self.next_number, value, fingerprint, values.encode_error(error) if error else None, usage
+            name, self.next_number, value, fingerprint, encode_error(error) if error else None, usage
         )
         if state:
             state_changes.note_changes(record, *state)

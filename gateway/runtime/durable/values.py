@@ -1,10 +1,8 @@
-"""Values, errors and events as a journal keeps them: JSON, which is never code."""
+"""Values and events as a journal keeps them: JSON, which is never code."""
 
 import hashlib
 import inspect
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, get_args, get_type_hints
 
 import msgspec
@@ -13,10 +11,6 @@ from msgspec import Raw
 from gateway.core.events import Event
 from gateway.core.json_values import check_json
 from gateway.core.vendor_fields import VendorFields
-from gateway.store.steps import SavedError
-
-MAX_ERROR_CHARS = 4096
-PYDANTIC_ERROR = "pydantic_core._pydantic_core:ValidationError"
 
 _EVENT_TYPES = {kind.__name__: kind for kind in (*get_args(Event), VendorFields)}
 
@@ -41,7 +35,7 @@ def encode_value(value: Any, kind: Any, place: str) -> Raw:
         check_json(value, place, takes_tuples=True)
     try:
         data = Raw(msgspec.json.encode(value, enc_hook=_dump_model))
-        if kind is not Any and _is_plain(back := decode_value(data, kind)) and not _is_plain(value):
+        if kind is not Any and is_plain(back := decode_value(data, kind)) and not is_plain(value):
             # A loose type such as `dict` would turn a date or a set inside it into text or a list.
             check_json(value if back != value else None, "it", takes_tuples=True)
     except (TypeError, ValueError, RecursionError) as error:
@@ -90,70 +84,7 @@ def decode_events(data: Raw) -> list[Event]:
     return [e if isinstance(e, str) else msgspec.json.decode(e[1], type=_EVENT_TYPES[e[0]]) for e in entries]
 
 
-def encode_error(error: Exception) -> SavedError:
-    classes = [f"{kind.__module__}:{kind.__qualname__}" for kind in type(error).__mro__[:-2]]
-    args = (
-        list(error.args)
-        if _is_plain(list(error.args))
-        else [str(error)[:MAX_ERROR_CHARS].encode(errors="replace").decode()]
-    )
-    if isinstance(error, ExceptionGroup):
-        args = [error.message, [msgspec.to_builtins(encode_error(each)) for each in error.exceptions]]
-    elif PYDANTIC_ERROR in classes:
-        args = [error.title, msgspec.json.decode(error.json())]  # type: ignore[attr-defined]
-    return SavedError(classes, args, {name: value for name, value in vars(error).items() if _is_plain(value)})
-
-
-def decode_error(saved: SavedError) -> Exception:
-    """As the nearest of its classes that is loaded. Nothing is imported, and no user's `__init__` runs."""
-    for name in saved.classes:
-        module, _, qualified = name.partition(":")
-        kind: Any = sys.modules.get(module)
-        for part in qualified.split("."):
-            kind = getattr(kind, part, None)
-        kind = kind or _local_class(module, qualified)
-        if isinstance(kind, type) and issubclass(kind, Exception):
-            with suppress(Exception):  # a class written in C may insist on other arguments
-                error = _made(kind, name, saved.args)
-                vars(error).update(saved.attributes)
-                return error
-    return Exception(*saved.args)
-
-
-def _made(kind: Any, name: str, args: list[Any]) -> Exception:
-    error: Exception
-    if issubclass(kind, ExceptionGroup):
-        error = kind.__new__(
-            kind, args[0], [decode_error(msgspec.convert(each, SavedError)) for each in args[1]]
-        )
-    elif name == PYDANTIC_ERROR:
-        custom = sys.modules["pydantic_core"].PydanticCustomError
-        faults = [
-            {"type": custom(e["type"], e["msg"]), "loc": tuple(e["loc"]), "input": e["input"]}
-            for e in args[1]
-        ]
-        error = kind.from_exception_data(args[0], faults)
-    else:
-        error = (
-            kind(*args)
-            if kind.__module__ == "builtins" and not issubclass(kind, UnicodeError)
-            else kind.__new__(kind, *args)
-        )
-        error.args = tuple(args)
-    return error
-
-
-def _local_class(module: str, qualified: str) -> type | None:
-    """One that was defined inside a function, and so is no attribute of its module."""
-    pending: list[type] = [Exception]
-    for kind in pending:
-        if (kind.__module__, kind.__qualname__) == (module, qualified):
-            return kind
-        pending += type.__subclasses__(kind)[::-1]
-    return None
-
-
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     try:
         check_json(value, "", takes_tuples=True)
     except TypeError:
