@@ -61,19 +61,19 @@ _CHAIN_SLICE = f"""
         '[' || {{concat}}('[' || depth || ',' || items || ']', ',') || ']'
     FROM chain
 """
-_ITEM_BEFORE = """
-    FROM gw_conversation_items i
-    WHERE i.tenant = $1 AND i.conversation_id = $2 AND i.position >= 0 AND i.position = (
+_IS_ITEM_BEFORE = """
+    i.tenant = $1 AND i.conversation_id = $2 AND i.position = (
         SELECT max(position) FROM gw_conversation_items
-        WHERE tenant = $1 AND conversation_id = $2 AND position >= 0 AND position < BEFORE
-    )
+        WHERE tenant = $1 AND conversation_id = $2 AND position < BEFORE AND position >= 0
+    ) AND i.position >= 0
 """
 _CONVERSATION_SLICE = f"""
     WITH RECURSIVE slice (position, item, total) AS (
-        SELECT i.position, i.item, {{size}}(i.item) {_ITEM_BEFORE.replace("BEFORE", "$3")}
+        SELECT i.position, i.item, {{size}}(i.item) FROM gw_conversation_items i
+        WHERE {_IS_ITEM_BEFORE.replace("BEFORE", "$3")}
         UNION ALL
-        SELECT i.position, i.item, total + {{size}}(i.item)
-        {_ITEM_BEFORE.replace("BEFORE", "slice.position").replace("FROM", "FROM slice,", 1)} AND total < $4
+        SELECT i.position, i.item, total + {{size}}(i.item) FROM slice CROSS JOIN gw_conversation_items i
+        WHERE {_IS_ITEM_BEFORE.replace("BEFORE", "slice.position")} AND total < $4
     )
     SELECT (SELECT length FROM gw_conversations WHERE tenant = $1 AND id = $2), min(position), max(total),
         '[' || {{concat}}('[' || position || ',' || item || ']', ',') || ']'

@@ -13,7 +13,8 @@ from gateway.store.timelines.tables import TIMELINE_TABLES
 
 # A planner with no statistics, or old ones, takes any index that fits a little, and may then read all of a
 # tenant's rows. So no whole index starts with the tenant, and one that only orders rows is partial: a query
-# must repeat its condition to get it.
+# must repeat its condition to get it. Write that after the query's own bounds: of two lower bounds, SQLite
+# starts from the one that is written first.
 #
 # Version N is made by the first N entries. Add an entry for each change; never edit a released one.
 MIGRATIONS: list[str] = [
@@ -191,8 +192,8 @@ MIGRATIONS: list[str] = [
     CREATE INDEX gw_pauses_by_conversation ON gw_pauses (conversation_id, tenant)
         WHERE conversation_id IS NOT NULL;
     DROP INDEX gw_conversation_items_in_order;
-    CREATE INDEX gw_conversation_items_in_order ON gw_conversation_items (conversation_id, tenant, position)
-        WHERE position >= 0;
+    CREATE UNIQUE INDEX gw_conversation_items_in_order
+        ON gw_conversation_items (conversation_id, tenant, position) WHERE position >= 0;
     """
     + CHUNK_TABLES
     + FILE_TABLES
