@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from gateway.core.errors import GatewayError
 from gateway.core.outcome import RUNNING, Answer, Outcome
 from gateway.core.run_request import Idempotency
@@ -16,7 +18,8 @@ from gateway.runtime.outages import RETRY_SECONDS, persistently
 from gateway.runtime.runtime import Runtime
 from gateway.store.database import CommitUnknown, Operation, StoreUnavailable, to_json
 from gateway.store.lease import Lease
-from gateway.store.log import Frames
+from gateway.store.live_log import LiveLog
+from gateway.store.log_entries import Frames
 from gateway.store.pauses import PauseClaim
 from gateway.store.records import EncodedRequest, Record, SavedCheckpoint
 from gateway.store.runs import Admission, Resumable
@@ -50,6 +53,7 @@ class Journal:
         self._saved_items = 0  # that its checkpoints have written
         self._writing = asyncio.Lock()
         self._logger: asyncio.Task[None] | None = None
+        self._live: LiveLog | None = None
         self._broken: Exception | None = None
         self._step_writes: set[asyncio.Task[None]] = set()
 
@@ -84,7 +88,7 @@ class Journal:
             except CommitUnknown:
                 admission = await self._persistently(partial(self._admit_again, write, lease), in_doubt=True)
             if admission.repeat_of is None:
-                held.is_stored = True
+                held.is_stored, record.conversation_position = True, admission.conversation_position
                 self._held, self._request, self.queued = held, None, admission.queued
             return admission
         finally:
@@ -96,6 +100,7 @@ class Journal:
         assert self._held
         self._held.subscribe(stop)
         if self.record.replayable:
+            self._live = self._runtime.store.log.live[self._key] = LiveLog(self._logged)
             self._logger = self._runtime.tasks.start(self._log_forever(frames, stop))
 
     async def await_turn(self) -> int | None:
@@ -103,9 +108,10 @@ class Journal:
         with self._runtime.store.database.watch(QUEUE_TOPIC) as watch:
             while not await self._persistently(partial(self._runs.is_first_in_queue, self._lease)):
                 await watch.changed()
-        return await self._persistently(
+        self.record.conversation_position = await self._persistently(
             partial(self._runs.leave_queue, self._lease, self.record.conversation_id)
         )
+        return self.record.conversation_position
 
     async def checkpoint(self, frames: FrameBuffer, answer: Answer, checkpoint: SavedCheckpoint) -> None:
         saved = to_json(checkpoint)
@@ -127,6 +133,10 @@ class Journal:
 
     async def finish(self, outcome: Outcome, frames: FrameBuffer, also: list[Operation[Any]]) -> None:
         """Raises CommitUnknown if it could not learn whether the result is stored."""
+        await self._commit_end(outcome, frames, also)
+        self._runtime.store.indexer.note(self.record.tenant, self.record.id)
+
+    async def _commit_end(self, outcome: Outcome, frames: FrameBuffer, also: list[Operation[Any]]) -> None:
         record = self.record.ended(outcome)
         if record.background:
             also = also + self._runtime.webhooks.writes_for(record.id, outcome)
@@ -139,7 +149,7 @@ class Journal:
         if record.expires_at is not None:
             record.expires_at = time.time() + UNSTORED_SECONDS
         await self._await_step_writes()
-        await self._write_with_log(frames, partial(self._runs.finish, self._lease, record, also=also))
+        await self._write_with_log(frames, partial(self._runs.finish, self._lease, record, also=also), record)
         self._check_log()
 
     async def stored_outcome(self) -> Outcome | None:
@@ -175,8 +185,16 @@ class Journal:
     def close(self) -> None:
         if self._logger:
             self._logger.cancel()
+        if self._live:
+            self._live.close()
+            if self._runtime.store.log.live.get(self._key) is self._live:  # else it was resumed here already
+                del self._runtime.store.log.live[self._key]
         if self._held:
             self._runtime.leases.drop(self._held)
+
+    @property
+    def _key(self) -> tuple[str, str]:
+        return self.record.tenant, self.record.id
 
     @property
     def _lease(self) -> Lease:
@@ -204,16 +222,21 @@ class Journal:
             raise
         return await self._runs.admission(lease) or admission
 
-    async def _write_with_log(self, frames: FrameBuffer, write: Callable[[Frames], Awaitable[None]]) -> None:
+    async def _write_with_log(
+        self, frames: FrameBuffer, write: Callable[[Frames], Awaitable[None]], ended: Record | None = None
+    ) -> None:
         """The write gets the entries that are not logged yet, so that one commit has both."""
         async with self._writing:
             entries = Frames(self._logged, b"".join(frames.take()) if self.record.replayable else b"")
             if self._broken is None:  # else entries are missing from the log, and nothing may follow them
                 try:
                     await self._persistently(partial(write, entries))
-                    self._logged = entries.end
                 except Exception as error:
                     self._broken = error
+                    return
+                self._logged = entries.end
+                if self._live:
+                    self._live.add(entries, ended and replace(ended, input=[]))
 
     def _check_log(self) -> None:
         if self._broken:
@@ -223,8 +246,10 @@ class Journal:
         return await persistently(self._runtime, attempt, self.record.background, in_doubt)
 
     async def _log_forever(self, frames: FrameBuffer, stop: Callable[[LeaseNews], None]) -> None:
-        append = partial(self._runtime.store.log.append, self._lease)
+        log = self._runtime.store.log
+        append = partial(log.append, self._lease)
         while not (frames.closed or self._broken):
             await frames.ready()
+            await log.ready()
             await self._write_with_log(frames, append)
         stop("lost")

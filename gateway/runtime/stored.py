@@ -1,7 +1,7 @@
 """What any replica can do with a stored response: read, await, follow, cancel and delete it."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import ExitStack, aclosing, suppress
 from time import monotonic
 from typing import NamedTuple
 
@@ -106,19 +106,29 @@ class StoredResponse:
                 yield page.ended
 
     async def _read_log(self) -> AsyncGenerator[_Page, None]:
-        """It rides out a store that is away."""
+        """From memory while the run is in this process and the reader keeps up, and else from the store."""
         position, last_news = 0, monotonic()
-        with self._store.database.watch(progress_topic(self.id)) as watch:
+        live = watch = None
+        with ExitStack() as stack:
             while True:
+                live = self._store.log.live.get((self._tenant, self.id), live)
+                if live and (live.ended or not live.is_closed) and (entries := live.since(position)):
+                    position, last_news = entries.end, monotonic()
+                    yield _Page(entries.data, False, ended := live.ended)
+                    if ended:
+                        return
+                    await live.wait_beyond(position)
+                    continue
+                watch = watch or stack.enter_context(self._store.database.watch(progress_topic(self.id)))
                 page = None
-                with suppress(StoreUnavailable):
+                with suppress(StoreUnavailable):  # it rides out a store that is away
                     entries, state = await self._store.log.read(self._tenant, self.id, position)
                     page = _Page(
                         entries.data, state == "more", await self.find() if state == "ended" else None
                     )
-                if page:
                     if page.data:
                         position, last_news = entries.end, monotonic()
+                if page:
                     yield page
                     if page.ended:
                         return

@@ -109,6 +109,23 @@ class Database(ABC):
     async def write(self, operation: Operation[T], priority: Priority = Priority.REQUEST) -> T:
         """Returns once the commit is on disk."""
 
+    async def write_together(
+        self, operation: Operation[T], kind: str, key: str, priority: Priority = Priority.REQUEST
+    ) -> T:
+        """A write that may run in step with others of its kind, in one transaction.
+
+        It must change no row that one with another key reads. All of a kind take their locks with the same
+        statements, whose first two parameters are in the order in which rows are locked elsewhere.
+        """
+        return await self.write(operation, priority)
+
+    @abstractmethod
+    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str]) -> int:
+        """One commit of an INSERT that is safe to repeat. Returns how many rows it added.
+
+        `topics` has one to notify for each row of parameters, or is empty.
+        """
+
     async def erase(self, operation: Operation[T]) -> T:
         """A write that deletes content. Where the database allows, no copy is left and the room is freed."""
         return await self.write(operation)

@@ -1,60 +1,84 @@
-"""Writes of many runs that share one commit, each under its own lease."""
+"""Rows of many runs that share one commit, each under its own lease."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
 
-from gateway.store.database import Database, Priority, Transaction
-from gateway.store.lease import Lease, LeaseLost, still_held
+from gateway.store.database import Database, Row, to_json
+from gateway.store.lease import Lease, LeaseLost
 
-T = TypeVar("T")
+# The end of an INSERT's SELECT. It locks the run of the owner $1, and gives no row if that has none.
+IF_HELD = "FROM gw_runs WHERE owner = $1 {locked} ON CONFLICT DO NOTHING"
 
 
-class GroupWriter(Generic[T]):
-    """What arrives during one commit goes into the next. `pause_after` gives the seconds between the two."""
+class GroupWriter:
+    """What arrives during one commit goes into the next.
+
+    `insert` ends with IF_HELD. `topic_of` gives the topic of a run's notice, from its id. `pause_after` gives
+    the seconds between a commit of these rows and the next.
+    """
 
     def __init__(
         self,
         database: Database,
-        insert: Callable[[Transaction, Sequence[tuple[Lease, T]]], Awaitable[None]],
-        pause_after: Callable[[Sequence[tuple[Lease, T]]], float] = lambda entries: 0,
+        insert: str,
+        topic_of: Callable[[str], str] | None = None,
+        pause_after: Callable[[Sequence[Row]], float] = lambda rows: 0,
     ) -> None:
         self._database = database
         self._insert = insert
+        self._topic_of = topic_of
         self._pause_after = pause_after
-        self._waiting: list[tuple[tuple[Lease, T], asyncio.Future[None]]] = []
+        self._ready: list[asyncio.Future[None]] = []
+        self._waiting: list[tuple[Lease, Row, asyncio.Future[None]]] = []
         self._committer: asyncio.Task[None] | None = None
 
-    async def write(self, lease: Lease, value: T) -> None:
+    async def ready(self) -> None:
+        """Returns when a row that is written at once goes into a commit at once."""
+        if self._committer is None or self._committer.done():
+            return await asyncio.sleep(0)
+        self._ready.append(ready := asyncio.get_running_loop().create_future())
+        await ready
+
+    def write(self, lease: Lease, *values: object) -> asyncio.Future[None]:
+        """The values are the parameters from $2 on. Raises LeaseLost. It is safe to repeat."""
         committed = asyncio.get_running_loop().create_future()
-        self._waiting.append(((lease, value), committed))
+        self._waiting.append((lease, (lease.owner, *values), committed))
         if self._committer is None or self._committer.done():
             self._committer = asyncio.create_task(self._commit_groups())
-        await committed
+        return committed
 
     async def _commit_groups(self) -> None:
         while self._waiting:
-            group, self._waiting = self._waiting, []
-            entries = [entry for entry, _ in group]
+            # In the order in which all writers lock runs.
+            group, self._waiting = sorted(self._waiting, key=lambda entry: entry[0].owner), []
+            rows = [row for _, row, _ in group]
             failure: Exception | None = None
             held: set[str] = set()
             try:
-                held = await self._database.write(
-                    partial(self._write_held, entries=entries), Priority.BACKGROUND
-                )
+                held = await self._write([lease for lease, _, _ in group], rows)
             except Exception as error:
                 failure = error
-            for (lease, _), committed in group:
+            for lease, _, committed in group:
                 if committed.done():
                     continue
                 if lease.owner in held:
                     committed.set_result(None)
                 else:
                     committed.set_exception(failure or LeaseLost())
-            await asyncio.sleep(self._pause_after(entries))
+            await asyncio.sleep(self._pause_after(rows))
+            while self._ready:
+                for ready in self._ready:
+                    if not ready.done():
+                        ready.set_result(None)
+                self._ready = []
+                await asyncio.sleep(0)
 
-    async def _write_held(self, tx: Transaction, entries: list[tuple[Lease, T]]) -> set[str]:
-        held = await still_held(tx, [lease.owner for lease, _ in entries])
-        await self._insert(tx, [entry for entry in entries if entry[0].owner in held])
-        return held
+    async def _write(self, leases: Sequence[Lease], rows: Sequence[Row]) -> set[str]:
+        """Returns the owners whose rows are stored."""
+        owners = [lease.owner for lease in leases]
+        topics = [self._topic_of(lease.id) for lease in leases] if self._topic_of else []
+        if await self._database.insert_each(self._insert, rows, topics) == len(rows):
+            return set(owners)
+        # A row was there already, or its lease is lost. Whoever owns a run now also owned it a moment ago.
+        sql = "SELECT owner FROM gw_runs WHERE owner IN {each $1}"
+        return {owner for (owner,) in await self._database.rows(sql, to_json(owners))}

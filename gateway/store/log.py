@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
-
 from gateway.core.outcome import RUNNING
-from gateway.store.database import Database, Transaction
-from gateway.store.groups import GroupWriter
+from gateway.store.database import Database, Row, Transaction
+from gateway.store.groups import IF_HELD, GroupWriter
 from gateway.store.lease import Lease
+from gateway.store.live_log import LiveLog
+from gateway.store.log_entries import Frames
 
 LogState = Literal["more", "running", "ended"]
 
@@ -17,46 +17,37 @@ BULK_BYTES = 16_384  # a run that brings this much at once is waiting for the lo
 PAGE_ROWS = 32
 PAGE_FRAMES = 1000  # a read ends with the row that passes this many
 
-
-class Frames(Struct):
-    """Log entries, numbered from `first` to before `end`. Each ends with a blank line."""
-
-    first: int
-    data: bytes
-    end: int = 0  # counted, if it is not given
-
-    def __post_init__(self) -> None:
-        self.end = self.end or self.first + self.data.count(b"\n\n")
-
-
-Entry = tuple[Lease, Frames]
+_INSERT = "INSERT INTO gw_events (tenant, response_id, first_number, last_number, frames)"
 
 
 def progress_topic(id: str) -> str:
     return f"progress {id}"
 
 
-async def insert(tx: Transaction, entries: Sequence[Entry]) -> None:
-    """The leases must be locked."""
-    rows = [(lease.tenant, lease.id, f.first, f.end - 1, f.data) for lease, f in entries if f.data]
-    if rows:
-        await tx.many(
-            "INSERT INTO gw_events (tenant, response_id, first_number, last_number, frames)"
-            " VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
-            rows,
+async def insert(tx: Transaction, lease: Lease, frames: Frames) -> None:
+    """The lease must be locked."""
+    if frames.data:
+        await tx.run(
+            f"{_INSERT} VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+            *(lease.tenant, lease.id, frames.first, frames.end - 1, frames.data),
         )
-    for lease, _ in entries:
-        tx.notify(progress_topic(lease.id))
+    tx.notify(progress_topic(lease.id))
 
 
 class EventLog:
     def __init__(self, database: Database) -> None:
+        self.live: dict[tuple[str, str], LiveLog] = {}  # of this process's runs, by tenant and id
         self._database = database
-        self._groups = GroupWriter(database, insert, _pause_after)
+        insert = f"{_INSERT} SELECT tenant, response_id, $2, $3, $4 {IF_HELD}"
+        self._groups = GroupWriter(database, insert, progress_topic, _pause_after)
+
+    async def ready(self) -> None:
+        """Wait until the next commit can start. What a run emits meanwhile can still go into it."""
+        await self._groups.ready()
 
     async def append(self, lease: Lease, frames: Frames) -> None:
         if frames.data:
-            await self._groups.write(lease, frames)
+            await self._groups.write(lease, frames.first, frames.end - 1, frames.data)
 
     async def read(self, tenant: str, id: str, start: int) -> tuple[Frames, LogState]:
         """Some frames from number `start` on, and what lies beyond them."""
@@ -79,5 +70,5 @@ class EventLog:
         return frames, "running" if status in RUNNING else "ended"
 
 
-def _pause_after(entries: Sequence[Entry]) -> float:
-    return 0 if any(len(frames.data) >= BULK_BYTES for _, frames in entries) else PAUSE_SECONDS
+def _pause_after(rows: Sequence[Row]) -> float:
+    return 0 if any(len(data) >= BULK_BYTES for *_, data in rows) else PAUSE_SECONDS

@@ -18,6 +18,17 @@ from gateway.core.outcome import Outcome
 SEPARATOR = b"\n\n"
 
 
+class Frames(Struct):
+    """Log entries, numbered from `first` to before `end`. Each ends with a blank line."""
+
+    first: int
+    data: bytes
+    end: int = 0  # counted, if it is not given
+
+    def __post_init__(self) -> None:
+        self.end = self.end or self.first + self.data.count(b"\n\n")
+
+
 class _Entry(Struct, array_like=True):
     pass
 

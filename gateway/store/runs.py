@@ -18,7 +18,8 @@ from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Operation, Priority, Transaction, to_json
 from gateway.store.idempotency import release, reserve
 from gateway.store.lease import RUN, Lease, LeaseLost, hold, still_held
-from gateway.store.log import Frames, insert, progress_topic
+from gateway.store.log import insert, progress_topic
+from gateway.store.log_entries import Frames
 from gateway.store.records import EXISTS, INSERT, EncodedRequest, Record, index_items, to_row
 from gateway.store.turn_queue import QUEUE_TOPIC, WAITING, StopRequest
 
@@ -64,7 +65,9 @@ class Runs:
                 await operation(tx)
             await chunks.hold(tx, record.tenant, record.id, request.chunks)
 
-        await self._database.write(write)
+        if request.chunks or also:
+            return await self._database.write(write)
+        await self._database.write_together(write, "save", record.id)
 
     async def admit(
         self,
@@ -121,7 +124,9 @@ class Runs:
             await chunks.hold(tx, tenant, id, request.chunks)
             return Admission(queued=place > 0, conversation_position=position)
 
-        return await self._database.write(write)
+        if steering or holds_parent or answers or idempotency or request.chunks:  # each locks more
+            return await self._database.write(write)
+        return await self._database.write_together(write, "admit", record.conversation_id or id)
 
     async def admission(self, lease: Lease) -> Admission | None:
         """What became of an `admit` whose answer was lost: None if it wrote nothing."""
@@ -160,7 +165,7 @@ class Runs:
 
         async def write(tx: Transaction) -> None:
             await hold(tx, lease)
-            await insert(tx, [(lease, frames)])
+            await insert(tx, lease, frames)
             await checkpoints.add_output(tx, lease, first_index, items)
             sql = f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {RUN}"
             await tx.run(sql, lease.tenant, lease.id, checkpoint)
@@ -174,8 +179,9 @@ class Runs:
         key = (lease.tenant, lease.id)
         result, output = to_json(record.result), to_json(record.output)
 
+        conversation = record.conversation_id if record.expires_at is None else None
+
         async def write(tx: Transaction) -> None:
-            conversation = record.conversation_id if record.expires_at is None else None
             length = await conversations.lock(tx, lease.tenant, conversation) if conversation else None
             if not (run := await _remove(tx, lease)):
                 sql = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND id = $2 AND result = $3"
@@ -194,7 +200,7 @@ class Runs:
             if record.background or record.conversation_id:
                 await checkpoints.delete_output(tx, lease)
             await index_items(tx, record, [item.id for item in record.output])
-            await insert(tx, [(lease, frames)])
+            await insert(tx, lease, frames)
             if conversation and (record.background or run.answered_journal):
                 await a2a_tasks.end_turn(tx, record, run.answered_journal)
             if conversation and length is not None and record.outcome.is_remembered:
@@ -204,7 +210,9 @@ class Runs:
                 items = (await chunks.read_items(tx, lease.tenant, sent) or []) + lasting(record.output)
                 await conversations.append(tx, lease.tenant, conversation, length, items)
 
-        await self._database.write(write, Priority.BACKGROUND if record.background else Priority.REQUEST)
+        priority = Priority.BACKGROUND if record.background else Priority.REQUEST
+        kind = "finish in a conversation" if conversation else "finish"
+        await self._database.write_together(write, kind, conversation or lease.id, priority)
 
     async def discard(
         self, lease: Lease, idempotency: Idempotency | None, also: Sequence[Operation[Any]] = ()
@@ -267,8 +275,8 @@ async def _set_start(tx: Transaction, lease: Lease, status: str, position: int |
 
 async def _remove(tx: Transaction, lease: Lease) -> _RemovedRun | None:
     key = (lease.tenant, lease.id)
-    sql = f"DELETE FROM gw_runs WHERE {RUN} AND owner = $3 RETURNING lane, resumable_by, journal_id"
-    if not (rows := await tx.rows(sql, *key, lease.owner)):
+    sql = "DELETE FROM gw_runs WHERE owner = $1 RETURNING lane, resumable_by, journal_id"
+    if not (rows := await tx.rows(sql, lease.owner)):
         return None
     [(queue, resumable_by, journal_id)] = rows
     if resumable_by is not None:

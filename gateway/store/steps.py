@@ -11,10 +11,11 @@ from msgspec import Raw, Struct
 
 from gateway.core.events import Usage
 from gateway.store.database import Database, Transaction, to_json
-from gateway.store.groups import GroupWriter
+from gateway.store.groups import IF_HELD, GroupWriter
 from gateway.store.lease import Lease
 
 JOURNAL = "tenant = $1 AND journal_id = $2"
+_INSERT = "INSERT INTO gw_steps (tenant, journal_id, number, step)"
 
 
 class SavedError(Struct, omit_defaults=True):
@@ -46,8 +47,7 @@ def to_step_row(tenant: str, journal_id: str, step: StepRecord) -> StepRow:
 
 async def insert_steps(tx: Transaction, rows: Sequence[StepRow]) -> None:
     if rows:
-        sql = "INSERT INTO gw_steps (tenant, journal_id, number, step) VALUES ($1, $2, $3, $4)"
-        await tx.many(sql + " ON CONFLICT DO NOTHING", rows)
+        await tx.many(f"{_INSERT} VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING", rows)
 
 
 async def delete_steps(tx: Transaction, tenant: str, journal_id: str, numbers: list[int]) -> None:
@@ -65,12 +65,10 @@ async def delete_journal(tx: Transaction, tenant: str, journal_id: str) -> None:
 class Journals:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._groups: GroupWriter[StepRow] = GroupWriter(
-            database, lambda tx, entries: insert_steps(tx, [row for _, row in entries])
-        )
+        self._groups = GroupWriter(database, f"{_INSERT} SELECT $2, $3, $4, $5 {IF_HELD}")
 
     async def add(self, lease: Lease, row: StepRow) -> None:
-        await self._groups.write(lease, row)
+        await self._groups.write(lease, *row)
 
     async def read(self, tenant: str, journal_id: str) -> list[StepRecord]:
         sql = f"SELECT {{concat}}(step, ',') FROM gw_steps WHERE {JOURNAL}"

@@ -302,8 +302,8 @@ def test_resumed_run_keeps_its_state_and_its_output_limit(serve, tmp_path):
 def test_full_disk_fails_the_response(spawn):
     server = spawn(AGENTS, "--lease", "1")
     kept = server.post("/responses", model="echo", input="kept").json()
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1_500_000, resource.RLIM_INFINITY))
-    assert server.post("/responses", model="echo", input="x" * 2_000_000).status_code == 503
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4_000_000, resource.RLIM_INFINITY))
+    assert server.post("/responses", model="echo", input="x" * 5_000_000).status_code == 503
     events = server.events("/responses", model="slow", input="2", instructions="x")
     assert events[-1]["type"] == "response.completed"
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
@@ -316,4 +316,4 @@ def test_full_disk_fails_the_response(spawn):
         assert list(events)[-1]["type"] == "response.failed"
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     assert server.http.get(f"/responses/{kept['id']}").json() == kept
-    assert server.post("/responses", model="echo", input="x" * 2_000_000).status_code == 200
+    assert server.post("/responses", model="echo", input="x" * 5_000_000).status_code == 200

@@ -9,7 +9,10 @@ from urllib.parse import urlsplit
 
 @dataclass
 class CommitFault:
-    """Breaks the connection at the COMMIT of the next transaction that has sent `marker`."""
+    """Breaks the connection at the COMMIT of the next transaction that has sent `marker`.
+
+    Outside a transaction, the statement itself commits.
+    """
 
     marker: bytes
     arrives: str = "at once"  # at the server. Or "late", or "never"
@@ -64,11 +67,12 @@ class Proxy:
         to_client.close()
 
     async def _relay_requests(self, from_client, to_server, to_client):
-        is_marked = False
+        is_marked = has_begun = False
         while (data := await from_client.read(2**16)) and not self.refuses:
+            has_begun = b"BEGIN" in data or (has_begun and not (b"COMMIT" in data or b"ROLLBACK" in data))
             if fault := self.fault:
                 is_marked = b"BEGIN" not in data and (is_marked or fault.marker in data)
-                if is_marked and b"COMMIT" in data:
+                if is_marked and not has_begun:
                     self.fault, self.refuses = None, fault.then_refuse
                     to_client.close()
                     await asyncio.sleep(0.3 if fault.arrives == "late" else 0)

@@ -12,7 +12,7 @@ from gateway.core.items import Message, Text, user_message
 from gateway.core.run_request import Idempotency
 from gateway.store import Store, log, schema
 from gateway.store.lease import Lease, LeaseLost
-from gateway.store.log import Frames
+from gateway.store.log_entries import Frames
 from gateway.store.records import Record
 from gateway.store.sqlite import driver, writer
 from gateway.store.sqlite.transaction import SQLiteTransaction
@@ -110,8 +110,8 @@ async def test_a_log_read_in_pages_is_whole_from_any_start(store, sizes):
     running = record(status="in_progress")
     await store.runs.admit(running, lease := Lease("t", running.id))
     whole = [b"%d\n\n" % number for number in range(sum(sizes))]
-    rows = [(lease, Frames(a, b"".join(whole[a:b]))) for a, b in pairwise([0, *accumulate(sizes)])]
-    await store.database.write(lambda tx: log.insert(tx, rows))
+    rows = [Frames(a, b"".join(whole[a:b])) for a, b in pairwise([0, *accumulate(sizes)])]
+    await asyncio.gather(*(store.log.append(lease, frames) for frames in rows))
     for first in (0, 1, 3, len(whole) // 2, len(whole) - 1, len(whole)):
         start, heard, state = first, b"", "more"
         while state == "more":

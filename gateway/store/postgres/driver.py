@@ -14,6 +14,7 @@ import asyncpg
 
 from gateway.store.database import CommitUnknown, Database, Operation, Priority, Row, StoreUnavailable, T
 from gateway.store.postgres.connections import Connection, ConnectionPool, Connector
+from gateway.store.postgres.shared_commits import SharedCommits
 from gateway.store.schema import migrate
 
 log = logging.getLogger("gateway.store")
@@ -61,7 +62,13 @@ class _Transaction:
         await self._connection.execute(_dialect(sql), *args)
 
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
-        await self._connection.executemany(_dialect(sql), rows)
+        if rows:
+            await self._connection.executemany(_dialect(sql), rows)
+
+    async def rows_for_each(self, sql: str, parameters: Sequence[Row]) -> Sequence[Row]:
+        """In one round trip. Outside a transaction, all of it is one."""
+        rows: Sequence[Row] = await self._connection.fetchmany(_dialect(sql), parameters)
+        return rows
 
     def notify(self, topic: str) -> None:
         self._topics.append(topic)
@@ -88,6 +95,7 @@ class Postgres(Database):
         self._opening: asyncio.Task[None] | None = None
         self._upkeep: asyncio.Task[None] | None = None
         self._last_complaint = 0.0
+        self._shared_commits = SharedCommits(self.write)
 
     async def open(self) -> None:
         await self._on_own_loop(self._open())
@@ -99,11 +107,26 @@ class Postgres(Database):
             loop.call_soon_threadsafe(loop.stop)
 
     async def read(self, operation: Operation[T]) -> T:
-        return await self._on_own_loop(self._perform(operation, Priority.REQUEST, writes=False))
+        return await self._on_own_loop(self._perform(operation, Priority.REQUEST, begins=False))
 
     async def write(self, operation: Operation[T], priority: Priority = Priority.REQUEST) -> T:
         # Shielded: a commit that is cancelled half way leaves nobody knowing its result.
-        return await asyncio.shield(self._on_own_loop(self._perform(operation, priority, writes=True)))
+        return await asyncio.shield(self._on_own_loop(self._perform(operation, priority, begins=True)))
+
+    async def write_together(
+        self, operation: Operation[T], kind: str, key: str, priority: Priority = Priority.REQUEST
+    ) -> T:
+        result: T = await self._shared_commits.write(operation, kind, key, priority)
+        return result
+
+    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str]) -> int:
+        returned = f"pg_notify('{CHANNEL}', ${len(rows[0]) + 1})" if topics else "1"
+        parameters = [(*row, topic) for row, topic in zip(rows, topics, strict=True)] if topics else rows
+
+        async def insert(tx: Any) -> int:
+            return len(await tx.rows_for_each(f"{sql} RETURNING {returned}", parameters))
+
+        return await self._on_own_loop(self._perform(insert, Priority.BACKGROUND, begins=False))
 
     def _on_own_loop(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         with self._starting:
@@ -154,7 +177,8 @@ class Postgres(Database):
         self._pool.close_idle()
         self._pool = ConnectionPool(self._connector)
 
-    async def _perform(self, operation: Operation[T], priority: Priority, writes: bool) -> T:
+    async def _perform(self, operation: Operation[T], priority: Priority, begins: bool) -> T:
+        """Unless it `begins` a transaction, the operation must be safe to repeat."""
         tries = 2  # for a deadlock, or a connection that died in the pool
         while True:
             committing = False
@@ -165,7 +189,7 @@ class Postgres(Database):
                     connection = await pool.acquire(priority)
                     try:
                         tx = _Transaction(connection)
-                        if not writes:
+                        if not begins:
                             return await operation(tx)
                         await connection.execute("BEGIN")
                         result = await operation(tx)

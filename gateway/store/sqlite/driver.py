@@ -5,14 +5,14 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, cast
 
-from gateway.store.database import Database, Operation, Priority, T, Transaction
+from gateway.store.database import Database, Operation, Priority, Row, T, Transaction
 from gateway.store.sqlite.files import Reserve
 from gateway.store.sqlite.jobs import Job
 from gateway.store.sqlite.transaction import SQLiteTransaction
@@ -54,6 +54,15 @@ class SQLite(Database):
 
     async def write(self, operation: Operation[T], priority: Priority = Priority.REQUEST) -> T:
         return cast(T, await self._submit(self._writes, Job(operation)))
+
+    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str]) -> int:
+        async def insert(tx: Any) -> int:
+            before = tx.connection.total_changes
+            await tx.many(sql, rows)
+            tx.topics.update(topics)
+            return int(tx.connection.total_changes - before)
+
+        return await self.write(insert)
 
     async def erase(self, operation: Operation[T]) -> T:
         return cast(T, await self._submit(self._writes, Job(operation, erases=True)))
