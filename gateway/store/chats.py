@@ -4,7 +4,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.history import is_user_message, lasting
 from gateway.core.ids import response_of
 from gateway.core.items import Item, ToolRun
-from gateway.store import conversations, turn_queue
+from gateway.store import chunks, conversations, turn_queue
 from gateway.store.conversations import END
 from gateway.store.database import Transaction, storable, to_json
 from gateway.store.records import Record
@@ -58,11 +58,11 @@ async def rewind(tx: Transaction, tenant: str, id: str, item_id: str) -> bool:
         if any(type(item) is ToolRun for _, item in page):
             return False
         after = page[-1][0]
+    owners = [row[1] for row in await tx.rows(chunks.ITEM_OWNERS, tenant, to_json([item_id]))]
     rows = await tx.rows(
         "SELECT id FROM gw_responses WHERE tenant = $1 AND conversation_id = $2"
-        " AND (conversation_position >= $3 OR id = $5"
-        " OR id IN (SELECT response_id FROM gw_item_owners WHERE tenant = $1 AND id = $4))",
-        *(tenant, id, start, item_id, response_of(item_id)),
+        " AND (conversation_position >= $3 OR id IN {each $4})",
+        *(tenant, id, start, to_json([*owners, response_of(item_id)])),
     )
     turns = to_json([row[0] for row in rows])
     if await tx.rows(
