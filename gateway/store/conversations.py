@@ -99,7 +99,9 @@ async def between(
 ) -> list[tuple[int, Item]]:
     """The first or the last items between two positions, each with its own."""
     rows = await tx.rows(
-        f"SELECT position, id, item FROM {_IN_ORDER} AND position > $3 AND position < $4"
+        # SQLite starts a range at the lower bound that is written first. The index needs the last.
+        "SELECT position, id, item FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2"
+        " AND position > $3 AND position < $4 AND position >= 0"
         f" ORDER BY position {'ASC' if ascending else 'DESC'} LIMIT $5",
         *(tenant, id, above, below, limit),
     )
@@ -177,7 +179,7 @@ class Conversations:
                 SELECT response_id FROM gw_runs r WHERE r.lane = c.id AND r.tenant = c.tenant
                 ORDER BY place LIMIT 1
             ) FROM gw_conversations c
-            WHERE tenant = $1 AND created_at > 0 AND (created_at, id) {beyond} ($2, $3)
+            WHERE tenant = $1 AND (created_at, id) {beyond} ($2, $3) AND created_at > 0
             ORDER BY created_at {order}, id {order} LIMIT $4
         """
 
