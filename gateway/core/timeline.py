@@ -3,11 +3,13 @@
 Code that runs for a turn reports to the timeline of its context. A turn that is not stored has none.
 """
 
+import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -20,6 +22,8 @@ MAX_EXCEPTIONS = 10  # the latest
 MAX_NAME_CHARS = 200
 MAX_SUMMARY_CHARS = 1000
 MAX_TRACEBACK_CHARS = 16_000
+
+_OWN_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
 
 SpanKind = Literal["step", "tool", "model", "agent", "question", "approval", "sleep", "receive"]
 SpanStatus = Literal["in_progress", "completed", "failed", "interrupted"]
@@ -87,16 +91,11 @@ class Timeline:
     def add_exception(self, error: BaseException, step: str | None) -> None:
         if not self._keeps_exceptions:
             return
-        # An upstream's error has been cleared of keys and addresses, and the one that it replaced has not.
-        chain = not isinstance(error, GatewayError) or error.__cause__ is not None
         summary = _encodable("".join(traceback.format_exception_only(error)).strip()[:MAX_SUMMARY_CHARS])
-        text = "".join(traceback.format_exception(error, chain=chain))
-        if len(text) > MAX_TRACEBACK_CHARS:
-            text = f"{text[: MAX_TRACEBACK_CHARS // 2]}\n[…]\n{text[-MAX_TRACEBACK_CHARS // 2 :]}"
         if self._last_raised == (id(error), summary):  # it has come further up, with more frames
             step = self.exceptions.pop().step
         self._last_raised = (id(error), summary)
-        self.exceptions.append(Raised(time.time(), step, summary, _encodable(text)))
+        self.exceptions.append(Raised(time.time(), step, summary, _traceback_of(error)))
         del self.exceptions[:-MAX_EXCEPTIONS]
         self._on_change(self)
 
@@ -105,7 +104,7 @@ class Timeline:
         for span in attempt.spans:
             self.close(span, "interrupted")
         attempt.ended_at, attempt.ending, attempt.replayed_steps = time.time(), ending, replayed_steps
-        if attempt.spans or self.exceptions or attempt.is_resumed or ending != "ended":
+        if attempt.spans or self.exceptions or attempt.is_resumed or attempt.answers or ending != "ended":
             self._on_change(self)
 
 
@@ -156,6 +155,17 @@ def note_exception(error: BaseException) -> None:
         if step := _current_step.get():
             step.status = "failed"
         timeline.add_exception(error, step.name if step else None)
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Without the gateway's own frames, which are most of it, unless the error was raised in one."""
+    report = traceback.TracebackException.from_exception(error, lookup_lines=False)
+    report.stack[:-1] = [frame for frame in report.stack[:-1] if not frame.filename.startswith(_OWN_FOLDER)]
+    # An upstream's error has been cleared of keys and addresses, and the one that it replaced has not.
+    text = "".join(report.format(chain=not isinstance(error, GatewayError) or error.__cause__ is not None))
+    if len(text) > MAX_TRACEBACK_CHARS:
+        text = f"{text[: MAX_TRACEBACK_CHARS // 2]}\n[…]\n{text[-MAX_TRACEBACK_CHARS // 2 :]}"
+    return _encodable(text)
 
 
 def _encodable(text: str) -> str:

@@ -1,33 +1,54 @@
 // Responses items as nodes, whole or as they stream.
 
-import { el } from "./dom.js";
+import { el, withProperties } from "./dom.js";
+import { count } from "./format.js";
+import { markdown } from "./markdown.js";
 
-const text = (content) => (typeof content === "string" ? content : JSON.stringify(content, null, 2));
-const code = (content) => content && el("pre", text(content));
-const card = (kind, label, ...body) => el(`div.item.${kind}`, el("div.label", ...[label].flat()), ...body);
+const MAX_CHARS = 200_000; // of one text, since the browser stalls on laying out megabytes
+
+function cut(text) {
+  return text.length > MAX_CHARS ? `${text.slice(0, MAX_CHARS)}\n… and ${count(text.length - MAX_CHARS)} more characters` : text;
+}
+
+export const code = (content) => content && el("pre", cut(typeof content === "string" ? content : JSON.stringify(content, null, 2)));
+export const card = (kind, label, ...body) => el(`div.item.${kind}`, el("div.label", ...[label].flat()), ...body);
+
+/** The name, the text and the schema of an agent's question. Null for any other item. */
+export function questionIn(item) {
+  if (item.name !== "request_input" || !item.call_id?.startsWith("ask_")) return null;
+  try {
+    const { name, question, schema } = JSON.parse(item.arguments);
+    return { name: String(name), question: String(question), schema };
+  } catch {
+    return null; // its arguments are still to come
+  }
+}
 
 function picture(url) {
   // Only inline images are shown: to load another would tell its host who is looking.
   if (!url?.startsWith("data:image/")) return el("div.note", `Image: ${url ?? "by file id"}`);
-  return Object.assign(el("img"), { src: url, alt: "An image in this item" });
+  return withProperties(el("img"), { src: url, alt: "An image in this item" });
 }
 
 function part(content) {
   if (content.type === "input_image") return picture(content.image_url);
-  if (content.type === "input_file") return el("div.note", `File: ${content.filename ?? content.file_url ?? ""}`);
+  if (content.type === "input_file") return el("div.note", `File: ${content.filename ?? content.file_url ?? content.file_id ?? ""}`);
   if (content.type === "refusal") return el("div.text.refusal", content.refusal);
   if (content.text == null) return code(content);
-  const sources = (content.annotations ?? []).map((a) => el("div.note", `Source: ${a.title ?? ""} ${a.url ?? ""}`));
-  return el("div", el("div.text", content.text), ...sources);
+  const sources = (content.annotations ?? []).map((a) => el("div.note", `Source: ${a.title ?? a.filename ?? ""} ${a.url ?? ""}`));
+  const text = cut(content.text);
+  return el("div", content.type === "output_text" ? markdown(text) : el("div.text", text), ...sources);
 }
 
 const parts = (content) => (Array.isArray(content) ? content.map(part) : [code(content)]);
 
 export function itemNode(item) {
   const name = item.name && el("code", item.name);
+  const asked = questionIn(item);
+  if (asked) return card("tool", ["question", el("code", asked.name)], el("div.text", asked.question));
   switch (item.type) {
     case "message":
-      return card(item.role === "assistant" ? "said" : "asked", item.role, ...parts(item.content));
+      return card(item.role === "assistant" ? "said" : item.role === "user" ? "asked" : "told", item.role, ...parts(item.content));
     case "reasoning":
       return card("reasoning", "reasoning", ...parts(item.content?.length ? item.content : item.summary));
     case "function_call":
@@ -43,7 +64,7 @@ export function itemNode(item) {
       return card("asked", "user", el("div.text", item.approve ? "Approved" : `Declined. ${item.reason ?? ""}`));
     case "function_call_output":
     case "custom_tool_call_output":
-      return card("tool", "tool result", ...parts(item.output));
+      return card("tool", item.call_id?.startsWith("ask_") ? "answer" : "tool result", ...parts(item.output));
     case "image_generation_call":
       return card("said", "image", item.result && picture(`data:image/${item.output_format};base64,${item.result}`));
     default:
@@ -51,25 +72,40 @@ export function itemNode(item) {
   }
 }
 
+export const omittedNote = (number) => number > 0 && el("p.note", `${count(number)} earlier items of this input are not shown.`);
+
 /** A function that shows each event of one response's stream inside `container`. */
 export function streamInto(container) {
   let node = null;
-  let growing = null;
+  let grow = null;
   return (event) => {
     if (event.type === "response.output_item.added") {
       node = container.appendChild(itemNode(event.item));
-      growing = null;
+      grow = growingText(node);
     } else if (event.type.endsWith(".delta") && node) {
-      growing ??= node.appendChild(el(node.matches(".tool") ? "pre" : "div.text"));
-      growing.append(event.delta);
+      grow(event.delta);
     } else if (event.type === "response.output_item.done") {
       node?.replaceWith(itemNode(event.item));
       node = null;
-    } else if (event.response?.output && event.type !== "response.created") {
-      // The whole output so far: at the end, and when another replica resumes the run.
+    } else if (event.response?.output) {
       container.replaceChildren(...event.response.output.map(itemNode));
       node = null;
     }
+  };
+}
+
+/** A function that adds text to an item. The longer the text, the less often it is drawn anew. */
+function growingText(node) {
+  const draw = node.matches(".said") ? (text) => markdown(cut(text)) : node.matches(".tool") ? code : (text) => el("div.text", cut(text));
+  let [text, shown, timer] = ["", null, null];
+  return (delta) => {
+    text += delta;
+    timer ??= setTimeout(() => {
+      timer = null;
+      if (!node.isConnected || !text) return;
+      shown?.remove();
+      shown = node.appendChild(draw(text));
+    }, Math.min(30 + text.length / 100, 2000));
   };
 }
 

@@ -1,17 +1,30 @@
-// The stored responses, newest first.
+// The stored responses that match the filters, newest first.
+//
+// The list holds rows, and gaps: places below which nothing has been read yet. The newest page and each older
+// one are merged in the same way, so rows that were read stay, however many new ones arrive above them.
 
+import { link } from "./address.js";
 import * as api from "./api.js";
-import { badge, byId, duration, el, linkTo } from "./dom.js";
+import { badge, button, byId, el, keepingFocus, tell } from "./dom.js";
+import * as filters from "./filters.js";
+import { duration, moment } from "./format.js";
 
-const list = byId("list");
-const rows = new Map(); // by id: {summary, node}
+const PAGE_SIZE = 30;
+const [TOP, BOTTOM] = [{ created_at: Infinity, id: "" }, { created_at: -Infinity, id: "" }];
 
-let next = null; // where the older ones start
-let selected = null;
-let epoch = 0; // answers to calls from before a reset are dropped
+const [list, scroller, note] = ["list", "list-scroll", "list-note"].map(byId);
 
-export function start(onTrouble) {
-  byId("older").onclick = () => showOlder().catch(onTrouble);
+let entries = []; // in order: {created_at, id, node}, and `summary` unless it is a gap
+let address = null;
+let reading = new AbortController();
+let readingTop = new AbortController(); // an older answer must not undo a newer one
+let isIndexed = true;
+
+const compare = (a, b) => b.created_at - a.created_at || (a.id < b.id) - (a.id > b.id) || !a.summary - !b.summary || 0;
+const isAbove = (a, b) => a.created_at > b.created_at || (a.created_at === b.created_at && a.id > b.id);
+const rows = () => entries.filter((entry) => entry.summary);
+
+export function start() {
   list.onkeydown = (event) => {
     const row = event.target.closest("li");
     const neighbour = { ArrowDown: row.nextElementSibling, ArrowUp: row.previousElementSibling }[event.key];
@@ -21,65 +34,117 @@ export function start(onTrouble) {
   };
 }
 
-export function reset() {
-  epoch += 1;
-  rows.clear();
-  list.replaceChildren();
+/** Returns whether the filters have changed, so that the list must be read. */
+export function show(next) {
+  const isChanged = !address || filters.NAMES.some((name) => address[name] !== next[name]);
+  address = next;
+  if (isChanged) {
+    reading.abort();
+    reading = new AbortController();
+    entries = [];
+    list.replaceChildren();
+    tell(note, "Searching…");
+  }
+  markSelected();
+  return isChanged;
 }
 
-export const hasRunning = () => [...rows.values()].some((row) => api.isRunning(row.summary));
+export const isChanging = () => !isIndexed || rows().some((row) => api.isRunning(row.summary));
 
-export function select(id) {
-  selected = id;
-  for (const [each, { node }] of rows) node.firstChild.ariaCurrent = each === id ? "true" : null;
-}
+export const controlOf = (id) => rows().find((row) => row.id === id)?.node.firstChild;
 
 export async function refresh() {
-  const asked = epoch;
-  const page = await api.list();
-  const ids = new Set(page.data.map((summary) => summary.id));
-  const behind = [...rows.values()].filter(({ summary }) => api.isRunning(summary) && !ids.has(summary.id));
-  const caughtUp = await Promise.allSettled(behind.map(({ summary }) => api.inspect(summary.id)));
-  if (asked !== epoch) return;
-  for (const { value } of caughtUp) if (value) update(value);
-  // Older pages stay if this one reaches them. Otherwise there would be a gap.
-  const joins = page.next && page.data.some((summary) => rows.has(summary.id));
-  for (const [id, { summary, node }] of rows) {
-    if (ids.has(id) || (joins && summary.created_at < page.next)) continue;
-    node.remove();
-    rows.delete(id);
+  readingTop.abort();
+  const { signal } = (readingTop = new AbortController());
+  try {
+    const end = await readBelow(TOP, signal);
+    const behind = rows().filter((row) => api.isRunning(row.summary) && isAbove(end, row));
+    for (const row of behind.slice(0, PAGE_SIZE)) {
+      const [summary] = (await api.search({ q: row.id }, signal)).data;
+      if (summary?.id === row.id) fill(row, summary);
+    }
+  } catch (error) {
+    if (signal.aborted) return;
+    tell(note, error.status === 400 && error.message);
+    if (error.status !== 400) throw error;
   }
-  show(page.data, joins ? (next ?? (rows.size > page.data.length ? null : page.next)) : page.next);
 }
 
-async function showOlder() {
-  const asked = epoch;
-  const page = await api.list(next);
-  if (asked === epoch) show(page.data, page.next);
+/** Reads a page's worth, which can take a search several requests. Returns the place where it stopped. */
+async function readBelow(from, signal) {
+  const query = filters.toQuery(address);
+  for (let found = 0; found < PAGE_SIZE && from !== BOTTOM; ) {
+    const page = await api.search({ ...query, ...(from !== TOP && { before: `${from.created_at}/${from.id}` }) }, signal);
+    const [time, ...id] = page.next?.split("/") ?? [];
+    const to = page.next ? { created_at: Number(time), id: id.join("/") } : BOTTOM;
+    isIndexed = page.is_indexed;
+    merge(from, to, page.data);
+    [from, found] = [to, found + page.data.length];
+  }
+  const isFiltered = Object.values(query).some(Boolean);
+  const empty = isFiltered ? "No stored response matches. A search looks for whole words, or for an id." : "Nothing is stored yet. Each call to the Responses API shows up here.";
+  tell(note, isIndexed ? !rows().length && empty : "The search index is still being made, so some responses may be missing.");
+  return from;
 }
 
-function show(summaries, older) {
-  summaries.forEach(update);
-  const sorted = [...rows.values()].sort((a, b) => b.summary.created_at - a.summary.created_at);
-  // Only new rows move, so that the keyboard's focus stays where it is.
-  sorted.forEach(({ node }, index) => list.children[index] === node || list.insertBefore(node, list.children[index]));
-  next = older;
-  byId("older").hidden = !next;
-  byId("list-empty").hidden = rows.size > 0;
-  select(selected);
+/** The page holds all that is below `from`, down to and with `to`. */
+function merge(from, to, summaries) {
+  const known = new Map(rows().map((row) => [row.id, row]));
+  const isInPage = (entry) => (entry.summary ? isAbove(from, entry) : !isAbove(entry, from)) && !isAbove(to, entry);
+  // What follows the page has been read before, if the last entry down to its end is a row and not a gap.
+  const needsGap = to !== BOTTOM && !entries.findLast((entry) => !isAbove(to, entry))?.summary;
+  const gap = needsGap && (entries.find((entry) => !entry.summary && !compare(entry, to)) ?? newGap(to));
+  const added = summaries.map((summary) => fill(known.get(summary.id) ?? newRow(summary), summary));
+  arrange([...new Set([...entries.filter((entry) => !isInPage(entry)), ...added, ...(gap ? [gap] : [])])].sort(compare));
+  filters.offerModels(summaries.map((summary) => summary.model));
 }
 
-function update(summary) {
-  const row = rows.get(summary.id) ?? { node: el("li", linkTo(summary.id, "a.row")) };
-  if (row.summary?.status === summary.status && row.summary.preview === summary.preview) return;
-  rows.set(summary.id, { ...row, summary });
-  const created = new Date(summary.created_at * 1000);
-  const isToday = created.toDateString() === new Date().toDateString();
+/** Only new nodes move, and the first row in view stays where it is. */
+function arrange(next) {
+  const kept = new Set(next);
+  const top = (entry) => entry.node.getBoundingClientRect().top;
+  const anchor = scroller.scrollTop > 0 && entries.find((entry) => kept.has(entry) && top(entry) >= scroller.getBoundingClientRect().top);
+  const anchorTop = anchor && top(anchor);
+  const focused = entries.find((entry) => entry.node.contains(document.activeElement));
+  keepingFocus(
+    () => {
+      for (const entry of entries) if (!kept.has(entry)) entry.node.remove();
+      let following = list.firstChild;
+      for (const { node } of next) {
+        if (node === following) following = node.nextSibling;
+        else list.insertBefore(node, following);
+      }
+    },
+    () => (next.find((entry) => isAbove(focused, entry)) ?? next.at(-1))?.node.firstChild ?? byId("search"),
+  );
+  entries = next;
+  if (anchor) scroller.scrollTop += top(anchor) - anchorTop;
+  markSelected();
+}
+
+function markSelected() {
+  for (const row of rows()) row.node.firstChild.ariaCurrent = row.id === address.response ? "true" : null;
+}
+
+function newGap(place) {
+  const { signal } = reading;
+  const read = () => readBelow(place, signal).catch((error) => signal.aborted || tell(note, error.message));
+  return { ...place, node: el("li.gap", button("button", "Show older", read)) };
+}
+
+const newRow = ({ id, created_at }) => ({ id, created_at, node: el("li", link({ response: id }, "a.row")) });
+
+function fill(row, summary) {
+  if (JSON.stringify(row.summary) === JSON.stringify(summary)) return row;
+  row.summary = summary;
   row.node.firstChild.replaceChildren(
     el("span.name", summary.model),
-    el("time", isToday ? created.toLocaleTimeString() : created.toLocaleDateString()),
-    el("span.preview", summary.preview || (api.isRunning(summary) ? "Running…" : "No text")),
+    el("time", moment(summary.created_at)),
+    el("span.preview.input", summary.input || "No text"),
+    el("span.preview", summary.output || (api.isRunning(summary) ? "Running…" : "No text")),
     badge(summary.status),
-    el("span.took", summary.duration_ms == null ? "" : duration(summary.duration_ms)),
+    el("span.took", summary.duration_ms != null && duration(summary.duration_ms)),
+    el("code.id", summary.id),
   );
+  return row;
 }

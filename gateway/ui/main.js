@@ -1,96 +1,87 @@
-// Joins the three panes. The URL's fragment names the open response.
+// Joins the panes. Each shows its part of the address, and all are refreshed together.
 
-import * as api from "./api.js";
+import * as address from "./address.js";
 import * as chat from "./chat.js";
 import * as detail from "./detail.js";
-import { byId } from "./dom.js";
+import { byId, hasLostFocus, tell } from "./dom.js";
+import * as filters from "./filters.js";
+import * as key from "./key.js";
 import * as list from "./list.js";
+import * as models from "./models.js";
+import * as usage from "./usage.js";
 
 // Each look is a line in the server's log, so an idle page looks seldom.
 const BUSY_MS = 2000;
 const IDLE_MS = 10_000;
+const VIEWS = ["chat", "list", "usage"];
 
-let isLocked = false; // the key was refused, and asking again would not help
-let hasModels = false;
 let nextLook;
-let home = "chat"; // what a narrow window goes back to
-
-function showTrouble(error) {
-  byId("trouble").textContent = error?.message ?? "";
-  byId("trouble").hidden = !error;
-  if (error?.status !== 401) return;
-  isLocked = true;
-  byId("trouble").textContent = "This server needs an API key.";
-  api.askForKey(error.keyWasSent ? `That key was refused. ${error.message}` : "This server needs a key.");
-}
+let lastResponse;
 
 async function refresh() {
+  let trouble = null;
   try {
-    await Promise.all([list.refresh(), hasModels || chat.loadModels().then(() => (hasModels = true))]);
-    showTrouble(null);
+    await Promise.all([list.refresh(), models.refresh(), usage.refresh()]);
+    filters.offerModels(models.names);
   } catch (error) {
-    showTrouble(error);
+    trouble = error.status === 401 ? "This server needs an API key." : error.message;
   }
+  tell(byId("trouble"), trouble);
   clearTimeout(nextLook);
-  nextLook = setTimeout(look, list.hasRunning() ? BUSY_MS : IDLE_MS);
+  nextLook = setTimeout(look, trouble || list.isChanging() ? BUSY_MS : IDLE_MS);
 }
 
-const look = () => document.hidden || isLocked || refresh();
+const isLooking = () => !document.hidden && !key.isRefused;
+const look = () => isLooking() && refresh();
 
-function setView(view) {
-  document.body.dataset.view = view;
-  if (view !== "detail") home = view;
-  for (const name of ["chat", "list"]) byId(`show-${name}`).ariaPressed = String(name === home);
-}
-
-function open(id) {
-  list.select(id);
-  detail.open(id, refresh);
-}
-
-function followFragment() {
-  const id = decodeURIComponent(location.hash.slice(1));
-  open(id);
-  setView(id ? "detail" : home);
-  const hasLostFocus = !document.activeElement.checkVisibility() || document.activeElement === document.body;
-  if (hasLostFocus) (id ? byId("detail-title") : home === "chat" ? byId("message") : byId("show-list")).focus();
-}
-
-function goTo(view) {
-  history.replaceState(null, "", location.pathname);
-  home = view;
-  followFragment();
-}
-
-chat.start((id) => {
-  if (id) {
-    history.replaceState(null, "", location.pathname);
-    open(id);
-    setView("chat");
+function show() {
+  const now = address.current();
+  const view = VIEWS.includes(now.view) ? now.view : "chat";
+  const hadFocus = !hasLostFocus();
+  // In a narrow window, an open response covers the view.
+  document.body.dataset.view = now.response && view !== "usage" ? "detail" : view;
+  for (const name of VIEWS) byId(`show-${name}`).ariaPressed = String(name === view);
+  filters.show(now);
+  if (list.show(now)) refresh();
+  chat.show(now.chat);
+  detail.show(now.response);
+  usage.show(now);
+  if (hadFocus && (hasLostFocus() || (!now.response && byId("detail").contains(document.activeElement)))) {
+    const choices = [now.response && byId("detail-title"), view === "list" || !now.chat ? list.controlOf(lastResponse) : null, byId("message"), byId(`show-${view}`)];
+    choices.find((node) => node?.checkVisibility())?.focus();
   }
-  refresh();
-});
-list.start(showTrouble);
+  lastResponse = now.response;
+}
 
-byId("show-chat").onclick = () => goTo("chat");
-byId("show-list").onclick = () => goTo("list");
-byId("close").onclick = () => goTo(home);
-byId("change-key").onclick = () => api.askForKey("Use another key, or leave this empty for none.");
-byId("key-dialog").onsubmit = () => {
-  chat.reset();
-  api.setKey(byId("key").value.trim());
-  byId("key").value = "";
-  isLocked = hasModels = false;
-  list.reset();
-  followFragment();
-  refresh();
-};
-addEventListener("hashchange", followFragment);
-addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !byId("key-dialog").open && !chat.stop()) goTo(home);
-});
-addEventListener("focus", look);
-document.addEventListener("visibilitychange", look);
+function onEscape(event) {
+  const isClearingSearch = event.target === byId("search") && event.target.value;
+  if (event.key !== "Escape" || event.isComposing || byId("key-dialog").open || isClearingSearch) return;
+  address.go({ response: null });
+}
 
-refresh();
-followFragment();
+function onResponsesChange() {
+  refresh();
+  detail.refresh();
+}
+
+function onReturn() {
+  if (!isLooking()) return;
+  onResponsesChange();
+  chat.refresh();
+}
+
+for (const part of [key, filters, list, models, usage]) part.start();
+chat.start(onResponsesChange);
+detail.start(onResponsesChange);
+address.start(show);
+
+for (const name of VIEWS) {
+  byId(`show-${name}`).onclick = () => address.go({ view: name === "chat" ? null : name, ...(!address.isWide() && { response: null }) });
+}
+byId("close").onclick = () => address.go({ response: null });
+addEventListener("keydown", onEscape);
+addEventListener("focus", onReturn);
+addEventListener("online", onReturn);
+document.addEventListener("visibilitychange", onReturn);
+
+show();

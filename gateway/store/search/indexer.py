@@ -34,17 +34,13 @@ CATCH_UP_SECONDS = 0.2  # that a search spends on the index first
 # Only a background response can be opened while it runs.
 VISIBLE = f"r.created_at > 0 AND (r.background OR NOT r.{WAS_RUNNING})"
 _UNINDEXED = "(SELECT 1 FROM gw_search_entries e WHERE e.response_id = r.id AND e.tenant = r.tenant) IS NULL"
-# The next responses that have no entry, and then the last one that was looked at.
-_SWEEP = f"""
-    WITH part AS (
-        SELECT tenant, created_at, id FROM gw_responses WHERE created_at > 0 AND created_at > $1 AND_AFTER
-        ORDER BY tenant DESC, created_at DESC, id DESC LIMIT {SWEEP_ROWS}
-    )
-    SELECT tenant, created_at, id, 0 FROM part r WHERE {_UNINDEXED}
-    UNION ALL SELECT * FROM (SELECT *, 1 FROM part ORDER BY tenant, created_at, id LIMIT 1) final
-    ORDER BY 4, 1 DESC, 2 DESC
-"""
-_AFTER = "AND (tenant, created_at) <= ($2, $3) AND (tenant, created_at, id) < ($2, $3, $4)"
+# A sweep goes down the index of (tenant, created_at) in parts.
+_UNSWEPT = "FROM gw_responses r WHERE created_at > $1 AND created_at > 0 AND (tenant, created_at) < ($2, $3)"
+_DOWNWARDS = "ORDER BY tenant DESC, created_at DESC"
+_PART_END = f"SELECT tenant, created_at {_UNSWEPT} {_DOWNWARDS} LIMIT 1 OFFSET {SWEEP_ROWS - 1}"
+_MISSING = f"SELECT tenant, id {_UNSWEPT} AND (tenant, created_at) >= ($4, $5) AND {_UNINDEXED} {_DOWNWARDS}"
+_LAST_TENANT = "SELECT max(tenant) FROM gw_responses WHERE created_at > 0"
+_BOTTOM = ("", 0.0)
 # Running responses that have no entry, and those that have moved on since they got theirs.
 _RUNNING = f"""
     SELECT response_id FROM gw_runs run WHERE run.tenant = $1 AND (
@@ -60,7 +56,7 @@ _RUNNING = f"""
 class _Sweep(Struct):
     began_at: float
     is_routine: bool  # no response is known to be missing
-    position: tuple[str, float, str] | None = None
+    position: tuple[str, float] | None = None
     batches: list[tuple[str, list[str]]] = []  # that it has found, each with its tenant
 
 
@@ -143,24 +139,23 @@ class Indexer:
             if sweep.batches:
                 await self._index(*sweep.batches[0])
                 del sweep.batches[0]
-            elif not await self._find_missing(sweep):
+            elif sweep.position != _BOTTOM:
+                await self._find_missing(sweep)
+            if sweep.position == _BOTTOM and not sweep.batches:
                 self._sweep, self._swept_at = None, sweep.began_at
 
-    async def _find_missing(self, sweep: _Sweep) -> bool:
-        """False at the sweep's end."""
+    async def _find_missing(self, sweep: _Sweep) -> None:
         # A foreground response is stored at its end, under the time of its start.
-        since = max(0.0, self._swept_at - self._longest_run_seconds - LATE_SECONDS)
-        sql = _SWEEP.replace("AND_AFTER", _AFTER if sweep.position else "")
-        if not (rows := await self._database.rows(sql, since, *(sweep.position or ()))):
-            return False
-        *missing, (tenant, created_at, id, _) = rows
-        sweep.position = (tenant, created_at, id)
+        since, rows = max(0.0, self._swept_at - self._longest_run_seconds - LATE_SECONDS), self._database.rows
+        start = sweep.position or ((await rows(_LAST_TENANT))[0][0] or "", math.inf)
+        [(tenant, created_at)] = await rows(_PART_END, since, *start) or [_BOTTOM]
+        missing = await rows(_MISSING, since, *start, tenant, created_at)
+        sweep.position = (tenant, created_at)
         for tenant, group in groupby(missing, itemgetter(0)):
-            ids = [row[2] for row in group]
+            ids = [id for _, id in group]
             sweep.batches += [
                 (tenant, ids[at : at + BLOCK_ENTRIES]) for at in range(0, len(ids), BLOCK_ENTRIES)
             ]
-        return True
 
     async def _index(self, tenant: str, ids: list[str]) -> None:
         if not ids:

@@ -20,7 +20,17 @@ MAX_WORDS = 32
 BLOCKS_PER_READ = 128
 SEARCH_SECONDS = 0.5  # then a search returns what it has, and the place to go on from
 
-_IN_RANGE = "created_at >= $2 AND created_at <= $3 AND (created_at < $3 OR ID < $4)"
+_BEFORE = "created_at <= $3 AND (created_at < $3 OR ID < $4)"
+# SQLite starts a range from the lower bound that comes first, so that of VISIBLE comes last.
+_OF_TENANT = f"tenant = $1 AND {_BEFORE.replace('ID', 'id')} AND {VISIBLE}"
+# The inner query finds the page's end in the index's own order. Asked for an order by id too, a planner
+# with no statistics would sort all of the tenant's rows.
+_NEWEST = f"""
+    SELECT created_at, id FROM gw_responses r WHERE created_at >= coalesce((
+        SELECT created_at FROM gw_responses r WHERE created_at >= $2 AND {_OF_TENANT}
+        ORDER BY created_at DESC LIMIT 1 OFFSET $5
+    ), $2) AND {_OF_TENANT} ORDER BY created_at DESC, id DESC LIMIT $5
+"""
 
 _decode_summary = msgspec.json.Decoder(Summary).decode
 
@@ -70,11 +80,7 @@ class Search:
         return Found(await self._listed(tenant, places[:limit]), next, is_indexed)
 
     async def _newest(self, tenant: str, query: Query, limit: int) -> list[Place]:
-        rows = await self._database.rows(
-            f"SELECT created_at, id FROM gw_responses r WHERE tenant = $1 AND {VISIBLE}"
-            f" AND {_IN_RANGE.replace('ID', 'id')} ORDER BY created_at DESC, id DESC LIMIT $5",
-            *(tenant, query.since, *query.before, limit),
-        )
+        rows = await self._database.rows(_NEWEST, tenant, query.since, *query.before, limit)
         return [Place(*row) for row in rows]
 
     async def _with_id(self, tenant: str, id: str) -> list[Place]:
@@ -95,7 +101,7 @@ class Search:
         has_terms = " AND ".join(f"terms LIKE ${number}" for number in range(7, 7 + len(terms)))
         sql = (
             "SELECT created_at, response_id FROM gw_search_entries WHERE tenant = $1 AND block = $5"
-            f" AND {_IN_RANGE.replace('ID', 'response_id')} AND {has_terms}"
+            f" AND created_at >= $2 AND {_BEFORE.replace('ID', 'response_id')} AND {has_terms}"
             " ORDER BY created_at DESC, response_id DESC LIMIT $6"
         )
         patterns, deadline = [f"% {term} %" for term in terms], time.monotonic() + SEARCH_SECONDS

@@ -1,0 +1,21 @@
+"""What the inspector shows only to some callers."""
+
+from gateway.core.errors import GatewayError
+from gateway.http.exchange import Exchange
+
+HIDDEN_MODEL = "another model"
+
+
+def is_operator(exchange: Exchange) -> bool:
+    return exchange.access.role_of(exchange.user) == "operator"
+
+
+def is_hidden(exchange: Exchange, model: str) -> bool:
+    """Whether this caller could not learn the model's name from the API. An agent may have used it anyway."""
+    if is_operator(exchange):
+        return False
+    try:
+        exchange.runtime.models.find(model, exchange.user)
+    except GatewayError:
+        return True
+    return False
