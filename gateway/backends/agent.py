@@ -29,6 +29,8 @@ class Agent(Backend):
         self._adapted: AdaptedAgent | None = None
         if adapter := adapter_for(agent):
             self._adapted = AdaptedAgent(adapter, agent, honours, {"live": live} if live else {})
+            if hasattr(adapter, "check_shared"):
+                adapter.check_shared(agent)
             self._handler: Handler = self._adapted.answer
         else:
             _check_handler(agent)

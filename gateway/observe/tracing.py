@@ -20,14 +20,19 @@ from gateway.core.events import Usage
 from gateway.core.items import Item, Message, Reasoning, ToolCall, ToolResult, ToolRun
 from gateway.core.observer import CallInfo, CallTracer, Observer, RequestInfo, RunInfo
 from gateway.core.outcome import Answer, Outcome
-from gateway.core.turn import Turn
+from gateway.core.turn import RouteTask, Turn
 from gateway.version import __version__
 
 log = logging.getLogger("gateway")
 
 FLUSH_SECONDS = 2
 _UNTRACED = ("/health", "/readiness", "/metrics")
-_OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "images": "generate_content"}
+_OPERATIONS = {
+    "completions": "text_completion",
+    "tgi": "text_completion",
+    "embeddings": "embeddings",
+    "images": "generate_content",
+}
 _REQUEST_ATTRIBUTES = {
     "max_output_tokens": "max_tokens",
     "stop": "stop_sequences",
@@ -86,7 +91,8 @@ class Tracing(Observer, CallTracer):
 
     def run_started(self, run: RunInfo) -> None:
         turn, is_agent = run.work, run.kind == "agent"
-        operation = "invoke_agent" if is_agent else _OPERATIONS.get(turn.protocol, "chat")
+        unlisted = turn.protocol if isinstance(turn, RouteTask) else "chat"
+        operation = "invoke_agent" if is_agent else _OPERATIONS.get(turn.protocol, unlisted)
         attributes: dict[str, Any] = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": "gateway",

@@ -8,6 +8,7 @@ An adapter is a module with these functions:
 
 It may also have these:
 
+- `check_shared(agent)` raises if the agent, which is being registered, cannot serve more than one turn.
 - `takes_tools(agent)` says whether `relay` offers the client's tools to the agent. By default it does not.
 - `verdicts(agent, turn, ctx)` gives verdicts by wire name before the first byte, or raises a refusal.
 - `check_live(agent, live)` raises if the agent has no such parts. `relay` gets them as the option `live`.
@@ -32,6 +33,7 @@ _ADAPTERS = {
     ("google", "BaseNode"): "adk",
     ("google", "App"): "adk",
     ("agent_framework", "BaseAgent"): "agent_framework",
+    ("agent_framework", "Workflow"): "agent_framework",
 }
 
 

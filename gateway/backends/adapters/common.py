@@ -13,6 +13,8 @@ from gateway.pipeline.tools.values import as_json
 
 Said = Message | ToolCall | ToolResult
 
+RESULT_WITHHELD = "The tool ran, but the turn ended before the agent could use its result."
+
 
 async def conversation(ctx: Context) -> list[Said]:
     """The instructions as a system message, then the messages, and the calls that have results."""
@@ -27,7 +29,8 @@ async def conversation(ctx: Context) -> list[Said]:
     said: list[Said] = [
         item
         for index, item in enumerate(items)
-        if isinstance(item, Said) and (index in paired or (isinstance(item, Message) and item.content))
+        if isinstance(item, Said)
+        and (index in paired or (isinstance(item, Message) and _says_something(item)))
     ]
     if all(isinstance(item, Message) and item.role in ("system", "developer") for item in said):
         raise GatewayError("This agent needs a message to answer.", param="input")
@@ -40,6 +43,13 @@ async def conversation(ctx: Context) -> list[Said]:
                 raise GatewayError("This agent takes files and images inline, or by web URL.", param="input")
     instructions = "\n\n".join(filter(None, [ctx.request.instructions, _format_in_words(ctx.request)]))
     return [Message("system", [Text(instructions)]), *said] if instructions else said
+
+
+def _says_something(message: Message) -> bool:
+    """An answer that is only a file has one empty text, which some models refuse."""
+    return any(
+        part.text if type(part) is Text and message.role == "assistant" else True for part in message.content
+    )
 
 
 def _format_in_words(turn: Turn) -> str | None:

@@ -7,13 +7,14 @@ The hooks emit all output again, and the runtime drops what the client already h
 import asyncio
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import astuple
 
+from gateway.backends.adapters.inner_agents import CallScope, enclosing_call
 from gateway.core.context import Context
 from gateway.core.events import Event, Events, Progress, Usage
 from gateway.core.ids import new_key
@@ -35,6 +36,7 @@ class RecordedRun:
         self.ctx = ctx
         self.model_calls = 0  # that have been answered
         self.emitted: list[Event] = []
+        self.has_own_spans = False  # the framework makes the spans of its tools
         self._total_usage = total_usage
         self._counted = Usage()
         self._waiting: deque[Event | asyncio.Future[None]] = deque()
@@ -59,7 +61,9 @@ class RecordedRun:
 
     async def events(self, run: Callable[[], Coroutine[Any, Any, None]]) -> Events:
         """Call `run` in a task of its own, and yield what is emitted meanwhile."""
-        task = asyncio.create_task(run())
+        context = copy_context()
+        context.run(enclosing_call.set, None)  # a tool may relay to an agent, whose calls this run records
+        task = asyncio.create_task(run(), context=context)
         task.add_done_callback(lambda _: self._has_news.set())
         try:
             while self._waiting or not task.done():
@@ -130,23 +134,22 @@ class RecordedRun:
         decode: Callable[[Any], T],
     ) -> T:
         """Run the call once. The first time, the result is the tool's own object, not a decoded copy."""
-        results: list[T] = []
 
-        async def once() -> Any:
+        async def announced() -> T:
             self.emit(Progress(f"Calling {name}"))
             token = _run_of_tool.set(self)
             try:
-                results.append(await call())
+                result = await call()
             finally:
                 _run_of_tool.reset(token)
             await self.save_usage()
-            return encode(results[0])
+            return result
 
-        once.tool_name = name  # type: ignore[attr-defined]
         step = self.step_name("tool", name, call_id)
         await self.flush()
-        recorded = await self.ctx.step(step, once)
-        return results[0] if results else decode(recorded)
+        return await CallScope(self.ctx, self._count).call_once(
+            step, name, self.has_own_spans, announced, encode, decode
+        )
 
     async def approve(self, name: str, call_id: str, arguments: str, server: str = "agent") -> Approval:
         step = self.step_name("approve", name, call_id)
@@ -172,6 +175,9 @@ class RecordedRun:
     def skip_usage(self) -> None:
         """The framework has restored a total whose tokens were counted before."""
         self._counted = self._total_usage()
+
+    def _count(self, usage: Usage) -> None:
+        self._counted += usage
 
     @property
     def _next_model_call(self) -> str:

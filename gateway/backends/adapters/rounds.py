@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,12 +11,12 @@ from msgspec import json
 
 from gateway.backends.adapters import common
 from gateway.backends.adapters.recorded_run import RecordedRun
+from gateway.backends.adapters.spans import CallSpan
 from gateway.core.context import Context
 from gateway.core.events import BREAK, Event, Events, Progress
+from gateway.core.items import ToolRun
 from gateway.core.questions import Approval
 from gateway.runtime.durable import values
-
-RESULT_WITHHELD = "The tool ran, but the turn failed before the agent could use its result."
 
 _questions_asked: WeakKeyDictionary[Context, Counter[str]] = WeakKeyDictionary()
 
@@ -28,6 +29,7 @@ class RoundRunner:
         self._ctx = ctx
         self._run = RecordedRun(ctx, agent_name)
         self._round = 0
+        self._spans = ExitStack()
         self._names: Counter[str] = Counter()
         self._calls: dict[str, tuple[str, Any]] = {}  # begun and not yet reported: the name and arguments
         self._approvals: dict[str, Approval] = {}
@@ -39,10 +41,11 @@ class RoundRunner:
     def events(self, work: Callable[[], Awaitable[None]]) -> Events:
         async def run() -> None:
             try:
-                await work()
-            except Exception:
-                for id in [id for id in self._calls if id in self.finished]:
-                    await self.report_call(id, RESULT_WITHHELD)
+                with self._spans:
+                    await work()
+            except (Exception, asyncio.CancelledError):
+                for id in [id for id in self._calls if id in self.finished and not self._ctx.will_resume]:
+                    self._run.emit(self._take_run(id, common.RESULT_WITHHELD))
                 raise
 
         return self._run.events(run)
@@ -51,9 +54,16 @@ class RoundRunner:
         await self._run.flush()
         return await self._ctx.step(name, function)
 
+    def until_end(self, span: CallSpan) -> CallSpan:
+        """For a call that ends in a later hook. If it fails, its span ends with the run."""
+        return self._spans.enter_context(span)
+
+    def name_stem(self, kind: str, *subject: Any) -> str:
+        return f"{self._run.prefix}.{self._round}.{kind}.{values.fingerprint(*subject)[:12]}"
+
     def step_name(self, kind: str, *subject: Any) -> str:
         """The same on a replay, for the same subject at the same place among its like."""
-        stem = f"{self._run.prefix}.{self._round}.{kind}.{values.fingerprint(*subject)[:12]}"
+        stem = self.name_stem(kind, *subject)
         self._names[stem] += 1
         return f"{stem}.{self._names[stem]}"
 
@@ -86,9 +96,12 @@ class RoundRunner:
 
     async def report_call(self, id: str, output: str, failed: bool = False) -> None:
         """Does nothing for a call that was not begun, or has been reported."""
-        if call := self._calls.pop(id, None):
-            run = common.tool_run(*call, id, output, failed)
-            await self.send(self._approvals.pop(id).label(run) if id in self._approvals else run)
+        if id in self._calls:
+            await self.send(self._take_run(id, output, failed))
+
+    def _take_run(self, id: str, output: str, failed: bool = False) -> ToolRun:
+        run = common.tool_run(*self._calls.pop(id), id, output, failed)
+        return self._approvals.pop(id).label(run) if id in self._approvals else run
 
     def forget_call(self, id: str) -> None:
         self._calls.pop(id, None)
@@ -97,14 +110,21 @@ class RoundRunner:
         approval = self._approvals[id] = await self._run.approve(name, id, arguments)
         return approval
 
-    async def ask(self, name: str, question: str, schema: dict[str, Any]) -> Any:
+    def take_denial(self, id: str) -> str | None:
+        """Words for the model, if this call was denied with a reason. The framework has no place for one."""
+        approval = self._approvals.get(id)
+        if approval is None or approval or not approval.reason:
+            return None
+        return f"The reason: {self._approvals.pop(id).reason}"
+
+    async def ask(self, name: str, question: str, schema: Any) -> Any:
         """The client sees the name, so it gets a number only if it has been used in this turn."""
         name = "".join(filter(str.isprintable, name))[:150] or "input"
         used = _questions_asked.setdefault(self._ctx, Counter())
         used[name] += 1
         number = used[name]
         await self._run.flush()
-        return await self._ctx.ask(name if number == 1 else f"{name}.{number}", question, schema)
+        return await self._ctx.interrupt(name if number == 1 else f"{name}.{number}", question, schema)
 
 
 async def all_answers(questions: Sequence[Awaitable[Any]]) -> list[Any]:

@@ -146,7 +146,8 @@ def test_only_the_slower_of_two_tools_runs_again(framework, kit, sim, store_url)
         eventually(lambda: rows(first, "SELECT 1 FROM gw_steps WHERE step LIKE '%.tool.%'"), 30)
     with replicas.one() as second:
         response = ended(second, id, 30)
-    assert [item.get("name") for item in response["output"]] == [None, "pay", "slow", None]
+    assert kinds(response) == ["message", "mcp_call", "mcp_call", "message"]
+    assert sorted(item["name"] for item in response["output"][1:3]) == ["pay", "slow"]
     assert (sorted(kit.effects), response["usage"]["total_tokens"]) == (["pay 1", "slow", "slow"], 33)
 
 

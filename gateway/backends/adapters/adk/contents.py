@@ -7,10 +7,10 @@ from google.adk.utils.content_utils import SKIP_THOUGHT_SIGNATURE_VALIDATOR
 from google.genai import types
 from msgspec import DecodeError, json
 
-from gateway.backends.adapters import common
+from gateway.backends.adapters import common, spans
 from gateway.backends.adapters.media import read_media
 from gateway.core.events import Usage
-from gateway.core.items import Audio, File, Image, Part, ToolCall, ToolResult
+from gateway.core.items import Audio, File, Image, Item, Part, Text, ToolCall, ToolResult
 from gateway.pipeline.tools.values import as_text
 
 
@@ -40,6 +40,21 @@ def to_contents(items: list[common.Said], call_names: dict[str, str]) -> list[An
             contents.append(types.Content(role="model" if kind == "model" else "user", parts=parts))
         last_kind = kind
     return contents
+
+
+def to_items(contents: list[Any]) -> list[Item]:
+    """Their text and calls."""
+    items: list[Item] = []
+    for content in filter(None, contents):
+        parts = content.parts or ()
+        text = "".join(part.text or "" for part in parts if not part.thought)
+        items += spans.said("assistant" if content.role == "model" else "user", text)
+        for part in parts:
+            if call := part.function_call:
+                items.append(ToolCall(call.name, as_text(call.args or {}), call.id or ""))
+            elif result := part.function_response:
+                items.append(ToolResult(result.id or "", [Text(result_text(result.response))]))
+    return items
 
 
 def response_part(id: str, name: str, response: dict[str, Any], media: list[Any] | None = None) -> Any:

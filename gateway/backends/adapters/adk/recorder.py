@@ -7,6 +7,7 @@ before its `after_tool` callbacks, because a replay skips the former and runs th
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from google.adk.events import EventActions
@@ -18,16 +19,21 @@ from google.adk.tools.function_tool import FunctionTool
 from google.genai import types
 from msgspec import json
 
-from gateway.backends.adapters import client_tools
-from gateway.backends.adapters.adk.contents import dump, load, result_text, to_usage
+from gateway.backends.adapters import client_tools, spans
+from gateway.backends.adapters.adk.contents import dump, load, result_text, to_items, to_usage
 from gateway.backends.adapters.rounds import RoundRunner
 from gateway.backends.adapters.sessions import NOT_MADE
 from gateway.core.context import Context
-from gateway.core.items import Tool
+from gateway.core.items import Item, Tool
+from gateway.core.observer import Observer
 from gateway.pipeline.tools.values import as_json
 
 OUTPUT_TOOL = "set_model_response"  # ADK's way to get structured output from a model that also has tools
 _PART = "$adk_part"
+_FINISH_REASONS: dict[Any, str] = {
+    types.FinishReason.MAX_TOKENS: "length",
+    types.FinishReason.SAFETY: "content_filter",
+}
 
 # The steps of the tools under way in this task, outermost first. An `AgentTool` runs with our plugin too.
 _tool_steps: ContextVar[tuple[tuple["CallRecorder", str], ...]] = ContextVar("adk_tool_steps", default=())
@@ -47,6 +53,7 @@ class _ModelCall:
     place: Any
     step: str | None  # None once it is recorded. Any more of its stream counts as the agent's next call
     actions: Any  # ADK puts this same object on each event of the call
+    span: spans.CallSpan
     events: list[Any] = field(default_factory=list)
 
 
@@ -69,6 +76,9 @@ class CallRecorder(BasePlugin):
         self._additions = additions
         self._is_alone = is_alone
         self._model_calls: dict[Any, _ModelCall] = {}  # the latest of each agent
+        # ADK always makes spans, but they are exported only with a global provider.
+        self._tracer = ctx.call_tracer if ctx.call_tracer and not ctx.call_tracer.is_global else None
+        self._tool_spans: dict[str, spans.CallSpan] = {}  # by step
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> Any:
         place = self._place(callback_context)
@@ -80,8 +90,16 @@ class CallRecorder(BasePlugin):
             self._model_calls.pop(place, None)
             _restore_actions(callback_context, saved["actions"])
             return load(LlmResponse, saved["response"])
-        self._model_calls[place] = _ModelCall(place, step, callback_context.actions)
+        prompt = partial(_prompt_of, llm_request)
+        span = self._rounds.until_end(
+            spans.CallSpan(self._tracer, "model", llm_request.model or "model", None, prompt)
+        )
+        self._model_calls[place] = _ModelCall(place, step, callback_context.actions, span)
         return None
+
+    async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
+        if tracer := self._ctx.call_tracer:
+            tracer.label_open_spans()
 
     async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
         for call in list(self._model_calls.values()):
@@ -105,6 +123,10 @@ class CallRecorder(BasePlugin):
         if is_shown and not _is_rejected(tool_context):
             await self._rounds.begin_call(id, tool.name, as_json(tool_args))
         if not (saved := self._ctx.saved(step)):
+            if not (isinstance(tool, _ClientTool) or _is_rejected(tool_context)):
+                self._tool_spans[step] = self._rounds.until_end(
+                    spans.CallSpan(self._tracer, "tool", tool.name)
+                )
             return None
         _restore_actions(tool_context, saved["actions"])
         if saved["result"] is not None:
@@ -115,11 +137,17 @@ class CallRecorder(BasePlugin):
     async def after_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, result: Any) -> None:
         *outer, (_, step) = _tool_steps.get()
         _tool_steps.set(tuple(outer))
+        if span := self._tool_spans.pop(step, None):
+            span.end()
         id, actions = tool_context.function_call_id, tool_context.actions
+
+        if isinstance(result, dict) and "error" in result and (denial := self._rounds.take_denial(id)):
+            result["error"] = f"{result['error']} {denial}"
 
         async def record() -> Any:
             return {"result": _dump_result(result), "actions": dump(actions)}
 
+        record.hidden_from = Observer  # type: ignore[attr-defined]  # the call has had its span
         if id in actions.requested_tool_confirmations or isinstance(tool, _ClientTool):
             return self._rounds.forget_call(id)
         # The calls of an agent that is a tool are recorded one by one.
@@ -173,9 +201,16 @@ class CallRecorder(BasePlugin):
         if parts := [part for event in events if event.content for part in event.content.parts or ()]:
             response.content = types.Content(role="model", parts=parts)
         usage = next(filter(None, map(to_usage, reversed(events))), None)
+        reason = _FINISH_REASONS.get(response.finish_reason)
+        call.span.add_answer(partial(to_items, [response.content]), reason, usage, response.model_version)
+        call.span.end()
         record = {"response": dump(response), "actions": dump(events[-1].actions)}
         step, call.step = call.step or self._rounds.step_name("model", call.place), None
         await self._ctx.save(step, record, usage)
+
+
+def _prompt_of(request: Any) -> list[Item]:
+    return [*spans.said("system", str(request.config.system_instruction or "")), *to_items(request.contents)]
 
 
 def _is_rejected(tool_context: Any) -> bool:

@@ -1,6 +1,7 @@
 # mypy: allow-subclassing-any, disable-error-code="import-not-found, import-untyped"
 """One turn of an ADK app."""
 
+import os
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from google.adk.agents import BaseAgent
 from google.adk.agents.run_config import RunConfig, StreamingMode  # type: ignore[attr-defined, unused-ignore]
 from google.adk.events import Event
 from google.adk.runners import Runner
+from google.adk.telemetry import ContentCapturingMode, TelemetryConfig
 from google.genai import types
 
 from gateway.backends.adapters import client_tools, common
@@ -34,6 +36,18 @@ _CONFIRMATION = {
 }
 
 
+def _telemetry(with_content: bool) -> Any:
+    """By default ADK puts prompts and tools' data into its spans, whatever the operator has chosen."""
+    if with_content:  # only its newer conventions have the messages in the span
+        return TelemetryConfig(
+            capture_message_content=ContentCapturingMode.SPAN_ONLY,
+            genai_semconv_stability_opt_in="experimental",
+        )
+    if "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS" in os.environ:
+        return None
+    return TelemetryConfig(capture_message_content=ContentCapturingMode.NO_CONTENT)
+
+
 class AdkRun:
     def __init__(self, app: Any, ctx: Context, settings: dict[str, Any], options: dict[str, Any]) -> None:
         self._app = app
@@ -56,7 +70,9 @@ class AdkRun:
         kept = KeptSession(ctx, "adk", self._root.name, await common.conversation(ctx))
         user_id = options.pop("user_id", ctx.tenant)
         session_id = kept.data.setdefault("id", ctx.step_key("adk session"))
-        sessions = self._sessions = ConversationSessions(kept, self._app.name, user_id, session_id)
+        sessions = self._sessions = ConversationSessions(
+            kept, self._app.name, user_id, session_id, ctx.add_usage
+        )
         additions = RequestAdditions(kept.instructions, self._settings, self._tools)
         self._recorder = CallRecorder(ctx, self._rounds, additions, is_alone=not self._app.plugins)
         runner = Runner(
@@ -67,6 +83,8 @@ class AdkRun:
         is_live = can_stream(self._root) and not (self._app.plugins or ctx.request.format)
         mode = StreamingMode.SSE if is_live else StreamingMode.NONE
         config = (options.pop("run_config", None) or RunConfig()).model_copy(update={"streaming_mode": mode})
+        if ctx.call_tracer and config.telemetry is None:
+            config.telemetry = _telemetry(ctx.call_tracer.with_content)
         # The runner is not closed: that would close the toolsets and plugins, which all turns share.
         self._start = partial(runner.run_async, user_id=user_id, session_id=session_id, run_config=config)
 

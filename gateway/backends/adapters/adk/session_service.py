@@ -1,6 +1,7 @@
 # mypy: allow-subclassing-any, disable-error-code="import-not-found, import-untyped"
 """ADK's session service, over the one session that is kept with the conversation."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -8,12 +9,21 @@ from google.adk.events import Event
 from google.adk.sessions import BaseSessionService, Session
 from google.adk.sessions.base_session_service import ListSessionsResponse
 
-from gateway.backends.adapters.adk.contents import dump, load
+from gateway.backends.adapters.adk.contents import dump, load, to_usage
 from gateway.backends.adapters.sessions import KeptSession, check_state
+from gateway.core.events import Usage
 
 
 class ConversationSessions(BaseSessionService):
-    def __init__(self, kept: KeptSession, app_name: str, user_id: str, session_id: str) -> None:
+    def __init__(
+        self,
+        kept: KeptSession,
+        app_name: str,
+        user_id: str,
+        session_id: str,
+        add_usage: Callable[[Usage], None],
+    ) -> None:
+        self._add_usage = add_usage
         self._data = kept.data
         self._earlier: list[Any] = [] if kept.starts_over else kept.data.get("events", [])
         self._state: dict[str, Any] = kept.data.setdefault("state", {})
@@ -53,6 +63,8 @@ class ConversationSessions(BaseSessionService):
         event = await super().append_event(session, event)
         if not event.partial:
             self.add(event)
+        if event.actions.compaction and (usage := to_usage(event)):  # no plugin hears of this model call
+            self._add_usage(usage)
         return event
 
     async def list_sessions(self, **_: Any) -> Any:

@@ -1,15 +1,15 @@
 # mypy: allow-subclassing-any, disable-error-code="import-not-found, import-untyped"
 """The conversation's items as Agent Framework's messages, and its values as ours."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import agent_framework as af
 
-from gateway.backends.adapters import common
+from gateway.backends.adapters import common, spans
 from gateway.backends.adapters.media import read_media
 from gateway.core.events import Event, Usage
-from gateway.core.items import Audio, File, Image, Part, Picture, Reasoning, ToolCall, ToolResult
+from gateway.core.items import Audio, File, Image, Item, Part, Picture, Reasoning, Text, ToolCall, ToolResult
 
 
 class TextDeltas:
@@ -48,6 +48,19 @@ def to_messages(items: list[common.Said]) -> list[Any]:
         else:
             messages.append(af.Message(item.role, contents))
     return messages
+
+
+def to_items(messages: Sequence[Any]) -> list[Item]:
+    """Their text and calls."""
+    items: list[Item] = []
+    for message in messages:
+        items += spans.said(message.role, message.text) if message.role != "tool" else []
+        for each in message.contents:
+            if each.type == "function_call":
+                items.append(ToolCall(each.name, each.arguments or {}, each.call_id))
+            elif each.type == "function_result":
+                items.append(ToolResult(each.call_id, [Text(each.result or "")]))
+    return items
 
 
 def to_event(content: Any) -> Event | None:

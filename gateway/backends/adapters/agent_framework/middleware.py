@@ -4,28 +4,55 @@
 It is innermost, so the user's own middleware runs again on a replay, and sees what it saw before.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import agent_framework as af
+from agent_framework.observability import OBSERVABILITY_SETTINGS
 
-from gateway.backends.adapters.agent_framework.contents import to_usage
+from gateway.backends.adapters import spans
+from gateway.backends.adapters.agent_framework.contents import to_items, to_usage
+from gateway.backends.adapters.inner_agents import agents_of
 from gateway.backends.adapters.rounds import RoundRunner
 from gateway.backends.adapters.sessions import check_state
 from gateway.core.context import Context
-from gateway.pipeline.tools.values import as_json
+from gateway.core.observer import CallTracer
+from gateway.pipeline.tools.values import as_json, as_text
 
 CallNext = Callable[[], Awaitable[None]]
+
+_RESULTS = ("function_result", "mcp_server_tool_result")
+
+inner_agents: ContextVar["InnerAgents | None"] = ContextVar("inner_agents", default=None)
 
 
 async def report_results(rounds: RoundRunner, messages: Sequence[Any]) -> None:
     """As the user's middleware left them. The newest counts, since some servers reuse a call's id."""
     if rounds.unreported_calls:
-        results = {c.call_id: c for m in messages for c in m.contents if c.type == "function_result"}
+        results = {c.call_id: c for m in messages for c in m.contents if c.type in _RESULTS}
         for id in rounds.unreported_calls:
             if result := results.get(id):
-                await rounds.report_call(id, result.result or "", failed=result.exception is not None)
+                await rounds.report_call(id, _text_of(result), failed=result.exception is not None)
+
+
+def _text_of(result: Any) -> str:
+    if result.type == "function_result":
+        return result.result or ""
+    parts = result.output if isinstance(result.output, list) else [result.output or ""]
+    return "".join(part.text or "" if isinstance(part, af.Content) else as_text(part) for part in parts)
+
+
+def _add_denials(rounds: RoundRunner, messages: Sequence[Any]) -> None:
+    for content in (each for message in reversed(messages) for each in message.contents):
+        if content.type == "function_result" and (denial := rounds.take_denial(content.call_id)):
+            content.result = f"{content.result} {denial}"
+            content.items = [af.Content.from_text(content.result)]
 
 
 class ForcedCall(af.ChatMiddleware):
@@ -40,45 +67,85 @@ class ForcedCall(af.ChatMiddleware):
 
 
 class ModelCallRecorder(af.ChatMiddleware):
-    def __init__(self, ctx: Context, rounds: RoundRunner) -> None:
+    def __init__(
+        self, ctx: Context, rounds: RoundRunner, place: str | None = None, may_be_parallel: bool = False
+    ) -> None:
+        """`place` is the step in which an inner agent runs. Parallel runs are told apart by their prompts."""
         self.was_called = False
         self._ctx = ctx
         self._rounds = rounds
-        self._step: str | None = None  # a call that fails leaves its name to the retry
+        self._place = [place] if place else []
+        self._may_be_parallel = may_be_parallel
+        self._answers: Counter[str] = Counter()  # a call that fails leaves its number to the retry
+        self._latest: Any = None
 
     async def process(self, context: Any, call_next: CallNext) -> None:
         self.was_called = True
-        await report_results(self._rounds, context.messages)
-        step = self._step = self._step or self._rounds.step_name("model")
-        if saved := self._ctx.saved(step):
-            self._step = None
+        if not self._may_be_parallel:  # else its calls are not shown, and may have the ids of some that are
+            await report_results(self._rounds, context.messages)
+            _add_denials(self._rounds, context.messages)
+        stem = self._rounds.name_stem(
+            "model", *self._place, *(_identity_of(context) if self._may_be_parallel else ())
+        )
+        if saved := self._ctx.saved(f"{stem}.{self._answers[stem] + 1}"):
+            self._answers[stem] += 1
             context.result = _replayed(saved, context)
-        elif context.stream:
-            context.stream_result_hooks.append(self._record)
+            await self._report_hosted_calls(af.ChatResponse.from_dict(saved))
+            return
+        options, client = context.options or {}, context.client
+        span = self._rounds.until_end(
+            spans.CallSpan(
+                _tracer_of(self._ctx),
+                "model",
+                options.get("model") or getattr(client, "model", None) or type(client).__name__,
+                getattr(client, "OTEL_PROVIDER_NAME", None),
+                lambda: [*spans.said("system", options.get("instructions")), *to_items(context.messages)],
+            )
+        )
+        if context.stream:
+            context.stream_result_hooks.append(partial(self._record, stem, span))
             await call_next()
         else:
             await call_next()
-            await self._record(context.result)
+            await self._record(stem, span, context.result)
 
-    async def _record(self, response: Any) -> None:
-        step, self._step = self._step, None
-        if step:
-            await self._ctx.save(step, response.to_dict(), to_usage(response.usage_details))
+    async def _record(self, stem: str, span: spans.CallSpan, response: Any) -> None:
+        if response is self._latest:  # a stream that was tried again has this hook twice
+            return
+        self._latest, usage = response, to_usage(response.usage_details)
+        span.add_answer(partial(to_items, response.messages), response.finish_reason, usage, response.model)
+        span.end()
+        self._answers[stem] += 1
+        await self._ctx.save(f"{stem}.{self._answers[stem]}", response.to_dict(), usage)
+        await self._report_hosted_calls(response)
+
+    async def _report_hosted_calls(self, response: Any) -> None:
+        """Those of MCP tools that the model's service has run. Middleware may yet redact a result."""
+        for each in (content for message in response.messages for content in message.contents):
+            if each.type == "mcp_server_tool_call" and not self._may_be_parallel:
+                await self._rounds.begin_call(each.call_id, each.tool_name, each.arguments)
+                self._rounds.finished.add(each.call_id)
 
 
 class ToolCallRecorder(af.FunctionMiddleware):
     def __init__(
         self,
+        ctx: Context,
         rounds: RoundRunner,
         kept_state: dict[str, Any],
         histories: set[str],
         is_alone: bool,
+        place: str | None = None,
+        is_shown: bool = True,
     ) -> None:
         """`histories` are the state's keys for messages. `is_alone`: there is no other middleware."""
+        self._ctx = ctx
         self._rounds = rounds
         self._kept_state = kept_state
         self._histories = histories
         self._is_alone = is_alone
+        self._place = place
+        self._is_shown = is_shown
 
     async def process(self, context: Any, call_next: CallNext) -> None:
         id, name, session = context.metadata["call_id"], context.function.name, context.session
@@ -87,7 +154,8 @@ class ToolCallRecorder(af.FunctionMiddleware):
         async def call() -> Any:
             nonlocal has_run
             has_run, before = True, self._state_of(session)
-            await call_next()
+            with InnerAgents(self._ctx, self._rounds, step).recording(context.function.func):
+                await call_next()
             after = self._state_of(session)
             changed = {
                 key: value for key, value in after.items() if key not in before or before[key] != value
@@ -100,27 +168,107 @@ class ToolCallRecorder(af.FunctionMiddleware):
                 "removed": [key for key in before if key not in after],
             }
 
-        call.tool_name = name  # type: ignore[attr-defined]
+        spans.as_tool_call(call, name, has_own_span=not _tracer_of(self._ctx))
         arguments = as_json(context.arguments)
-        step = self._rounds.step_name("tool", name, id, arguments)
-        await self._rounds.begin_call(id, name, arguments)
+        step = self._rounds.step_name("tool", name, id, arguments, *filter(None, [self._place]))
+        if self._is_shown:
+            await self._rounds.begin_call(id, name, arguments)
         record = await self._rounds.step(step, call)
-        self._rounds.finished.add(id)
+        if self._is_shown:
+            self._rounds.finished.add(id)
         # State is kept at once, so that a turn which then fails does not forget what its tools did.
         _apply(self._kept_state, deepcopy(record["changed"]), record["removed"])
         result = af.Content.from_dict(record["result"])
         if not has_run:
             context.result = result.items
             changed = af.AgentSession.from_dict({"session_id": id, "state": record["changed"]}).state
-            _apply(session.state, changed, record["removed"])
+            _apply(session.state if session else {}, changed, record["removed"])
         if self._is_alone:
             await self._rounds.report_call(id, result.result or "")
 
     def _state_of(self, session: Any) -> dict[str, Any]:
         part = af.AgentSession()
-        part.state = {key: value for key, value in session.state.items() if key not in self._histories}
+        given = session.state if session else {}
+        part.state = {key: value for key, value in given.items() if key not in self._histories}
         state: dict[str, Any] = part.to_dict()["state"]
         return state
+
+
+class InnerAgents:
+    """Records the calls of the agents that one call of a tool, or of a workflow's executor, runs.
+
+    The user's own agent runs there, with no way to give it middleware for one run. So it keeps two of ours,
+    which do nothing anywhere else.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        rounds: RoundRunner,
+        step: str,
+        instructions: str = "",
+        is_workflows_agent: bool = False,
+    ) -> None:
+        histories = {af.InMemoryHistoryProvider.DEFAULT_SOURCE_ID}
+        self.models = ModelCallRecorder(ctx, rounds, step, may_be_parallel=not is_workflows_agent)
+        self.tools = ToolCallRecorder(ctx, rounds, {}, histories, False, step, is_shown=is_workflows_agent)
+        self.instructions = instructions
+        self._loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
+
+    @staticmethod
+    def current() -> "InnerAgents | None":
+        """None also in a tool's thread, which runs its agent on another event loop, or after the tool."""
+        inner = inner_agents.get()
+        return inner if inner and inner._loop is asyncio.get_running_loop() else None
+
+    @contextmanager
+    def recording(self, holder: Any) -> Iterator[None]:
+        for agent in agents_of(af.Agent, holder):
+            if _FOR_INNER_AGENTS[0] not in (own := agent.middleware or ()):
+                agent.middleware = [*own, *_FOR_INNER_AGENTS]
+        token = inner_agents.set(self)
+        try:
+            yield
+        finally:
+            inner_agents.reset(token)
+            self._loop = None
+
+
+class _InnerModelCalls(af.ChatMiddleware):
+    async def process(self, context: Any, call_next: CallNext) -> None:
+        if not (inner := InnerAgents.current()):
+            return await call_next()
+        if inner.instructions:
+            options = context.options or {}
+            both = "\n".join(filter(None, [options.get("instructions"), inner.instructions]))
+            context.options = {**options, "instructions": both}
+        await inner.models.process(context, call_next)
+
+
+class _InnerToolCalls(af.FunctionMiddleware):
+    async def process(self, context: Any, call_next: CallNext) -> None:
+        await (inner.tools.process(context, call_next) if (inner := InnerAgents.current()) else call_next())
+
+
+_FOR_INNER_AGENTS = (_InnerModelCalls(), _InnerToolCalls())
+
+
+def has_own_middleware(agent: Any) -> bool:
+    return any(each not in _FOR_INNER_AGENTS for each in agent.middleware or ())
+
+
+def _tracer_of(ctx: Context) -> CallTracer | None:
+    """The framework makes spans by default, but only with a global provider."""
+    tracer = ctx.call_tracer
+    return None if tracer and tracer.is_global and OBSERVABILITY_SETTINGS.ENABLED else tracer
+
+
+def _identity_of(context: Any) -> list[Any]:
+    """What tells a request from those of runs beside it, and is the same in a replay."""
+    options = context.options or {}
+    media = [content.uri for message in context.messages for content in message.contents if content.uri]
+    tools = [getattr(tool, "name", None) for tool in options.get("tools") or ()]
+    return [options.get("instructions"), options.get("model"), to_items(context.messages), media, tools]
 
 
 def _apply(state: dict[str, Any], changed: dict[str, Any], removed: list[str]) -> None:

@@ -11,8 +11,11 @@ from gateway.backends.adapters import client_tools, common
 from gateway.backends.adapters.agent_framework.contents import TextDeltas, to_event, to_messages, to_usage
 from gateway.backends.adapters.agent_framework.middleware import (
     ForcedCall,
+    InnerAgents,
     ModelCallRecorder,
     ToolCallRecorder,
+    has_own_middleware,
+    inner_agents,
     report_results,
 )
 from gateway.backends.adapters.rounds import RoundRunner, all_answers
@@ -45,6 +48,7 @@ class AgentFrameworkRun:
         return self._rounds.events(self._run)
 
     async def _run(self) -> None:
+        inner_agents.set(None)  # a tool may relay to this agent, whose calls this run records
         ctx = self._ctx
         kept = KeptSession(ctx, "agent_framework", self._agent.name or "", await common.conversation(ctx))
         self._session = self._load_session(kept)
@@ -106,7 +110,7 @@ class AgentFrameworkRun:
             options["instructions"] = "\n".join(
                 filter(None, [options.get("instructions"), kept.instructions])
             )
-        tools = ToolCallRecorder(self._rounds, kept.data["state"], self._histories, self._is_plain)
+        tools = ToolCallRecorder(self._ctx, self._rounds, kept.data["state"], self._histories, self._is_plain)
         keywords["middleware"] = [*(keywords.get("middleware") or ()), self._models, tools]
         if self._tools:
             given = af.normalize_tools(keywords.get("tools"))
@@ -135,8 +139,13 @@ class AgentFrameworkRun:
             async for update in (stream := run(stream=True)):
                 await self._send([deltas.new_part_of(content) for content in update.contents])
             response = self._response = await stream.get_final_response()
-        else:
+        elif self._has_hooks:
             response = self._response = await run()
+        else:  # the agents that a class of the user's own runs are recorded
+            inner = InnerAgents(self._ctx, rounds, rounds.step_name("agent"))
+            with inner.recording(self._agent):
+                response = self._response = await run()
+            self._models = inner.models
         if not self._models.was_called and (usage := to_usage(response.usage_details)):
             await self._ctx.save(rounds.step_name("usage"), None, usage)
         await report_results(rounds, response.messages)
@@ -158,19 +167,24 @@ class AgentFrameworkRun:
         return request.type == "function_call" and any(tool.name == request.name for tool in self._tools)
 
     async def _respond(self, request: Any) -> Any:
-        if request.type == "function_approval_request":
-            call = request.function_call
-            approval = await self._rounds.approve(call.call_id, call.name, as_text(call.arguments or {}))
-            return af.Message("user", [request.to_function_approval_response(approval.approved)])
-        if request.type != "function_call":
-            message = f"The agent stopped for a {request.type}, which a client cannot answer here."
-            raise GatewayError(message, status=500)
         if self._is_for_client(request):  # a turn cannot both pause and end with a call
-            result = NOT_MADE
-        else:
-            question = f"What is the result of {request.name} with {as_text(request.arguments or {})}?"
-            result = as_text(await self._rounds.ask(request.name, question, {}))
-        return af.Message("tool", [af.Content.from_function_result(request.call_id, result=result)])
+            return af.Message("tool", [af.Content.from_function_result(request.call_id, result=NOT_MADE)])
+        content = await respond(self._rounds, request)
+        return af.Message("tool" if content.type == "function_result" else "user", [content])
+
+
+async def respond(rounds: RoundRunner, request: Any) -> Any:
+    """The content that answers what an agent has stopped for."""
+    if request.type == "function_approval_request":
+        call = request.function_call
+        approval = await rounds.approve(call.call_id, call.name, as_text(call.arguments or {}))
+        return request.to_function_approval_response(approval.approved)
+    if request.type != "function_call":
+        message = f"The agent stopped for a {request.type}, which a client cannot answer here."
+        raise GatewayError(message, status=500)
+    question = f"What is the result of {request.name} with {as_text(request.arguments or {})}?"
+    result = as_text(await rounds.ask(request.name, question, {}))
+    return af.Content.from_function_result(request.call_id, result=result)
 
 
 def _is_plain(agent: Any) -> bool:
@@ -178,7 +192,7 @@ def _is_plain(agent: Any) -> bool:
     if type(agent) is not af.Agent:
         return False
     client = agent.client
-    middleware = agent.middleware or any(
+    middleware = has_own_middleware(agent) or any(
         getattr(client, name, None) for name in ("chat_middleware", "function_middleware")
     )
     # Any other context provider may add middleware.

@@ -43,12 +43,12 @@ async def _answer(ctx: Context, shown: Shown, name: str, interrupt: Interrupt[An
         case {"type": "tool_approval", "name": _, "args": _} if isinstance(schema, dict):
             if (allowed := _decisions_in(schema)) >= {"approve", "reject"}:
                 return await _decision(ctx, shown, name, interrupt.value, allowed)
-    return await ctx.ask(name, as_text(interrupt.value), schema or {})
+    return await ctx.interrupt(name, as_text(interrupt.value), schema or {})
 
 
 async def _decision(ctx: Context, shown: Shown, name: str, call: Any, allowed: Collection[str]) -> Any:
     if not {"approve", "reject"} <= set(allowed):
-        return await ctx.ask(name, as_json(call), _decision_schema(allowed))
+        return await ctx.interrupt(name, as_json(call), _decision_schema(allowed))
     tool = ToolUse(call["name"], as_json(call["args"]), "agent")
     approval = await ctx.approve(name, tool)
     shown.add_approval(approval, tool)

@@ -10,6 +10,9 @@ from gateway.backends.adapters.langgraph.messages import digest
 from gateway.core.context import Context
 from gateway.core.conversation import Conversation
 from gateway.core.events import Usage
+from gateway.runtime.durable import state_changes
+from gateway.runtime.durable.steps import NOTHING
+from gateway.store.steps import StepRecord
 
 _runs: WeakKeyDictionary[Conversation, Counter[str]] = WeakKeyDictionary()
 
@@ -35,6 +38,9 @@ class GraphJournal:
         while (batch := ctx.saved(f"{self.prefix}.{self._batches}")) is not None:
             self._earlier += batch
             self._batches += 1
+        for changed, removed in self.earlier("state"):
+            state_changes.apply_changes(_record(changed, removed), ctx.conversation)
+        self._state = state_changes.snapshot(ctx.conversation)
 
     def earlier(self, kind: str) -> list[Any]:
         """The entries of this kind from before the last crash or pause."""
@@ -43,24 +49,42 @@ class GraphJournal:
     def add(self, kind: str, value: Any) -> None:
         self._unsaved.append([kind, value])
 
+    def add_state_changes(self) -> None:
+        """A node or a tool has finished. It will not run again to change `ctx.conversation.state`."""
+        try:
+            before, self._state = self._state, state_changes.snapshot(self._ctx.conversation)
+        except TypeError:  # the turn's end says what is not JSON
+            return
+        if before != self._state:
+            state_changes.note_changes(record := _record([], []), before, self._state)
+            self.add("state", [record.changed, record.removed])
+
     def add_usage(self, usage: Usage) -> None:
         self._usage.append(usage)
 
+    def save_soon(self) -> None:
+        self._loop.call_soon_threadsafe(self._queue_batch)
+
     async def save(self) -> None:
         """Returns once all that was added so far is saved."""
-        if (self._unsaved or self._usage) and not (self._has_queued or self._is_closed):
-            self._has_queued = True
-            self._last = self._loop.create_task(self._save_batch(self._last), context=self._context.copy())
+        self._queue_batch()
         if self._last:
             # A batch holds other callers' entries, and a replay stops at the first one that is missing.
             await asyncio.shield(self._last)
 
     async def close(self) -> None:
+        """Saves the rest, since a run that is handed over must not repeat what had just finished."""
+        self._queue_batch()
         self._is_closed = True
+        if self._last:
+            await asyncio.shield(asyncio.gather(self._last, return_exceptions=True))
         for usage in _taken(self._usage):
             self._ctx.add_usage(usage)
-        if self._last and not self._last.done():
-            await asyncio.wait([self._last])
+
+    def _queue_batch(self) -> None:
+        if (self._unsaved or self._usage) and not (self._has_queued or self._is_closed):
+            self._has_queued = True
+            self._last = self._loop.create_task(self._save_batch(self._last), context=self._context.copy())
 
     async def _save_batch(self, previous: asyncio.Task[None] | None) -> None:
         with self._ctx.working():
@@ -70,6 +94,10 @@ class GraphJournal:
             entries, usage = _taken(self._unsaved), _taken(self._usage)
             name, self._batches = f"{self.prefix}.{self._batches}", self._batches + 1
             await self._ctx.save(name, entries, sum(usage, Usage()) if usage else None)
+
+
+def _record(changed: list[Any], removed: list[Any]) -> StepRecord:
+    return StepRecord("", 0, NOTHING, changed=changed, removed=removed)
 
 
 def _taken(entries: list[Any]) -> list[Any]:

@@ -15,10 +15,23 @@ from langchain_core.messages import (
 )
 from msgspec import DecodeError, json
 
-from gateway.backends.adapters import common
-from gateway.core.events import FinishReason
+from gateway.backends.adapters import common, spans
+from gateway.core.events import FinishReason, Usage
 from gateway.core.ids import new_id
-from gateway.core.items import Audio, File, Image, Message, Part, Reasoning, Refusal, ToolCall, ToolResult
+from gateway.core.items import (
+    Audio,
+    File,
+    Image,
+    Item,
+    Message,
+    Part,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from gateway.pipeline.tools.values import as_json
 
 _REASONS: dict[str, FinishReason] = {
     "length": "length",
@@ -65,6 +78,30 @@ def finish_reason(message: BaseMessage) -> FinishReason:
     reasons = [facts.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
     reasons.append((facts.get("incomplete_details") or {}).get("reason"))
     return next(filter(None, (_REASONS.get(str(reason).lower()) for reason in reasons)), "stop")
+
+
+def to_usage(message: Any) -> Usage | None:
+    if not (used := getattr(message, "usage_metadata", None)):
+        return None
+    read = used.get("input_token_details", {})
+    cache = read.get("cache_read") or 0, read.get("cache_creation") or 0
+    reasoning = used.get("output_token_details", {}).get("reasoning") or 0
+    return Usage(used["input_tokens"], used["output_tokens"], *cache, reasoning)
+
+
+def to_items(messages: list[Any]) -> list[Item]:
+    """Their text and calls, for a span."""
+    items: list[Item] = []
+    for message in messages_in(messages):
+        text = str(message.text)
+        if isinstance(message, ToolMessage):
+            items.append(ToolResult(message.tool_call_id, [Text(text)]))
+        elif isinstance(message, AIMessage):
+            items += spans.said("assistant", text)
+            items += [ToolCall(c["name"], as_json(c["args"]), c["id"] or "") for c in message.tool_calls]
+        else:
+            items += spans.said("system" if isinstance(message, SystemMessage) else "user", text)
+    return items
 
 
 def to_messages(items: list[common.Said]) -> list[Any]:

@@ -19,7 +19,7 @@ from gateway.core.events import BREAK, Event, Finish, Progress
 from gateway.core.items import Reasoning, ToolCall, ToolRun
 from gateway.pipeline.tools.values import as_json
 
-RESULT_LOST = "The tool ran, and the turn failed before its result was kept."
+RESULT_LOST = "The tool ran, and the graph stopped before its result was kept."
 
 
 class CallInState(NamedTuple):
@@ -42,7 +42,7 @@ class GraphOutput:
         self._live = LiveMessages(shown)
         self._calls: dict[str, CallInState] = {}  # the latest with each id
         self._started: dict[str, ToolRun] = {}  # by call id, as is the next
-        self._unshown: dict[str, ToolRun] = {}  # tools that have finished
+        self._unshown: dict[str, ToolRun] = {}  # tools that have finished in a node that has not
 
     @property
     def is_mid_message(self) -> bool:
@@ -71,10 +71,25 @@ class GraphOutput:
         """The person who is asked must see what the graph has said so far."""
         yield from self._live.end()
         yield from self._from_state(self.state, True)
+        for id in [id for id in self._unshown if id in self._calls]:  # the pause may be abandoned
+            run, key = self._unshown.pop(id), self._calls[id].key
+            if not self._shown.has_run(key):
+                self._shown.add_run(key, run)
+                yield run
 
     def at_failure(self) -> Iterator[Event]:
         yield from self._live.drop()
-        yield from self._unshown.values()
+        for id, run in list(self._unshown.items()):
+            if not (id in self._calls and self._shown.has_run(self._calls[id].key)):
+                yield run
+
+    def note_result(self, id: str, name: str, result: Any) -> None:
+        """A tool has returned. `result` is None if its node may yet change it."""
+        if isinstance(result, ToolMessage) and id in self._calls and not self._shape.rewrites_results:
+            failed = result.status == "error"
+            self._unshown[id] = common.tool_run(name, self._calls[id].arguments, id, str(result.text), failed)
+        else:
+            self._unshown[id] = self._without_result(id, name)
 
     def at_end(self, structured: Any, clients_tools: Collection[str]) -> Iterator[Event]:
         yield from self._live.end()
@@ -156,12 +171,14 @@ class GraphOutput:
     def _note_tool(self, event: dict[str, Any]) -> Iterator[Event]:
         id = event["tool_call_id"]
         if event["event"] == "tool-started":
-            # Its arguments may hold what was injected, so only those that the model wrote are shown.
-            arguments = self._calls[id].arguments if id in self._calls else "{}"
-            self._started[id] = ToolRun(event["tool_name"], arguments, id, output=RESULT_LOST)
+            self._started[id] = self._without_result(id, event["tool_name"])
             yield Progress(f"Running {event['tool_name']}")
         elif event["event"] == "tool-finished" and id in self._started:
-            self._unshown[id] = self._started.pop(id)
+            self._unshown.setdefault(id, self._started.pop(id))
+
+    def _without_result(self, id: str, name: str) -> ToolRun:
+        # Its arguments may hold what was injected, so only those that the model wrote are shown.
+        return ToolRun(name, self._calls[id].arguments if id in self._calls else "{}", id, output=RESULT_LOST)
 
 
 def _is_refused(result: ToolMessage) -> bool:

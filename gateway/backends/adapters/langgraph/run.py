@@ -1,5 +1,6 @@
 """One turn of a graph: it starts or goes on from its last checkpoint, and runs until it has ended."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Collection
 from contextlib import aclosing
@@ -12,8 +13,8 @@ from langgraph.channels import LastValue
 from langgraph.graph import END
 from langgraph.types import Overwrite
 
-from gateway.backends.adapters import common
-from gateway.backends.adapters.langgraph.callbacks import GraphMeter, SaveBeforeNodes
+from gateway.backends.adapters import common, spans
+from gateway.backends.adapters.langgraph.callbacks import GraphMeter, GraphSpans, SaveBeforeNodes
 from gateway.backends.adapters.langgraph.interrupts import resume_command
 from gateway.backends.adapters.langgraph.journal import GraphJournal
 from gateway.backends.adapters.langgraph.messages import messages_in
@@ -22,9 +23,13 @@ from gateway.backends.adapters.langgraph.saver import ROOT, GraphSaver
 from gateway.backends.adapters.langgraph.shape import GraphShape
 from gateway.backends.adapters.langgraph.shown import Shown
 from gateway.backends.adapters.langgraph.thread import Heard, ThreadInput, count_letters, from_kept, to_kept
+from gateway.backends.adapters.langgraph.tool_nodes import RECORDER, recording_nodes
+from gateway.backends.adapters.langgraph.tool_recorder import ToolRecorder
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events
+from gateway.core.items import ToolRun
+from gateway.core.timeline import current_timeline
 
 STRUCTURED = "structured_response"
 
@@ -50,8 +55,14 @@ class GraphRun:
         self._journal = GraphJournal(ctx, graph.name)
         self._meter = GraphMeter(self._journal)
         self._shown = Shown(ctx, self._journal)
+        self._tools = ToolRecorder(self._journal)
+        callbacks = [self._meter, self._tools, SaveBeforeNodes(self._journal)]
+        tracer = None if spans.has_instrumentation("langchain") else ctx.call_tracer
+        self._spans = GraphSpans(tracer)
+        if tracer or current_timeline.get():
+            callbacks.append(self._spans)
         self._config = merge_configs(
-            options.pop("config", None), {"callbacks": [self._meter, SaveBeforeNodes(self._journal)]}
+            options.pop("config", None), {"callbacks": callbacks, "configurable": {RECORDER: self._tools}}
         )
         self._options = options
         if graph.context_schema is Context:
@@ -75,16 +86,16 @@ class GraphRun:
             raise GatewayError(
                 "Another turn has changed this conversation while this one was cut off.", status=409
             )
+        changes: dict[str, Any] = {"nodes": recording_nodes(graph)}
         if not self._has_users_saver:
             if graph.checkpointer and self._part is None:
                 ctx.answer_info.verdicts["state"] = "ignored"
-            saver = GraphSaver(self._journal, from_kept(namespaces), must_save=self._part is not None)
-            graph = graph.copy({"checkpointer": saver})
+            changes["checkpointer"] = GraphSaver(self._journal, from_kept(namespaces), self._part is not None)
             # A node may name things in a store after the thread, and tenants may pick the same name.
             own = f"{ctx.tenant}:{ctx.conversation.id}" if ctx.conversation.id else ctx.step_key("thread")
             options.pop("durability", None)  # which is for a checkpointer of the user's
             configurable.setdefault("thread_id", self._kept.get("thread_id", own))
-        self._graph = graph
+        self._graph = graph.copy(changes)
 
     async def events(self) -> Events:
         letters = 0
@@ -96,6 +107,7 @@ class GraphRun:
                     yield event
         finally:
             self._keep(letters)
+            self._spans.close()
             await self._journal.close()
 
     async def _events(self) -> Events:
@@ -105,6 +117,7 @@ class GraphRun:
         output = GraphOutput(
             self._shape, self._shown, start.message_ids, self._ctx.request.format is not None
         )
+        self._tools.on_result = output.note_result
         async for event in self._shown.replay():
             yield event
         while True:
@@ -136,6 +149,7 @@ class GraphRun:
         modes += ["messages"] if self._shape.has_live_nodes and self._ctx.request.format is None else []
         modes += ["tasks"] if self._shape.model_node else []
         self._has_stopped = self._meter.is_stopped = False
+        self._tools.start_again()
         stream = self._graph.astream(given, self._config, stream_mode=modes, subgraphs=True, **self._options)
         try:
             async for namespace, mode, data in stream:
@@ -145,12 +159,20 @@ class GraphRun:
                 if (mode == "updates" or self._shown.has_new_run) and not output.is_mid_message:
                     await self._shown.commit()
         except Exception:
+            self._tools.forget_errors()
             for event in output.at_failure():
                 yield event
+            raise
+        except asyncio.CancelledError:
+            await self._tools.finish()
+            for event in () if self._ctx.will_resume else output.at_failure():
+                if isinstance(event, ToolRun):
+                    yield event
             raise
         finally:
             self._meter.is_stopped = True
             await stream.aclose()
+            await self._tools.finish()
 
     async def _input(self) -> dict[str, Any]:
         graph, config = self._graph, self._config

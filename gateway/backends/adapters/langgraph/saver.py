@@ -17,6 +17,7 @@ from gateway.backends.adapters.langgraph.journal import GraphJournal
 from gateway.store.states import changed, difference
 
 ROOT = ""
+_UNFINISHED = ("__error__", "__interrupt__")  # the channels of a task that has not finished
 
 
 class GraphSaver(BaseCheckpointSaver[int]):
@@ -33,7 +34,6 @@ class GraphSaver(BaseCheckpointSaver[int]):
         self.namespaces: dict[str, Any] = json.decode(json.encode(namespaces))
         self._journal = journal
         self._must_save = must_save
-        self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()  # a node in a thread calls its subgraph's saver from there
         for entry in json.decode(json.encode(journal.earlier("saver"))):
             if "change" in entry:
@@ -62,14 +62,14 @@ class GraphSaver(BaseCheckpointSaver[int]):
         self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
     ) -> RunnableConfig:
         self._add_checkpoint(config, checkpoint, metadata, new_versions)
-        self._save_soon()
+        self._journal.save_soon()  # it cannot wait: an async node that calls `invoke` blocks the event loop
         return _at(config, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         self._add_writes(config, writes, task_id, task_path)
-        self._save_soon()
+        self._journal.save_soon()
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self.get_tuple(config)
@@ -89,10 +89,6 @@ class GraphSaver(BaseCheckpointSaver[int]):
     ) -> None:
         self._add_writes(config, writes, task_id, task_path)
         await self._journal.save()
-
-    def _save_soon(self) -> None:
-        """It cannot wait, since an async node that calls `invoke` blocks the event loop."""
-        asyncio.run_coroutine_threadsafe(self._journal.save(), self._loop)
 
     def _encode(self, value: Any) -> Any:
         unsaved: list[str] = []
@@ -123,6 +119,12 @@ class GraphSaver(BaseCheckpointSaver[int]):
     def _add_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> None:
+        if any(isinstance(value, asyncio.CancelledError) for _, value in writes):
+            # A node may be cancelled between its update and its edges. LangGraph would take it for
+            # finished, and end the graph there.
+            writes = [write for write in writes if write[0] in WRITES_IDX_MAP]
+        if not any(channel in _UNFINISHED for channel, _ in writes):
+            self._journal.add_state_changes()
         entry = {
             "namespace": _namespace(config),
             "checkpoint": config["configurable"]["checkpoint_id"],

@@ -16,11 +16,14 @@ import msgspec
 from agents.exceptions import ModelRefusalError
 
 from gateway.backends.adapters import client_tools, common
+from gateway.backends.adapters.openai_agents import inner
+from gateway.backends.adapters.openai_agents.answers import to_usage, tracer_of
 from gateway.backends.adapters.openai_agents.copies import RecordingCopies, find_agent
 from gateway.backends.adapters.openai_agents.items import answer_json, raw_fields, to_input
-from gateway.backends.adapters.openai_agents.models import RecordedModels, to_usage
+from gateway.backends.adapters.openai_agents.models import RecordedModels
 from gateway.backends.adapters.openai_agents.output import AgentsOutput
 from gateway.backends.adapters.openai_agents.sessions import RecordedSession
+from gateway.backends.adapters.openai_agents.tools import LocalTools
 from gateway.backends.adapters.recorded_run import RecordedRun
 from gateway.backends.adapters.transcript import Transcript
 from gateway.core.context import Context
@@ -64,6 +67,7 @@ def relay(agent: Any, ctx: Context, honours: Collection[str], options: dict[str,
 class AgentsTurn:
     def __init__(self, agent: Any, ctx: Context, honours: Collection[str], options: dict[str, Any]) -> None:
         self.run = RecordedRun(ctx, agent.name, self._total_usage)
+        self.run.has_own_spans = not tracer_of(ctx)
         self._agent = agent
         self._ctx = ctx
         self._first_agent = options.pop("starting_agent", None)
@@ -71,7 +75,7 @@ class AgentsTurn:
         self._config = _run_config(agent, ctx.request, honours, options.get("run_config"))
         self._output = AgentsOutput(self.run, self._config)
         self._models = RecordedModels(self.run, self._output)
-        self._copies = RecordingCopies(self.run, self._models)
+        self._copies = RecordingCopies(self.run, self._models, self._output)
         self._options: dict[str, Any] = options | {
             "run_config": self._models.in_config(self._config),
             "hooks": self._output.hooks(options.get("hooks")),
@@ -80,19 +84,24 @@ class AgentsTurn:
             self._options["session"] = RecordedSession(options["session"], self.run)
 
     async def answer(self) -> None:
+        inner.inner_tools.set(LocalTools(inner.record))
         transcript = Transcript(self._ctx, f"openai-agents:{self._agent.name}", await self._conversation())
         try:
             result = await self._run_to_end(transcript)
         except _TRIPWIRES:
+            self._output.add_unreported_calls()
             self._output.withhold()
             self.run.emit(Finish("content_filter"))
         except ModelRefusalError as error:
             self._output.withhold()
             self.run.emit(Refusal(error.refusal))
         except asyncio.CancelledError:
+            if not self._ctx.will_resume:
+                self._output.add_unreported_calls()
             self._output.withhold()
             raise
         except Exception:
+            self._output.add_unreported_calls()
             self._output.withhold()
             if self._models.cut_short is None:
                 raise

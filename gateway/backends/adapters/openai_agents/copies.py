@@ -1,39 +1,39 @@
-"""Copies of the user's agents for one turn, whose models and function tools are recorded."""
+"""Copies of the user's agents for one turn, whose models and tools are recorded."""
 
 import asyncio
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from inspect import isroutine
 from itertools import count
 from operator import attrgetter
 from typing import Any
 
 import agents
-from agents import agent_tool_state
 
 from gateway.backends.adapters import client_tools
-from gateway.backends.adapters.openai_agents.items import decode_result, encode_result
+from gateway.backends.adapters.openai_agents.inner import attach_to_agents_of
 from gateway.backends.adapters.openai_agents.models import RecordedModels
+from gateway.backends.adapters.openai_agents.output import AgentsOutput
+from gateway.backends.adapters.openai_agents.tools import LocalTools, invoke_function, with_invoker
 from gateway.backends.adapters.recorded_run import RecordedRun
 from gateway.core.items import Tool
 
-_LOST = object()  # an inner run was interrupted, and a crash came before its state was saved
-
 
 class RecordingCopies:
-    def __init__(self, run: RecordedRun, models: RecordedModels) -> None:
+    def __init__(self, run: RecordedRun, models: RecordedModels, output: AgentsOutput) -> None:
+        self._output = output
         self._run = run
         self._models = models
-        self._copies: dict[
-            int, tuple[Any, Any]
-        ] = {}  # each original, which keeps its id in use, and its copy
+        self._local_tools = LocalTools(self._record_local)
+        # Each original, which keeps its id in use, and its copy.
+        self._copies: dict[int, tuple[Any, Any]] = {}
         self._client_tools = [_client_tool(tool) for tool in client_tools.offered(run.ctx.request).values()]
 
     def of(self, agent: Any) -> Any:
         if self.holds(agent):
             return agent
         if id(agent) not in self._copies:
+            attach_to_agents_of(*agent.tools)
             made = copy(agent)
             self._copies[id(agent)] = agent, made
             made.model = self._models.recorded(agent.model)
@@ -79,68 +79,35 @@ class RecordingCopies:
     async def _tools(self, agent: Any, context: Any) -> list[Any]:
         own = await type(agent).get_all_tools(agent, context)
         client_tools.check_names([tool.name for tool in self._client_tools], [tool.name for tool in own])
-        return [self._tool(t) if isinstance(t, agents.FunctionTool) else t for t in own] + self._client_tools
+        return [*map(self._tool, own), *self._client_tools]
 
-    def _tool(self, tool: agents.FunctionTool) -> agents.FunctionTool:
-        made = copy(tool)
-        made.on_invoke_tool = InvokerProxy(tool.on_invoke_tool, partial(self._invoke_in_time, tool))
-        return made
+    def _tool(self, tool: Any) -> Any:
+        if isinstance(tool, agents.FunctionTool):
+            return with_invoker(tool, partial(self._invoke_in_time, tool))
+        return self._local_tools.of(tool)
 
     async def _invoke_in_time(self, tool: agents.FunctionTool, context: Any, arguments: str) -> Any:
         """The SDK cancels a tool at its timeout, so no step records that. It must not run again unseen."""
         if tool.timeout_seconds is None:
-            return await self._invoke(tool, context, arguments)
+            return await invoke_function(self._record, tool, context, arguments)
         mark = self._run.step_name("timed out", tool.name, context.tool_call_id)
         if self._run.ctx.saved(mark):
             await asyncio.Future()
         try:
-            return await self._invoke(tool, context, arguments)
+            return await invoke_function(self._record, tool, context, arguments)
         except asyncio.CancelledError:
             self._models.timeouts.append(mark)
             raise
 
-    async def _invoke(self, tool: agents.FunctionTool, context: Any, arguments: str) -> Any:
-        """An agent that is a tool may stop for an approval. The SDK keeps its run apart from its result."""
-        scope = agent_tool_state.get_agent_tool_state_scope(context)
-
-        def encode(result: Any) -> Any:
-            inner_run = agent_tool_state.peek_agent_tool_run_result(context.tool_call, scope_id=scope)
-            return None if inner_run and inner_run.interruptions else encode_result(result)
-
-        def decode(recorded: Any) -> Any:
-            if recorded is None:
-                return _LOST
-            agent_tool_state.drop_agent_tool_run_result(context.tool_call, scope_id=scope)
-            return decode_result(tool, recorded)
-
-        call, result = partial(tool.on_invoke_tool, context, arguments), _LOST
-        while result is _LOST:
-            result = await self._run.call_tool(tool.name, context.tool_call_id, call, encode, decode)
+    async def _record_local(self, name: str, call_id: str, arguments: Any, *more: Any) -> Any:
+        result = await self._record(name, call_id, arguments, *more)
+        self._output.note_local_call(name, call_id, arguments)
         return result
 
-
-class InvokerProxy:
-    """Passes for a tool's own invoker in all but being called.
-
-    With that invoker the SDK validates arguments before `needs_approval` sees them, and asks for approval
-    if validation changes them. A plain wrapper would turn this check off.
-    """
-
-    def __init__(self, invoker: Any, call: Any) -> None:
-        self._invoker = invoker
-        self._call = call
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return InvokerProxy if isroutine(self._invoker) else type(self._invoker)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._invoker, name)
-
-    async def __call__(self, context: Any, arguments: str) -> Any:
-        return await self._call(context, arguments)
+    async def _record(
+        self, name: str, call_id: str, arguments: Any, call: Any, encode: Any, decode: Any
+    ) -> Any:
+        return await self._run.call_tool(name, call_id, call, encode, decode)
 
 
 def _client_tool(tool: Tool) -> agents.FunctionTool:

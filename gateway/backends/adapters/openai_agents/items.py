@@ -6,10 +6,10 @@ from typing import Any
 import agents
 import msgspec
 
-from gateway.backends.adapters import common
+from gateway.backends.adapters import common, spans
 from gateway.backends.adapters.transcript import OwnMessages
-from gateway.core.items import Audio, File, Image, Part, ToolCall, ToolResult
-from gateway.pipeline.tools.values import as_json
+from gateway.core.items import Audio, File, Image, Item, Part, Text, ToolCall, ToolResult
+from gateway.pipeline.tools.values import as_json, as_text
 
 _MEDIA_RESULTS = (agents.ToolOutputText, agents.ToolOutputImage, agents.ToolOutputFileContent)
 
@@ -21,6 +21,27 @@ def to_input(items: Sequence[common.Said | OwnMessages]) -> list[Any]:
     return converted
 
 
+def to_items(entries: Sequence[Any]) -> list[Item]:
+    """The text and the calls of a model's input or output."""
+    items: list[Item] = []
+    for entry in map(raw_fields, entries):
+        kind, id = entry.get("type") or "message", entry.get("call_id") or ""
+        if kind == "message":
+            items += spans.said(entry["role"], _text_of(entry["content"]))
+        elif kind.endswith("_call_output"):
+            items.append(ToolResult(id, [Text(_text_of(entry.get("output")))]))
+        elif kind.endswith("_call") and id:
+            arguments = entry.get("arguments") or entry.get("input") or entry.get("action") or "{}"
+            items.append(ToolCall(entry.get("name") or kind, as_text(arguments), id))
+    return items
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(part.get("text") or part.get("stdout") or "" for part in content)
+    return content if isinstance(content, str) else ""
+
+
 def answer_json(new_items: Sequence[agents.RunItem]) -> str | None:
     """None if they are only text."""
     if all(item.type == "message_output_item" for item in new_items):
@@ -29,7 +50,7 @@ def answer_json(new_items: Sequence[agents.RunItem]) -> str | None:
 
 
 def raw_fields(item: Any) -> dict[str, Any]:
-    return item if isinstance(item, dict) else item.model_dump(mode="json")
+    return item if isinstance(item, dict) else item.model_dump(mode="json", warnings=False)
 
 
 class ReplayedResult:

@@ -7,21 +7,14 @@ from functools import partial
 from typing import Any
 
 import agents
-import msgspec
-from openai.types.responses import ResponseCompletedEvent
 
 from gateway.backends.adapters import client_tools
+from gateway.backends.adapters.openai_agents import answers, inner
 from gateway.backends.adapters.openai_agents.output import AgentsOutput
 from gateway.backends.adapters.recorded_run import RecordedRun
 from gateway.core.events import FinishReason, Usage
 
 _CHAT_CUT_SHORT = "finish_reason='length'"  # the SDK marks this failure in no other way
-
-
-def to_usage(used: Any) -> Usage:
-    cached = getattr(used.input_tokens_details, "cached_tokens", 0)
-    reasoning = getattr(used.output_tokens_details, "reasoning_tokens", 0)
-    return Usage(used.input_tokens or 0, used.output_tokens or 0, cached or 0, 0, reasoning or 0)
 
 
 class RecordedModels:
@@ -38,7 +31,7 @@ class RecordedModels:
             return model  # a name, which the provider resolves
         recorded: Any = copy(model)
         recorded.stream_response = partial(self._stream, model)
-        recorded.get_response = model.get_response
+        recorded.get_response = partial(self._inner_response, model)
         return recorded
 
     def in_config(self, config: agents.RunConfig) -> agents.RunConfig:
@@ -48,8 +41,13 @@ class RecordedModels:
 
     def _stream(self, model: agents.Model, *args: Any, **kwargs: Any) -> Any:
         if self._run.is_inside_tool:  # an agent that is a tool inherits the run's config
+            inner.attach_to_model(model)
             return model.stream_response(*args, **kwargs)
         return self._answer(model, *args, **kwargs)
+
+    async def _inner_response(self, model: agents.Model, *args: Any, **kwargs: Any) -> Any:
+        inner.attach_to_model(model)
+        return await model.get_response(*args, **kwargs)
 
     async def _answer(
         self,
@@ -69,9 +67,7 @@ class RecordedModels:
         while self.timeouts:
             await run.ctx.save(self.timeouts.pop(), True)
         if (saved := run.replayed_answer()) is not None:
-            replayed = ResponseCompletedEvent.construct(
-                type="response.completed", sequence_number=0, response=msgspec.json.decode(saved)
-            )
+            replayed = answers.completed_event(saved)
             self._output.add_whole(replayed.response)
             self._note_end(replayed.response, settings)
             yield replayed
@@ -79,26 +75,25 @@ class RecordedModels:
         if client_tools.is_forced(turn):
             tools, handoffs = [tool for tool in tools if tool.name in client_tools.offered(turn)], []
             settings = settings.resolve(agents.ModelSettings(tool_choice="required"))
-        stream = model.stream_response(
-            system, [*self.instructions, *input], settings, tools, schema, handoffs, *args, **kwargs
-        )
+        input = [*self.instructions, *input]
+        stream = model.stream_response(system, input, settings, tools, schema, handoffs, *args, **kwargs)
         response = None
         try:
-            async with aclosing(stream):
-                async for event in stream:
-                    self._output.add_model_event(event)
-                    await run.keep_pace()
-                    if event.type in ("response.completed", "response.incomplete"):
-                        self._note_end(response := event.response, settings)
-                    yield event
+            with answers.model_span(run.ctx, model, system, input) as span:
+                async with aclosing(stream):
+                    async for event in stream:
+                        self._output.add_model_event(event)
+                        await run.keep_pace()
+                        if event.type in answers.LAST_EVENTS:
+                            self._note_end(response := event.response, settings)
+                            answers.add_to_span(span, response, self.cut_short)
+                        yield event
         except agents.ModelBehaviorError as error:
             self.cut_short = "length" if _CHAT_CUT_SHORT in str(error) else self.cut_short
             raise
         if response is not None:
-            kept = response.model_dump_json(
-                include={"id", "output", "usage"}, exclude_unset=True, by_alias=True, warnings=False
-            )
-            await run.save_answer(kept, to_usage(response.usage) if response.usage else Usage())
+            usage = answers.to_usage(response.usage) if response.usage else Usage()
+            await run.save_answer(answers.as_json(response), usage)
 
     def _note_end(self, response: Any, settings: agents.ModelSettings) -> None:
         if details := response.incomplete_details:

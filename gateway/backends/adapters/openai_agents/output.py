@@ -7,12 +7,13 @@ import agents
 from msgspec.structs import replace
 
 from gateway.backends.adapters import common
+from gateway.backends.adapters.common import RESULT_WITHHELD
 from gateway.backends.adapters.openai_agents.items import raw_fields
 from gateway.backends.adapters.recorded_run import RecordedRun
 from gateway.core.events import BREAK, Event
 from gateway.core.items import Reasoning, ToolRun
 from gateway.core.questions import Approval
-from gateway.pipeline.tools.values import as_text
+from gateway.pipeline.tools.values import as_json, as_text
 
 WITHHELD = "The tool ran. Its result is withheld, since no guardrail has passed it."
 
@@ -31,6 +32,7 @@ class AgentsOutput:
         self._is_guarded = bool(config.output_guardrails)
         self._held: list[Event] = []
         self._shown: list[str] = []  # of the model's latest answer
+        self._unreported: dict[str, ToolRun] = {}  # local tools' calls that have finished, by id
 
     def hooks(self, own: Any) -> agents.RunHooks[Any]:
         """The user's hooks, and a ToolRun as each tool ends. The SDK's events wait for the slowest."""
@@ -54,6 +56,7 @@ class AgentsOutput:
         self.add_new_items()
         self._is_guarded |= bool(self.result.current_agent.output_guardrails)
         self._shown.clear()
+        self._unreported.clear()
 
     def has_shown(self, text: str) -> bool:
         return "".join(self._shown) == text
@@ -94,6 +97,14 @@ class AgentsOutput:
                 if shown[id] < 0:
                     self._add_result(raw_fields(calls.get(id, item.raw_item)), raw_fields(item.raw_item))
 
+    def note_local_call(self, name: str, call_id: str, arguments: Any) -> None:
+        """The SDK tells of its result only once the calls beside it have ended."""
+        self._unreported[call_id] = ToolRun(name, as_json(arguments), call_id, output=RESULT_WITHHELD)
+
+    def add_unreported_calls(self) -> None:
+        while self._unreported:
+            self._add(self._unreported.popitem()[1])
+
     def release(self) -> None:
         self._run.emit(*self._held)
         self._held.clear()
@@ -129,6 +140,9 @@ class AgentsOutput:
 
     def _add_result(self, call: dict[str, Any], result: dict[str, Any]) -> None:
         self.shown_results.append(id := result.get("call_id") or "")
+        self._unreported.pop(
+            "" if call.get("type") == "computer_call" else id, None
+        )  # its actions have no id
         approval = self.approvals.pop(id, None)
         if approval is None:
             self._add(_tool_run(call, result))

@@ -68,6 +68,8 @@ def relay(agent: Any, ctx: Context, honours: Collection[str], options: dict[str,
     defaults: dict[str, Any] = {"usage": RunUsage(), "infer_name": False}
     if agent.deps_type is Context:
         defaults["deps"] = ctx
+    if ctx.call_tracer and ctx.conversation_id:  # for pydantic-ai's own spans
+        defaults["conversation_id"] = ctx.conversation_id
     if settings := common.model_settings(ctx.request, honours, _SETTINGS):
         defaults["model_settings"] = settings
     options = defaults | options

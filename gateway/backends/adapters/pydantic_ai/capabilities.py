@@ -1,22 +1,34 @@
-"""The two capabilities that a run is given: one records its calls, and one answers those that it defers."""
+"""The capabilities that a run is given: they record its calls, and answer those that it defers."""
 
 import asyncio
 from collections.abc import AsyncIterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from msgspec import json
+from opentelemetry.trace import NoOpTracer
 from pydantic import ValidationError
-from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, ToolDefinition, ToolDenied
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    ToolDefinition,
+    ToolDenied,
+)
 from pydantic_ai import exceptions as errors
 from pydantic_ai import messages as m
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler
 from pydantic_ai.models import ModelRequestContext
 
-from gateway.backends.adapters import client_tools
-from gateway.backends.adapters.pydantic_ai.messages import from_json, to_json
+from gateway.backends.adapters import client_tools, spans
+from gateway.backends.adapters.inner_agents import CallScope, agents_of
+from gateway.backends.adapters.pydantic_ai.messages import from_json, to_items, to_json
 from gateway.backends.adapters.pydantic_ai.output import PydanticOutput
 from gateway.backends.adapters.recorded_run import RecordedRun
+from gateway.core.context import Context
 from gateway.core.events import Usage
 from gateway.pipeline.tools.values import as_json
 
@@ -51,6 +63,7 @@ class Recording(AbstractCapability[Any]):
 
     run: RecordedRun
     output: PydanticOutput
+    span: spans.CallSpan | None = None  # of the latest model call
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost")
@@ -58,10 +71,15 @@ class Recording(AbstractCapability[Any]):
     async def wrap_run_event_stream(
         self, ctx: RunContext[Any], *, stream: AsyncIterable[m.AgentStreamEvent]
     ) -> AsyncIterable[m.AgentStreamEvent]:
-        async for event in stream:
-            self.output.add(event)
-            await self.run.keep_pace()
-            yield event
+        try:
+            async for event in stream:
+                self.output.add(event)
+                await self.run.keep_pace()
+                yield event
+        except Exception as error:  # `wrap_model_request` is then only cancelled
+            if self.span:
+                self.span.end(error)
+            raise
 
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
@@ -77,7 +95,8 @@ class Recording(AbstractCapability[Any]):
             response.run_id = ctx.run_id
             return response
         try:
-            response = await handler(request_context)
+            self.span = _model_span(self.run.ctx, ctx, request_context)
+            response = await _ask_model(self.span, request_context, handler)
         except errors.ModelRetry as retry:
             await self.run.save_answer({"retry": retry.message}, Usage())
             await self.run.save_usage()
@@ -92,23 +111,51 @@ class Recording(AbstractCapability[Any]):
         must_ask = not ctx.tool_call_approved and self.run.has_asked(call.tool_name, call.tool_call_id)
 
         async def outcome() -> Any:
-            if must_ask:
-                return errors.ApprovalRequired()
-            try:
-                return await handler(args)
-            except _OUTCOMES as error:
-                return error
+            return (
+                errors.ApprovalRequired() if must_ask else await _outcome(ctx, call, partial(handler, args))
+            )
 
-        def replayed(recorded: dict[str, Any]) -> Any:
-            ctx.usage.tool_calls += "result" in recorded
-            return _decode_outcome(recorded)
-
+        self.run.has_own_spans = _is_instrumented(ctx)
         # A tool that asks for approval itself is called twice.
         key = f"{call.tool_call_id}.{ctx.tool_call_approved}"
-        result = await self.run.call_tool(call.tool_name, key, outcome, _encode_outcome, replayed)
-        if isinstance(result, _OUTCOMES):
-            raise result
-        return result
+        result = await self.run.call_tool(
+            call.tool_name, key, outcome, _encode_outcome, partial(_replayed, ctx)
+        )
+        return _returned(result)
+
+
+class InnerRecording(AbstractCapability[Any]):
+    """For an agent that a tool runs."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    ) -> m.ModelResponse:
+        if not (scope := CallScope.current()):
+            return await handler(request_context)
+        name = scope.name("model", *_identity_of(request_context))
+        if saved := scope.replayed_answer(name):
+            response: m.ModelResponse = from_json(saved)[0]
+            response.run_id = ctx.run_id
+            return response
+        response = await _ask_model(_model_span(scope.ctx, ctx, request_context), request_context, handler)
+        await scope.save_answer(name, to_json([response]), to_usage(response.usage))
+        return response
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: m.ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        if not (scope := CallScope.current()):
+            return await handler(args)
+        step = scope.name("tool", call.tool_name, call.tool_call_id, call.args, ctx.tool_call_approved)
+        outcome = partial(_outcome, ctx, call, partial(handler, args))
+        return _returned(
+            await scope.call_once(
+                step, call.tool_name, _is_instrumented(ctx), outcome, _encode_outcome, partial(_replayed, ctx)
+            )
+        )
 
 
 @dataclass
@@ -155,6 +202,71 @@ class DeferredCalls(AbstractCapability[Any]):
 
         await asyncio.gather(*map(approve, requests.approvals), *map(get_result, requests.calls))
         return requests.build_results(approvals=results.approvals, calls=results.calls)
+
+
+def _is_instrumented(ctx: RunContext[Any]) -> bool:
+    return not isinstance(ctx.tracer, NoOpTracer)
+
+
+def _model_span(turn: Context, ctx: RunContext[Any], request: ModelRequestContext) -> spans.CallSpan:
+    tracer, model = None if _is_instrumented(ctx) else turn.call_tracer, request.model
+    return spans.CallSpan(
+        tracer, "model", model.model_name, model.system, partial(to_items, request.messages)
+    )
+
+
+async def _ask_model(
+    span: spans.CallSpan, request: ModelRequestContext, handler: WrapModelRequestHandler
+) -> m.ModelResponse:
+    with span:
+        response: m.ModelResponse = await handler(request)
+        usage = to_usage(response.usage)
+        span.add_answer(partial(to_items, [response]), response.finish_reason, usage, response.model_name)
+    return response
+
+
+def _identity_of(request: ModelRequestContext) -> list[Any]:
+    """What tells a request from those of runs beside it, and is the same in a replay."""
+    parameters = request.model_request_parameters
+    prompts = [
+        part.content for each in request.messages for part in each.parts if isinstance(part, m.UserPromptPart)
+    ]
+    media = [
+        getattr(each, "identifier", None)
+        for prompt in prompts
+        if not isinstance(prompt, str)
+        for each in prompt
+    ]
+    tools = [
+        (tool.name, tool.parameters_json_schema)
+        for tool in (*parameters.function_tools, *parameters.output_tools)
+    ]
+    schema = parameters.output_object and parameters.output_object.json_schema
+    return [request.model.model_name, to_items(request.messages), media, tools, schema]
+
+
+async def _outcome(ctx: RunContext[Any], call: m.ToolCallPart, execute: Any) -> Any:
+    tool = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(call.tool_name)
+    with ExitStack() as overrides:
+        for agent in agents_of(Agent, tool, ctx.deps):
+            own = agent.effective_root_capability.capabilities
+            if not any(isinstance(each, InnerRecording) for each in own):
+                overrides.enter_context(agent.override(capabilities=[InnerRecording(), *own]))
+        try:
+            return await execute()
+        except _OUTCOMES as error:
+            return error
+
+
+def _returned(outcome: Any) -> Any:
+    if isinstance(outcome, _OUTCOMES):
+        raise outcome
+    return outcome
+
+
+def _replayed(ctx: RunContext[Any], recorded: dict[str, Any]) -> Any:
+    ctx.usage.tool_calls += "result" in recorded
+    return _decode_outcome(recorded)
 
 
 def _encode_outcome(outcome: Any) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from typing import Any
 from pydantic_ai import BinaryContent
 from pydantic_ai import messages as m
 
-from gateway.backends.adapters import common
+from gateway.backends.adapters import common, spans
 from gateway.backends.adapters.transcript import OwnMessages
 from gateway.core.errors import GatewayError
-from gateway.core.items import Audio, File, Image, Message, Part, ToolCall, ToolResult
+from gateway.core.items import Audio, File, Image, Item, Message, Part, Text, ToolCall, ToolResult
 
 
 def to_json(messages: Sequence[m.ModelMessage]) -> str:
@@ -37,6 +37,22 @@ def answer_json(new_messages: Sequence[m.ModelMessage], open_calls: Collection[s
     return to_json(
         [replace(each, instructions=None) if each.kind == "request" else each for each in messages]
     )
+
+
+def to_items(messages: Sequence[m.ModelMessage]) -> list[Item]:
+    """Their text and calls, after the newest instructions."""
+    items = spans.said("system", getattr(messages[-1], "instructions", None))
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, m.UserPromptPart):
+            contents = [part.content] if isinstance(part.content, str) else part.content
+            items += spans.said("user", "".join(each for each in contents if isinstance(each, str)))
+        elif isinstance(part, (m.SystemPromptPart, m.TextPart)):
+            items += spans.said("assistant" if isinstance(part, m.TextPart) else "system", part.content)
+        elif isinstance(part, m.ToolCallPart):
+            items.append(ToolCall(part.tool_name, part.args_as_json_str(), part.tool_call_id))
+        elif isinstance(part, m.ToolReturnPart):
+            items.append(ToolResult(part.tool_call_id, [Text(part.model_response_str())]))
+    return items
 
 
 def to_messages(items: list[common.Said | OwnMessages]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import uuid
 
 import pydantic
 import pytest
@@ -336,3 +337,21 @@ class TestWorkflow:
         response = across_a_handover(replicas(build), effects)
         assert (effects, text_of(response)) == (["first", "a", "quick", "slow", "slow"], "Final.")
         assert len(items(response, "mcp_call")) == 3
+
+
+def test_the_tokens_of_a_compaction_are_counted(kit, sim, served):
+    config = EventsCompactionConfig(compaction_interval=1, overlap_size=0)
+    sim.say(["One.", Usage(10, 1)], ["A summary.", Usage(20, 2)])
+    response = served(App(name="shop", root_agent=kit.agent(), events_compaction_config=config)).say("a")
+    assert response["usage"]["total_tokens"] == 33
+
+
+def test_a_nodes_question_counts_though_it_reads_otherwise_when_the_node_runs_again(served):
+    def review(node_input):
+        yield RequestInput(message=str(uuid.uuid4()))
+
+    def tell(node_input):
+        return f"Got {node_input}"
+
+    chain = served(Workflow(name="flow", edges=[("START", review, tell)]))
+    assert text_of(answer(chain.server, chain.say("go"), review='"it"').json()) == "Got it"

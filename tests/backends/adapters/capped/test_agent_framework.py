@@ -10,7 +10,7 @@ pytest.importorskip("agent_framework")
 import agent_framework as af
 from agent_framework.openai import OpenAIChatClient
 
-from gateway import GatewayError, Reasoning, ToolCall
+from gateway import GatewayError, Reasoning, ToolCall, ToolRun
 from tests.backends.adapters.capped.kits import AgentFrameworkKit, client_for, items, prompt_of, transcript
 from tests.durable.support import answer, text_of
 
@@ -162,11 +162,6 @@ def test_a_custom_agent_keeps_its_session(served):
     assert chain.last["usage"]["total_tokens"] == 3
 
 
-def test_a_workflow_is_refused_since_conversations_would_share_it(kit, app):
-    with pytest.raises(TypeError, match="all conversations would share it"):
-        app.agent("a")(af.WorkflowBuilder(start_executor=kit.agent()).build().as_agent())
-
-
 def test_a_workflow_can_be_built_for_each_turn(kit, sim, served):
     async def pipeline(ctx):
         workflow = af.WorkflowBuilder(start_executor=kit.agent()).build()
@@ -174,3 +169,17 @@ def test_a_workflow_can_be_built_for_each_turn(kit, sim, served):
 
     sim.say("Done.")
     assert text_of(served(pipeline).say("go")) == "Done."
+
+
+def test_a_tool_that_the_models_service_ran_is_shown(kit, sim, served):
+    sim.say([ToolRun("search", {"q": "tea"}, output="Found."), "Tea."], "Yes.")
+    chain = served(
+        kit.agent(
+            model=OpenAIChatClient(model="m", async_client=client_for(kit.url)),
+            default_options={"store": False},
+        )
+    )
+    response = chain.say("go")
+    assert [(run["name"], run["output"]) for run in items(response, "mcp_call")] == [("search", "Found.")]
+    chain.say("sure?")
+    assert transcript(sim.asked[1]).count("Tea.") == 1 and "search()" not in transcript(sim.asked[1])[-3:]

@@ -477,3 +477,14 @@ class TestPausesAndCrashes:
         first.kill()
         response = finished(spawn("shop:app", env=env), id)
         assert (bought.read_text(), text_of(response), tokens(response)) == ("abb", "Done.", (3, 3))
+
+
+def test_a_denials_reason_reaches_the_model(kit, sim, served):
+    def pay() -> str:
+        """Pays."""
+
+    sim.say(ToolCall("pay", {}), "Not paid.")
+    chain = served(kit.agent(approved=[pay]))
+    [denial] = approvals(chain.say("go"), False)
+    chain.say([denial | {"reason": "Too much."}])
+    assert transcript(sim.asked[1])[-1].count("Too much.") == 1

@@ -1,0 +1,229 @@
+"""A graph's tool calls run once, and are remembered, also if their node does not finish."""
+
+# ruff: noqa: F811 (the fixtures are imported)
+
+import asyncio
+from collections import Counter
+from uuid import uuid4
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import ToolNode
+from langgraph.types import RetryPolicy, interrupt
+
+from gateway import Context, ToolCall
+from tests.backends.adapters.langgraph_support import (  # noqa: F401
+    ask,
+    chain,
+    chat_model,
+    prompt,
+    runs,
+    served,
+    sim,
+    texts,
+)
+from tests.backends.adapters.test_langgraph_durable import finished, replicas  # noqa: F401
+from tests.durable.support import answer, questions
+from tests.support import eventually
+
+
+class Shop:
+    def __init__(self):
+        self.started = started = Counter()
+
+        async def buy(item: str) -> str:
+            """Buy."""
+            started[item] += 1
+            if item == "slow" and started[item] == 1:
+                await asyncio.sleep(0.1)
+                started["stalled"] = 1
+                await asyncio.sleep(600)
+            if item == "none":
+                raise KeyError("Sold out.")
+            return f"Bought {item}"
+
+        self.buy = buy
+
+
+def planning(*items, tool="buy"):
+    def plan(state):
+        calls = [{"name": tool, "args": {"item": item}, "id": item} for item in items]
+        return {"messages": [AIMessage("", tool_calls=calls)]}
+
+    return plan
+
+
+def summary(state):
+    return {"messages": [("ai", " ".join(each.text for each in state["messages"] if each.type == "tool"))]}
+
+
+def across_a_handover(cluster, shop):
+    with cluster.one() as server:
+        response = ask(server, background=True)
+        eventually(lambda: shop.started["stalled"], 30)
+    with cluster.one() as server:
+        return finished(server, response)
+
+
+NODES = {
+    "plain": lambda node: node,
+    "subgraph": lambda node: chain(node),
+    "fallbacks": lambda node: node.with_fallbacks([RunnableLambda(summary)]),
+}
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", *(pytest.param(k, marks=pytest.mark.slow) for k in list(NODES)[1:])]
+)
+def test_a_tool_node_repeats_only_the_call_in_flight(kind, replicas):
+    shop = Shop()
+    node = NODES[kind](ToolNode([shop.buy], handle_tool_errors=lambda error: repr(error)))
+    graph = chain(planning("tea", "none", "slow"), ("tools", node), summary)
+    response = across_a_handover(replicas(lambda: graph), shop)
+    assert shop.started == {"tea": 1, "none": 1, "slow": 2, "stalled": 1}
+    assert texts(response) == ["Bought tea KeyError('Sold out.') Bought slow"]
+    assert [output for _, output in runs(response)] == ["Bought tea", None, "Bought slow"]
+
+
+def test_a_call_that_has_returned_is_not_repeated_though_its_node_had_not(sim, replicas):
+    shop = Shop()
+
+    @wrap_tool_call
+    async def linger(request, handler):
+        result = await handler(request)
+        await shop.buy("slow")
+        return result
+
+    sim.say(ToolCall("buy", {"item": "tea"}), "Done.")
+    cluster = replicas(lambda: create_agent(chat_model(sim), [shop.buy], middleware=[linger]))
+    response = across_a_handover(cluster, shop)
+    assert (shop.started["tea"], runs(response)) == (1, [("buy", "Bought tea")])
+
+
+@pytest.mark.slow
+def test_graphs_that_are_tools_go_on_from_their_own_last_calls(replicas):
+    shop = Shop()
+
+    async def delegate(item: str) -> str:
+        """Delegate."""
+        inner = chain(
+            ("first", planning(f"{item} bag")),
+            ("a", ToolNode([shop.buy])),
+            planning(item),
+            ("b", ToolNode([shop.buy])),
+            summary,
+        )
+        return (await inner.ainvoke({"messages": []}))["messages"][-1].text
+
+    graph = chain(planning("tea", "slow", tool="delegate"), ToolNode([delegate]), summary)
+    response = across_a_handover(replicas(lambda: graph), shop)
+    assert shop.started == {"tea bag": 1, "tea": 1, "slow bag": 1, "slow": 2, "stalled": 1}
+    assert texts(response) == ["Bought tea bag Bought tea Bought slow bag Bought slow"]
+
+
+def test_each_call_that_asks_gets_its_own_answer_and_runs_once(served):
+    done = []
+
+    async def buy(item: str) -> str:
+        """Buy."""
+        count = 1 if item == "free" else interrupt(item)
+        await asyncio.sleep(0.02)
+        done.append(item)
+        return f"{count} {item}"
+
+    server = served(chain(planning("tea", "free", "cup", "pot"), ToolNode([buy]), summary))
+    responses = [ask(server)]
+    while asked := questions(responses[-1]):
+        [(name, call)] = asked.items()
+        count = next(n for n, item in enumerate(("tea", "cup", "pot"), 2) if item in call["arguments"])
+        responses.append(answer(server, responses[-1], **{name: str(count)}).json())
+    assert (done, texts(responses[-1])) == (["free", "tea", "cup", "pot"], ["2 tea 1 free 3 cup 4 pot"])
+    assert [[output for _, output in runs(each)] for each in responses] == [
+        ["1 free"],
+        ["2 tea"],
+        ["3 cup"],
+        ["4 pot"],
+    ]
+
+
+@pytest.mark.parametrize("redacts", [False, True])
+def test_a_cancelled_turn_remembers_the_calls_that_had_finished(redacts, served):
+    async def redact(request, execute):
+        return (await execute(request)).model_copy(update={"content": "***"})
+
+    def plan(state):
+        return summary(state) if len(state["messages"]) > 1 else planning("tea", "slow")(state)
+
+    shop = Shop()
+    node = ToolNode([shop.buy], awrap_tool_call=redact if redacts else None)
+    server = served(chain(plan, node, checkpointer=InMemorySaver()))
+    link = {"conversation": server.post("/conversations").json()["id"]}
+    response = ask(server, background=True, **link)
+    eventually(lambda: shop.started["stalled"])
+    [(_, output)] = runs(server.post(f"/responses/{response['id']}/cancel").json())
+    assert output.startswith("The tool ran" if redacts else "Bought tea")
+    assert output in texts(ask(server, "Well?", **link))[0]
+
+
+def test_a_nodes_retry_makes_its_calls_anew(served):
+    tries = []
+
+    def buy(item: str) -> str:
+        """Buy."""
+        tries.append(item)
+        if len(tries) == 1:
+            raise ConnectionError
+        return "Bought."
+
+    graph = chain(planning("tea")).builder.add_node(
+        "tools", ToolNode([buy]), retry_policy=RetryPolicy(initial_interval=0, jitter=False)
+    )
+    assert runs(ask(served(graph.add_edge("plan", "tools").compile()))) == [("buy", "Bought.")]
+    assert tries == ["tea", "tea"]
+
+
+def test_a_handover_between_a_node_and_its_edge_does_not_end_the_graph(replicas):
+    shop = Shop()
+
+    async def route(state):
+        await shop.buy("slow")
+        return "summary"
+
+    graph = chain(planning("tea"), ("tools", ToolNode([shop.buy]))).builder.add_node(summary)
+    graph.add_conditional_edges("tools", route)
+    response = across_a_handover(replicas(graph.compile), shop)
+    assert (texts(response), shop.started["tea"]) == (["Bought tea"], 1)
+
+
+def test_what_finished_nodes_put_in_the_conversations_state_outlasts_a_pause(served):
+    def counting(name, asks=False):
+        def count(state, runtime):
+            kept = runtime.context.conversation.state
+            kept[name] = kept.get(name, 0) + 1
+            return {"messages": [("ai", f"{interrupt(str(uuid4()))} {kept}")]} if asks else None
+
+        return name, count
+
+    server = served(chain(counting("a"), counting("b", asks=True), context=Context))
+    paused = ask(server)
+    done = answer(server, paused, **dict.fromkeys(questions(paused), "Yes")).json()
+    assert texts(done) == ["Yes {'a': 1, 'b': 1}"]
+
+
+def test_a_handover_just_after_a_tool_has_returned_does_not_repeat_it(replicas):
+    shop = Shop()
+
+    class Lingering(AsyncCallbackHandler):
+        async def on_tool_end(self, output, **facts):
+            shop.started["stalled"] = 1
+            await asyncio.sleep(0.5)
+
+    buy = StructuredTool.from_function(coroutine=shop.buy, callbacks=[Lingering()])
+    response = across_a_handover(replicas(lambda: chain(planning("tea"), ToolNode([buy]), summary)), shop)
+    assert (texts(response), shop.started["tea"]) == (["Bought tea"], 1)
