@@ -45,12 +45,13 @@ function usageNodes({ start, step, series, is_operator }) {
   const style = step === DAY ? { month: "short", day: "numeric", timeZone: "UTC" } : { hour: "numeric", minute: "2-digit" };
   const times = series[0].requests.map((_, index) => new Date((start + index * step) * 1000).toLocaleString(undefined, style));
   const plotOf = (title, values, format) => plot(title, series.map((each) => ({ name: each.name, values: values(each) })), times, format);
+  const hasCost = Boolean(series[0].cost); // an app's end users get none
   const rows = series.map((each, number) => [
     el("span.legend", el(`span.series-${number}`), each.name),
     ...["requests", "input_tokens", "cached_tokens", "output_tokens"].map((name) => count(sum(each[name]))),
-    dollars(sum(each.cost)),
+    hasCost && dollars(sum(each.cost)),
   ]);
-  const unpriced = sum(series.map((each) => sum(each.unpriced_requests)));
+  const unpriced = hasCost && sum(series.map((each) => sum(each.unpriced_requests)));
   const notes = [
     is_operator ? "This covers all tenants and all protocols." : "This covers your own requests, in all protocols.",
     step === DAY && "Days are those of UTC.",
@@ -61,9 +62,9 @@ function usageNodes({ start, step, series, is_operator }) {
       "div.plots",
       plotOf("Requests", (each) => each.requests, compact),
       plotOf("Tokens", (each) => each.input_tokens.map((tokens, index) => tokens + each.output_tokens[index]), compact),
-      plotOf("Cost", (each) => each.cost, dollars),
+      hasCost && plotOf("Cost", (each) => each.cost, dollars),
     ),
-    el("div.numbers", table([by.value, "Requests", "Tokens in", "Cached", "Tokens out", "Cost"], rows)),
+    el("div.numbers", table([by.value, "Requests", "Tokens in", "Cached", "Tokens out", hasCost && "Cost"], rows)),
     el("p.note", notes.filter(Boolean).join(" ")),
   ];
 }

@@ -84,7 +84,7 @@ def test_only_the_operator_sees_exceptions_private_names_and_upstreams(serve, se
     eventually(lambda: len(read(server, "usage")["series"]) == 2)
     paths = ["responses", f"responses/{id}", f"responses/{id}/timeline", f"threads/{id}", "usage"]
     seen = str([read(server, path) for path in paths])
-    assert "convert" in seen
+    assert {word in seen for word in ("convert", "cost")} == {role != "end user"}
     assert {word in seen for word in ("usd-secret", "KeyError", "agents.py", "brain")} == {role == "operator"}
     assert read(server, "responses", q="KeyError")["data"] == []
     assert server.http.get("/ui/api/upstreams").status_code == (200 if role == "operator" else 403)

@@ -13,7 +13,7 @@ from gateway.store.records import Record
 from gateway.store.search import indexer, search
 from gateway.store.search.search import Place, Query, Search
 from gateway.store.search.tables import BLOCK_ENTRIES
-from tests.support import eventually
+from tests.support import ROOT, eventually
 
 
 def make_app(**settings):
@@ -107,6 +107,21 @@ def test_a_running_response_is_found_by_what_it_is_now(serve, store_url):
     assert found(server, status="cancelled", q="patience") == [id]
 
 
+def test_a_response_is_found_at_once_on_another_replica(serve, store_url, monkeypatch):
+    monkeypatch.setattr(indexer, "IDLE_SECONDS", 60)
+    one, other = serve(make_app(store=store_url)), serve(make_app(store=store_url))
+    assert found(other, q="fresh") == []
+    id = say(one, "fresh")
+    assert found(other, q="fresh") == [id]
+
+
+def test_a_call_that_only_looks_like_a_question_spoils_no_search(serve):
+    server = serve(make_app())
+    call = {"type": "function_call", "name": "request_input", "call_id": f"ask_{'0' * 33}"}
+    ids = [say(server, [call | {"arguments": text}]) for text in ("", "[]", "{}", "[" * 100_000)]
+    assert found(server) == found(server, q="request_input") == ids[::-1]
+
+
 def test_running_foreground_responses_take_no_place_in_a_page(serve):
     server = serve(make_app())
     ids = [say(server, "hi") for _ in range(PAGE_SIZE + 2)]
@@ -141,6 +156,15 @@ def test_the_index_is_made_without_any_search(serve, tmp_path):
     say(serve(make_app(store=f"sqlite:///{tmp_path}/store.db")), "unprompted")
     with closing(sqlite3.connect(tmp_path / "store.db")) as database:
         eventually(lambda: database.execute("SELECT 1 FROM gw_search_entries").fetchall())
+
+
+def test_responses_of_an_earlier_format_are_found(serve, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store.db")) as database:
+        database.executescript((ROOT / "tests/store/released/format1.sql").read_text())
+        sql = "SELECT id FROM gw_responses WHERE status = 'completed' AND tenant = 'default'"
+        ids = {id for (id,) in database.execute(sql + " AND expires_at IS NULL")}
+    server = serve(make_app(store=f"sqlite:///{tmp_path}/store.db"))
+    assert ids and ids <= set(found(server, status="completed"))
 
 
 @pytest.fixture
@@ -223,7 +247,7 @@ async def test_searches_agree_with_reading_every_response(store, monkeypatch):
 async def test_dropped_notes_are_swept_up_and_retention_empties_the_index(store, monkeypatch):
     monkeypatch.setattr(indexer, "MAX_NOTES", 2)
     assert await all_found(store, text="late") == []
-    records = [record_of(number, 1000.0 + number, "late") for number in range(5)]
+    records = [record_of(number, 1000.0 + number, "late") for number in range(BLOCK_ENTRIES + 5)]
     await save_all(store, records)
     for record in records:
         store.indexer.note("t", record.id)

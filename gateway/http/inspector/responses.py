@@ -12,7 +12,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.items import Item
 from gateway.core.outcome import Status
 from gateway.http.exchange import Exchange
-from gateway.http.inspector.viewer import HIDDEN_MODEL, is_hidden, is_operator
+from gateway.http.inspector.viewer import HIDDEN_MODEL, is_end_user, is_hidden, is_operator
 from gateway.http.paging import query_of
 from gateway.protocols.responses.encoder import response
 from gateway.protocols.responses.items import is_representable, item_to_wire
@@ -74,7 +74,9 @@ async def timeline(exchange: Exchange) -> None:
     if not is_operator(exchange):
         for span in (span for attempt in attempts for span in attempt.spans):
             span.upstream = None
-            if span.kind in ("model", "agent") and is_hidden(exchange, span.name):
+            if is_end_user(exchange):  # an app's users do not learn how its agent works
+                span.name = ""
+            elif span.kind in ("model", "agent") and is_hidden(exchange, span.name):
                 span.name = HIDDEN_MODEL
     asker_id = attempts[0].answers if attempts else None
     asker = await store.responses.get(exchange.tenant, asker_id) if asker_id else None

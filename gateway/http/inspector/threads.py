@@ -15,7 +15,7 @@ from gateway.core.outcome import RUNNING
 from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, APPROVALS_PROTOCOL, pause_of
 from gateway.http.exchange import Exchange
 from gateway.http.inspector.responses import shown, wire_items
-from gateway.http.inspector.viewer import is_operator
+from gateway.http.inspector.viewer import is_end_user, is_operator
 from gateway.http.paging import query_of
 from gateway.models import responses as wire
 from gateway.protocols.responses.request import response_template
@@ -70,7 +70,7 @@ async def get(exchange: Exchange) -> None:
 
 
 async def state(exchange: Exchange) -> None:
-    if exchange.access.role_of(exchange.user) == "end_user":
+    if is_end_user(exchange):
         raise GatewayError("An agent's state is not shown to end users.", status=403, code="forbidden")
     states = exchange.runtime.store.states
     read = states.of_chain if await _last_response(exchange) else states.of_conversation

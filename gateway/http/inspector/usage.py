@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from gateway.core.errors import GatewayError
 from gateway.http.exchange import Exchange
-from gateway.http.inspector.viewer import HIDDEN_MODEL, is_hidden, is_operator
+from gateway.http.inspector.viewer import HIDDEN_MODEL, is_end_user, is_hidden, is_operator
 from gateway.http.paging import integer, query_of
 from gateway.store.accounts import usage
 
@@ -17,6 +18,9 @@ MAX_DAYS = 366
 MAX_HOURLY_DAYS = 3
 MAX_SERIES = 7  # the smaller ones are added up
 OTHERS = "all others"
+
+# What the app pays is not its users' business.
+_COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 
 
 async def report(exchange: Exchange) -> None:
@@ -35,7 +39,7 @@ async def report(exchange: Exchange) -> None:
     for row in rows:
         row["name"] = HIDDEN_MODEL if by == "model" and is_hidden(exchange, row[by]) else row[by] or "none"
         row["index"] = int(datetime.fromisoformat(row[unit]).replace(tzinfo=UTC).timestamp() - start) // step
-    series = _series(rows, (end - start) // step)
+    series = _series(rows, (end - start) // step, _COUNTS if is_end_user(exchange) else usage.SUMS)
     await exchange.json(
         {"start": start, "step": step, "series": series, "groups": groups, "is_operator": sees_all}
     )
@@ -53,14 +57,14 @@ async def upstreams(exchange: Exchange) -> None:
     await exchange.json({"data": servers})
 
 
-def _series(rows: list[dict[str, Any]], length: int) -> list[dict[str, Any]]:
+def _series(rows: list[dict[str, Any]], length: int, sums: Sequence[str]) -> list[dict[str, Any]]:
     """For each name, every sum as a list over time. Those with the most tokens come first."""
     sizes: Counter[str] = Counter()
     for row in rows:
         sizes[row["name"]] += row["input_tokens"] + row["output_tokens"] + row["requests"]
     names = [name for name, _ in sizes.most_common(MAX_SERIES)] + [OTHERS] * (len(sizes) > MAX_SERIES)
-    series: dict[str, dict[str, Any]] = {name: {sum: [0] * length for sum in usage.SUMS} for name in names}
+    series: dict[str, dict[str, Any]] = {name: {sum: [0] * length for sum in sums} for name in names}
     for row in rows:
         for sum, values in series.get(row["name"], series[names[-1]]).items():
             values[row["index"]] += row[sum]
-    return [{"name": name, **sums} for name, sums in series.items()]
+    return [{"name": name, **values} for name, values in series.items()]

@@ -10,6 +10,10 @@ def is_operator(exchange: Exchange) -> bool:
     return exchange.access.role_of(exchange.user) == "operator"
 
 
+def is_end_user(exchange: Exchange) -> bool:
+    return exchange.access.role_of(exchange.user) == "end_user"
+
+
 def is_hidden(exchange: Exchange, model: str) -> bool:
     """Whether this caller could not learn the model's name from the API. An agent may have used it anyway."""
     if is_operator(exchange):

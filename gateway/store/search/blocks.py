@@ -1,6 +1,7 @@
 """Changes to the index. Each drops its block's filter, and a block without one is always read.
 
-Locks are taken in this order: response, block.
+Locks are taken in this order: response, block. A response that another holds is left for a later try, since
+waiting for it could deadlock with a commit that several runs share.
 """
 
 from collections import Counter
@@ -25,7 +26,7 @@ _WANTED = """
     SELECT id, created_at, status FROM gw_responses r WHERE tenant = $1 AND id IN {each $2}
     AND status != coalesce(
         (SELECT e.status FROM gw_search_entries e WHERE e.response_id = r.id AND e.tenant = $1), ''
-    ) ORDER BY id {locked}
+    ) {unless_locked}
 """
 
 

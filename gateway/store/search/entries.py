@@ -90,7 +90,12 @@ def _line(item: Item) -> str:
     if isinstance(item, Invocation):
         try:
             asked = question_in(item)
-        except (msgspec.DecodeError, LookupError, TypeError):  # a client can send any call under such an id
+        except (
+            msgspec.DecodeError,
+            LookupError,
+            TypeError,
+            RecursionError,
+        ):  # a client can send any call under such an id
             asked = None
         return str(asked[1].text) if asked else f"{item.name}(…)"
     fields = item.native_to(APPROVALS_PROTOCOL)

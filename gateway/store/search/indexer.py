@@ -10,7 +10,7 @@ import math
 import time
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 
 from msgspec import Struct
@@ -22,11 +22,12 @@ from gateway.store.search.entries import ReadRecords, summary_of, terms_of
 from gateway.store.search.tables import BLOCK_ENTRIES, LACKS_BLOOM, WAS_RUNNING
 
 MAX_NOTES = 10_000
+TENANTS_AT_ONCE = 4
 SWEEP_ROWS = 2048  # that one query looks at
 SWEEP_EVERY_SECONDS = 600
 IDLE_SECONDS = 1.0
 QUIET_SECONDS = 30  # with no new response for this long, the indexer may take half of the time
-BUSY_PAUSE_FACTOR = 100  # until then it takes a hundredth
+BUSY_PAUSE_FACTOR = 30  # until then it takes a thirtieth
 LONGEST_PAUSE_SECONDS = 10
 LATE_SECONDS = 3600  # beyond the longest run, for a commit that waited and for replicas' clocks
 CATCH_UP_SECONDS = 0.2  # that a search spends on the index first
@@ -41,12 +42,18 @@ _PART_END = f"SELECT tenant, created_at {_UNSWEPT} {_DOWNWARDS} LIMIT 1 OFFSET {
 _MISSING = f"SELECT tenant, id {_UNSWEPT} AND (tenant, created_at) >= ($4, $5) AND {_UNINDEXED} {_DOWNWARDS}"
 _LAST_TENANT = "SELECT max(tenant) FROM gw_responses WHERE created_at > 0"
 _BOTTOM = ("", 0.0)
-# Running responses that have no entry, and those that have moved on since they got theirs.
-_RUNNING = f"""
+# What no note in this process tells of: the tenant's newest responses and its running ones, if they have no
+# entry, and those that have moved on since they got theirs.
+_RECENT = f"""
+    SELECT id FROM (
+        SELECT tenant, id FROM gw_responses r WHERE tenant = $1 AND {VISIBLE}
+        ORDER BY created_at DESC LIMIT {BLOCK_ENTRIES}
+    ) r WHERE {_UNINDEXED}
+    UNION
     SELECT response_id FROM gw_runs run WHERE run.tenant = $1 AND (
         SELECT {VISIBLE} AND {_UNINDEXED} FROM gw_responses r WHERE r.tenant = $1 AND r.id = run.response_id
     )
-    UNION ALL
+    UNION
     SELECT response_id FROM gw_search_entries e WHERE tenant = $1 AND {WAS_RUNNING}
         AND status != (SELECT r.status FROM gw_responses r WHERE r.tenant = $1 AND r.id = e.response_id)
     LIMIT {BLOCK_ENTRIES}
@@ -97,8 +104,8 @@ class Indexer:
     async def catch_up(self, tenant: str) -> bool:
         """Work on the index for a moment. Returns whether it should now have all the tenant's responses."""
         deadline = time.monotonic() + CATCH_UP_SECONDS
-        running = [id for (id,) in await self._database.rows(_RUNNING, tenant)]
-        await self._index(tenant, running)
+        recent = [id for (id,) in await self._database.rows(_RECENT, tenant)]
+        await self._index(tenant, recent)
         while await self._index_noted(tenant):
             if time.monotonic() > deadline:
                 return False
@@ -106,11 +113,10 @@ class Indexer:
             if time.monotonic() > deadline:
                 return False
             await self._sweep_on()
-        return len(running) < BLOCK_ENTRIES
+        return len(recent) < BLOCK_ENTRIES
 
     async def _step(self) -> None:
-        if self._notes:
-            await self._index_noted(next(iter(self._notes)))
+        await asyncio.gather(*map(self._index_noted, list(islice(self._notes, TENANTS_AT_ONCE))))
         await self._sweep_on()
         sql = f"SELECT tenant, number, added + removed FROM gw_search_blocks WHERE {LACKS_BLOOM} LIMIT 4"
         for tenant, number, changes in await self._database.rows(sql):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -90,16 +91,24 @@ class Timelines:
         ]
         resumed = [key[:2] for each, key in batch.items() if each.attempt.is_resumed]
         try:
-            await self._database.write(partial(_put, rows=rows, resumed=resumed), Priority.BACKGROUND)
+            passed_over = await self._database.write(
+                partial(_put, rows=rows, resumed=resumed), Priority.BACKGROUND
+            )
         except StoreUnavailable:
             self._unwritten |= batch
             raise
+        self._unwritten |= {timeline: key for timeline, key in batch.items() if key in passed_over}
 
 
-async def _put(tx: Transaction, rows: Sequence[Row], resumed: Sequence[Row]) -> None:
-    """The responses are locked, so that nothing is left of one that is being deleted."""
-    sql = "SELECT tenant, id, created_at FROM gw_responses WHERE id IN {each $1} ORDER BY id {locked}"
-    stored = {tuple(row) for row in await tx.rows(sql, to_json([key[1] for key, *_ in rows]))}
-    await tx.many(_PUT, [(*key[:2], *rest) for key, *rest in rows if key in stored])
+async def _put(tx: Transaction, rows: Sequence[Row], resumed: Sequence[Row]) -> set[tuple[Any, ...]]:
+    """The responses are locked, so that nothing is left of one that is being deleted.
+
+    Returns those that another holds: waiting for them could deadlock with a commit that several runs share.
+    """
+    sql = "SELECT tenant, id, created_at FROM gw_responses WHERE id IN {each $1}"
+    ids = to_json([key[1] for key, *_ in rows])
+    locked = {tuple(row) for row in await tx.rows(sql + " {unless_locked}", ids)}
+    await tx.many(_PUT, [(*key[:2], *rest) for key, *rest in rows if key in locked])
     if resumed:
         await tx.many(_TRIM, resumed)
+    return {tuple(row) for row in await tx.rows(sql, ids)} - locked
