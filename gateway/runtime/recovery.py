@@ -33,7 +33,7 @@ from gateway.store.steps import delete_journal
 log = logging.getLogger("gateway")
 
 SWEEP_SECONDS = 0.25
-BATCH = 25  # runs that are taken up at once, so that requests do not wait long for the store
+BATCH = 50  # runs that are taken up at once, so that requests do not wait long for the store
 MAX_CRASHES = 3  # that one run survives
 UNSERVED_SECONDS = 3600  # a resumable run waits this long for a replica that has its agent
 

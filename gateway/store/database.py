@@ -133,6 +133,10 @@ class Database(ABC):
     async def rows(self, sql: str, *args: Any) -> Sequence[Row]:
         return await self.read(lambda tx: tx.rows(sql, *args))
 
+    async def rows_together(self, sql: str, *args: Any) -> Sequence[Row]:
+        """For a quick query that many runs make at once. They may share a round trip."""
+        return await self.rows(sql, *args)
+
     async def overfull(self) -> bool:
         """Whether the oldest data must go."""
         return False

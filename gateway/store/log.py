@@ -52,7 +52,7 @@ class EventLog:
     async def read(self, tenant: str, id: str, start: int) -> tuple[Frames, LogState]:
         """Some frames from number `start` on, and what lies beyond them."""
         # One statement, so a final status comes with the whole log.
-        rows = await self._database.rows(
+        rows = await self._database.rows_together(
             "SELECT r.status, e.first_number, e.last_number, e.frames FROM gw_responses r LEFT JOIN ("
             " SELECT first_number, last_number, frames FROM gw_events"
             " WHERE tenant = $1 AND response_id = $2 AND last_number >= $3"

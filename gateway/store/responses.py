@@ -22,7 +22,7 @@ class Responses:
         if not storable(id):
             return None
         select = SELECT if with_input else SELECT_WITHOUT_INPUT
-        rows = await self._database.rows(f"{select} WHERE tenant = $1 AND id = $2", tenant, id)
+        rows = await self._database.rows_together(f"{select} WHERE tenant = $1 AND id = $2", tenant, id)
         return next(iter(await load(self._database, rows)), None)
 
     async def each_with_input(self, tenant: str, ids: list[str]) -> AsyncIterator[Record]:

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError, previous_not_found
 from gateway.core.history import lasting
 from gateway.core.items import Item
+from gateway.core.outcome import Status
 from gateway.core.run_request import Idempotency
 from gateway.store import checkpoints, chunks, conversations, inbox, pauses, turn_queue
 from gateway.store.a2a import writes as a2a_tasks
@@ -84,7 +86,7 @@ class Runs:
     ) -> Admission:
         """Store a response as running, under a lease. `holds_parent` keeps retention off its chain."""
         request = request or EncodedRequest.of(record)
-        tenant, id, row = record.tenant, record.id, to_row(record, request)
+        tenant, id = record.tenant, record.id
 
         async def write(tx: Transaction) -> Admission:
             if idempotency and (first := await reserve(tx, lease, idempotency)):
@@ -99,12 +101,12 @@ class Runs:
             parent = record.previous_id
             if holds_parent and parent and not await tx.rows(EXISTS + " {locked}", tenant, parent):
                 raise previous_not_found(parent)
+            status: Status = "queued" if place else record.status
+            row = to_row(replace(record, status=status, conversation_position=position), request)
             if not await tx.rows(INSERT + " ON CONFLICT DO NOTHING RETURNING 1", *row):
                 raise id_taken(id)
             if answers:
                 await pauses.claim(tx, tenant, answers, id)
-            if queue:
-                await _set_start(tx, lease, "queued" if place else "in_progress", position)
             await index_items(tx, record, request.item_ids)
             await tx.run(
                 "INSERT INTO gw_runs"
@@ -153,7 +155,11 @@ class Runs:
                 await conversations.lock(tx, lease.tenant, conversation_id) if conversation_id else None
             )
             await hold(tx, lease)
-            await _set_start(tx, lease, "in_progress", position)
+            await tx.run(
+                "UPDATE gw_responses SET status = 'in_progress', conversation_position = $3"
+                " WHERE tenant = $1 AND id = $2",
+                *(lease.tenant, lease.id, position),
+            )
             return position
 
         return await self._database.write(write)
@@ -264,13 +270,6 @@ class Runs:
 
     async def request_stop(self, tenant: str, id: str, why: StopRequest) -> None:
         await self._database.write(lambda tx: turn_queue.request_stop(tx, tenant, id, why))
-
-
-async def _set_start(tx: Transaction, lease: Lease, status: str, position: int | None) -> None:
-    await tx.run(
-        "UPDATE gw_responses SET status = $3, conversation_position = $4 WHERE tenant = $1 AND id = $2",
-        *(lease.tenant, lease.id, status, position),
-    )
 
 
 async def _remove(tx: Transaction, lease: Lease) -> _RemovedRun | None:

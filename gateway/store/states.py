@@ -66,7 +66,9 @@ class States:
         self._database = database
 
     async def of_conversation(self, tenant: str, owner: str) -> StoredState:
-        return _folded(await self._database.rows(_OF_CONVERSATION, tenant, owner) if storable(owner) else ())
+        return _folded(
+            await self._database.rows_together(_OF_CONVERSATION, tenant, owner) if storable(owner) else ()
+        )
 
     async def of_chain(self, tenant: str, last_id: str) -> StoredState:
         rows = await self._database.rows(_OF_CHAIN, tenant, last_id) if storable(last_id) else ()

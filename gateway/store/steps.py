@@ -3,6 +3,7 @@
 A journal's id is that of the turn's first response.
 """
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,10 +68,10 @@ class Journals:
         self._database = database
         self._groups = GroupWriter(database, f"{_INSERT} SELECT $2, $3, $4, $5 {IF_HELD}")
 
-    async def add(self, lease: Lease, row: StepRow) -> None:
-        await self._groups.write(lease, *row)
+    def add(self, lease: Lease, row: StepRow) -> asyncio.Future[None]:
+        return self._groups.write(lease, *row)
 
     async def read(self, tenant: str, journal_id: str) -> list[StepRecord]:
         sql = f"SELECT {{concat}}(step, ',') FROM gw_steps WHERE {JOURNAL}"
-        [(text,)] = await self._database.rows(sql, tenant, journal_id)
+        [(text,)] = await self._database.rows_together(sql, tenant, journal_id)
         return sorted(_decode_steps(f"[{text or ''}]"), key=lambda step: step.number)

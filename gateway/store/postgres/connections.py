@@ -6,6 +6,7 @@ from itertools import count
 from time import monotonic
 from typing import Any
 from urllib.parse import unquote
+from weakref import WeakKeyDictionary
 
 import asyncpg
 
@@ -16,6 +17,7 @@ Connection = Any  # asyncpg's class is generic only in its stubs
 MAX_CONNECTIONS = 10
 CONNECT_SECONDS = 3
 IDLE_SECONDS = 30
+MAX_STATEMENTS = 500  # prepared on one connection
 PLAN_SECONDS = 5  # a prepared statement keeps its plan, and one made for a small table reads all of it
 
 # Parameters of libpq that asyncpg lacks, and would send to the server as settings. Each states a preference
@@ -47,7 +49,10 @@ class Connector:
 
     async def connect(self) -> Connection:
         connection = await asyncpg.connect(
-            self._url, timeout=self._timeout, max_cached_statement_lifetime=PLAN_SECONDS
+            self._url,
+            timeout=self._timeout,
+            statement_cache_size=MAX_STATEMENTS,
+            max_cached_statement_lifetime=0,
         )
         try:
             # A replica that is paused in mid-transaction must not hold its locks past its lease. This is a
@@ -70,6 +75,7 @@ class ConnectionPool:
         self._connector = connector
         self._refused_at_size: int | None = None
         self._idle: list[tuple[Connection, float]] = []
+        self._planned_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
         self._in_use = 0
         self._waiters: list[tuple[Priority, int, asyncio.Future[None]]] = []
         self._arrivals = count()
@@ -88,6 +94,12 @@ class ConnectionPool:
             except BaseException:
                 self._leave()
                 raise
+
+    async def renew_plans(self, connection: Connection) -> None:
+        """If they are old. That costs far less than preparing each statement anew."""
+        if self._planned_at.setdefault(connection, now := monotonic()) < now - PLAN_SECONDS:
+            self._planned_at[connection] = now
+            await connection.execute("DISCARD PLANS")
 
     def release(self, connection: Connection) -> None:
         if not connection.is_closed():

@@ -13,8 +13,8 @@ from typing import Any
 import asyncpg
 
 from gateway.store.database import CommitUnknown, Database, Operation, Priority, Row, StoreUnavailable, T
+from gateway.store.postgres.batches import Batches
 from gateway.store.postgres.connections import Connection, ConnectionPool, Connector
-from gateway.store.postgres.shared_commits import SharedCommits
 from gateway.store.schema import migrate
 
 log = logging.getLogger("gateway.store")
@@ -95,7 +95,8 @@ class Postgres(Database):
         self._opening: asyncio.Task[None] | None = None
         self._upkeep: asyncio.Task[None] | None = None
         self._last_complaint = 0.0
-        self._shared_commits = SharedCommits(self.write)
+        self._writes = Batches(self.write)
+        self._reads = Batches(lambda operation, _: self.read(operation))
 
     async def open(self) -> None:
         await self._on_own_loop(self._open())
@@ -116,8 +117,14 @@ class Postgres(Database):
     async def write_together(
         self, operation: Operation[T], kind: str, key: str, priority: Priority = Priority.REQUEST
     ) -> T:
-        result: T = await self._shared_commits.write(operation, kind, key, priority)
+        result: T = await self._writes.add(operation, kind, key, priority)
         return result
+
+    async def rows_together(self, sql: str, *args: Any) -> Sequence[Row]:
+        rows: Sequence[Row] = await self._reads.add(
+            lambda tx: tx.rows(sql, *args), sql, object(), Priority.REQUEST
+        )
+        return rows
 
     async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str]) -> int:
         returned = f"pg_notify('{CHANNEL}', ${len(rows[0]) + 1})" if topics else "1"
@@ -188,6 +195,7 @@ class Postgres(Database):
                     pool = self._pool
                     connection = await pool.acquire(priority)
                     try:
+                        await pool.renew_plans(connection)
                         tx = _Transaction(connection)
                         if not begins:
                             return await operation(tx)

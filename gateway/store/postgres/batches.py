@@ -5,7 +5,7 @@ Each goes on to its next statement, and those that have come to the same one sen
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -55,21 +55,21 @@ class _MustRunAlone(Exception):
 
 class _Waiting(NamedTuple):
     operation: Operation[Any]
-    key: str
+    key: Hashable
     priority: Priority
     result: asyncio.Future[Any]
 
 
-class SharedCommits:
+class Batches:
     """What arrives during one transaction of its kind goes into the next."""
 
-    def __init__(self, write: Callable[[Operation[Any], Priority], Awaitable[Any]]) -> None:
-        self._write = write
+    def __init__(self, perform: Callable[[Operation[Any], Priority], Awaitable[Any]]) -> None:
+        self._perform = perform
         self._queues: dict[tuple[asyncio.AbstractEventLoop, str], list[_Waiting]] = {}
         self._tasks = TaskOwner()
 
-    def write(
-        self, operation: Operation[Any], kind: str, key: str, priority: Priority
+    def add(
+        self, operation: Operation[Any], kind: str, key: Hashable, priority: Priority
     ) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         if (loop, kind) not in self._queues:
@@ -81,7 +81,7 @@ class SharedCommits:
     async def _start_groups(self, queue: tuple[asyncio.AbstractEventLoop, str]) -> None:
         try:
             while waiting := self._queues[queue]:
-                group: dict[str, _Waiting] = {}
+                group: dict[Hashable, _Waiting] = {}
                 self._queues[queue] = later = []
                 for each in waiting:
                     # Row locks would not keep two with one key apart, since they are the transaction's.
@@ -89,21 +89,19 @@ class SharedCommits:
                         later.append(each)
                     else:
                         group[each.key] = each
-                await asyncio.wait(
-                    [self._tasks.start(self._commit(list(group.values())))], timeout=SLOW_SECONDS
-                )
+                await asyncio.wait([self._tasks.start(self._run(list(group.values())))], timeout=SLOW_SECONDS)
         finally:
             del self._queues[queue]
 
-    async def _commit(self, group: list[_Waiting]) -> None:
+    async def _run(self, group: list[_Waiting]) -> None:
         priority, operations = min(each.priority for each in group), [each.operation for each in group]
         try:
             if len(group) == 1:
-                results = [await self._write(operations[0], priority)]
+                results = [await self._perform(operations[0], priority)]
             else:
-                results = await self._write(partial(run_in_step, operations=operations), priority)
+                results = await self._perform(partial(run_in_step, operations=operations), priority)
         except _MustRunAlone:
-            await asyncio.gather(*(self._commit([each]) for each in group))
+            await asyncio.gather(*(self._run([each]) for each in group))
         except Exception as error:
             for each in group:
                 if not each.result.done():
