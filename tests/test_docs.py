@@ -2,10 +2,8 @@
 
 import doctest
 import inspect
-import json
 import re
 import shutil
-import subprocess
 import sys
 
 import openai
@@ -13,6 +11,7 @@ import pytest
 
 from gateway import Gateway
 from gateway.backends.agent import Agent
+from gateway.cli.chat import Chat
 from tests.support import ROOT
 
 DEFAULT_URL = "http://127.0.0.1:8088"
@@ -23,12 +22,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def test_readmes_first_screen(spawn, tmp_path):
-    (tmp_path / "agent.py").write_text(blocks(PAGES[0], "python")[0])
-    server = spawn("agent.py")
-    curl = blocks(PAGES[0], "sh")[1].replace(DEFAULT_URL, server.url)
-    answer = json.loads(subprocess.check_output(curl, shell=True, env={}))
-    assert answer["output"][0]["content"][0]["text"] == "You said: hi (0 items came before.)"
+def test_readmes_first_screen(spawn, capsys):
+    example = ROOT / blocks(PAGES[0], "sh")[0].split()[-1]
+    assert example.read_text().endswith(blocks(PAGES[0], "python")[0])
+    _, *session = blocks(PAGES[0], "console")[0].splitlines(keepends=True)
+    chat = Chat(spawn(example).url, None, None)
+    chat.model = "refund"
+    for line in session[::2]:
+        chat.say(line.removeprefix("> ").strip())
+    assert capsys.readouterr().out == "".join(session[1::2])
 
 
 @pytest.mark.parametrize(

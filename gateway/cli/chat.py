@@ -1,4 +1,4 @@
-"""`gateway chat`: talk to a running server. The history stays here, and the server stores nothing."""
+"""`gateway chat`: talk to a running server. The history stays here, and only an agent's state is stored."""
 
 import argparse
 import json
@@ -11,47 +11,59 @@ from typing import Any, TextIO
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
+from gateway.core.conversation import CONVERSATION_HEADER
+from gateway.core.ids import new_id
+from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, pause_of
 from gateway.observe.logs import escape_controls
 
 HELP = "/model NAME changes the model, /new forgets the history, Ctrl-C stops an answer, Ctrl-D leaves."
+YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
-class Trouble(Exception):
+class ChatError(Exception):
     """One line for the user."""
 
 
 class Chat:
     def __init__(self, url: str, key: str | None, instructions: str | None) -> None:
         self.model = ""
-        self.history: list[dict[str, str]] = []
+        self.forget()
         self._url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         self._key = key
         self._instructions = instructions
+
+    def forget(self) -> None:
+        self.history: list[dict[str, Any]] = []
+        self._conversation = new_id("chat")
 
     def models(self) -> list[str]:
         with self._open("models") as answer:
             return [model["id"] for model in json.load(answer)["data"]]
 
     def say(self, text: str) -> None:
-        """Show the answer as it comes. A turn that fails or is interrupted leaves no history."""
-        turn = [*self.history, {"role": "user", "content": text}]
+        """Show the answer as it comes. A turn that fails or is interrupted leaves no history.
+
+        After a question, the text is its answer.
+        """
+        turn = [*self.history, _reply(self.history[-1] if self.history else {}, text)]
         request = {"model": self.model, "input": turn, "instructions": self._instructions}
-        said: list[str] = []
+        said: list[dict[str, Any]] = []
         with (
             self._open("responses", {**request, "stream": True, "store": False}) as answer,
             _screen() as screen,
         ):
             for line in answer:
                 if line.startswith(b"data: {") and screen.show(json.loads(line[6:]), said):
-                    self.history = [*turn, {"role": "assistant", "content": "".join(said)}] if said else turn
+                    self.history = turn + said
                     return
-        raise Trouble("the connection closed before the answer ended")
+        raise ChatError("the connection closed before the answer ended")
 
     @contextmanager
     def _open(self, path: str, body: Any = None) -> Iterator[HTTPResponse]:
         try:
             data = None if body is None else json.dumps(body).encode()
             request = Request(f"{self._url}/v1/{path}", data, {"content-type": "application/json"})
+            request.add_header(CONVERSATION_HEADER, self._conversation)
             if self._key:
                 request.add_unredirected_header("authorization", f"Bearer {self._key}")
             # A proxy from the environment cannot reach this machine's loopback, and would see the key.
@@ -59,14 +71,33 @@ class Chat:
             with build_opener(ProxyHandler({} if is_local else None)).open(request) as answer:
                 yield answer
         except HTTPError as error:
-            raise Trouble(_refusal(error)) from None
+            raise ChatError(_refusal(error)) from None
         except BrokenPipeError:
             raise
         except (OSError, HTTPException) as error:
             cause = getattr(error, "reason", error)
-            raise Trouble(f"cannot reach {self._url} ({cause}): is `gateway serve` running there?") from None
+            raise ChatError(
+                f"cannot reach {self._url} ({cause}): is `gateway serve` running there?"
+            ) from None
         except (ValueError, KeyError, TypeError):
-            raise Trouble(f"{self._url} is not a gateway's URL, or the key is not plain text") from None
+            raise ChatError(f"{self._url} is not a gateway's URL, or the key is not plain text") from None
+
+
+def _is_question(item: dict[str, Any]) -> bool:
+    return item.get("type") == "function_call" and pause_of(item["call_id"]) is not None
+
+
+def _reply(last: dict[str, Any], text: str) -> dict[str, Any]:
+    """Anything but yes or no passes over an approval, or a question that asks for one of the two."""
+    choice = YES_OR_NO.get(text.strip().lower())
+    if last.get("type") == APPROVAL_REQUEST and choice is not None:
+        return {"type": APPROVAL_RESPONSE, "approval_request_id": last["id"], "approve": choice}
+    if _is_question(last):
+        is_choice = json.loads(last["arguments"])["schema"].get("type") == "boolean"
+        if not is_choice or choice is not None:
+            output = json.dumps(choice) if is_choice else text
+            return {"type": "function_call_output", "call_id": last["call_id"], "output": output}
+    return {"role": "user", "content": text}
 
 
 class Screen:
@@ -75,23 +106,28 @@ class Screen:
     def __init__(self) -> None:
         self._unfinished: TextIO | None = None  # the stream whose last line has no end yet
 
-    def show(self, event: dict[str, Any], said: list[str]) -> bool:
-        """Whether the answer has ended."""
+    def show(self, event: dict[str, Any], said: list[dict[str, Any]]) -> bool:
+        """Whether the answer has ended. The items that later turns need are added to `said`."""
         match event:
             case {"type": "response.output_text.delta" | "response.refusal.delta", "delta": text}:
-                said.append(text)
                 self._write(sys.stdout, text)
             case {"type": "response.reasoning_summary_text.delta" | "response.reasoning_text.delta"}:
                 self._write(sys.stderr, event["delta"])
             case {"type": "response.output_item.done", "item": item}:
                 self.end_line()
-                if "name" in item:
+                if item["type"] in ("message", "mcp_call", APPROVAL_REQUEST) or _is_question(item):
+                    said.append(item)
+                if _is_question(item):
+                    self._write(sys.stdout, f"{json.loads(item['arguments'])['question']}\n")
+                elif item["type"] == APPROVAL_REQUEST:
+                    self._write(sys.stdout, f"Run {item['name']} with {item['arguments']}? Say yes or no.\n")
+                elif "name" in item:
                     self._write(sys.stderr, f"[{item['name']} {item.get('arguments', item.get('input'))}]\n")
             case {"type": "response.incomplete", "response": {"incomplete_details": {"reason": reason}}}:
                 self._write(sys.stderr, f"[cut short: {reason}]\n")
                 return True
             case {"type": "response.failed", "response": {"error": error}}:
-                raise Trouble(error["message"] if error else "the answer was cancelled")
+                raise ChatError(error["message"] if error else "the answer was cancelled")
             case {"type": "response.completed"}:
                 return True
         return False
@@ -127,10 +163,10 @@ def main(argv: list[str]) -> int:
         else:
             piped = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig", "replace")
             if not (text := "\n\n".join(filter(None, [options.prompt, piped.strip()]))):
-                raise Trouble("there is nothing to say: pipe some text in, or give --prompt")
+                raise ChatError("there is nothing to say: pipe some text in, or give --prompt")
             chat.say(text)
-    except Trouble as trouble:
-        _tell(f"gateway: {trouble}")
+    except ChatError as error:
+        _tell(f"gateway: {error}")
         return 1
     except EOFError:
         _tell("")
@@ -149,7 +185,7 @@ def _converse(chat: Chat) -> None:
             case []:
                 pass
             case ["/new"]:
-                chat.history = []
+                chat.forget()
             case ["/model", name]:
                 chat.model = name
             case ["/exit" | "/quit"]:
@@ -159,8 +195,8 @@ def _converse(chat: Chat) -> None:
             case _:
                 try:
                     chat.say(text)
-                except Trouble as trouble:
-                    _tell(f"gateway: {trouble}")
+                except ChatError as error:
+                    _tell(f"gateway: {error}")
                 except KeyboardInterrupt:
                     _tell("[stopped]")
 
@@ -169,7 +205,7 @@ def _choose(models: list[str], can_ask: bool) -> str:
     if len(models) == 1:
         return models[0]
     if not (models and can_ask):
-        raise Trouble(f"choose a model with --model; the server lists: {', '.join(models) or 'none'}")
+        raise ChatError(f"choose a model with --model; the server lists: {', '.join(models) or 'none'}")
     numbered = {str(number): name for number, name in enumerate(models, 1)}
     _tell("\n".join(f"{number:>3}  {name}" for number, name in numbered.items()))
     choice = input("Model [1]: ").strip() or "1"

@@ -9,8 +9,9 @@ import sys
 
 import pytest
 
-from gateway import Gateway, GatewayError, Reasoning, ToolCall
+from gateway import Gateway, GatewayError, Reasoning, ToolCall, tool
 from gateway.cli import main
+from gateway.cli.chat import Chat
 from tests.support import free_port
 
 
@@ -113,3 +114,25 @@ def test_a_conversation_in_a_terminal(url):
         process.kill()
         os.close(ours)
         os.close(theirs)
+
+
+def test_it_keeps_an_agents_state_and_answers_an_approval(app, serve, capsys):
+    @tool(approval=True)
+    def pay() -> str:
+        """Pays."""
+        return "paid"
+
+    app.simulator("model", script=[ToolCall("pay", {}), "Done.", "Bye."], fast=True)
+
+    @app.agent("shop")
+    async def shop(ctx):
+        ctx.conversation.state["turns"] = turns = ctx.conversation.state.get("turns", 0) + 1
+        async for part in ctx.generate("model", tools=[pay]):
+            yield part
+        yield f" {turns}"
+
+    chat = Chat(serve(app).url, None, None)
+    chat.model = "shop"
+    for text in ("Pay.", "Yes", "Thanks."):
+        chat.say(text)
+    assert capsys.readouterr().out == "Run pay with {}? Say yes or no.\nDone. 1\nBye. 2\n"
