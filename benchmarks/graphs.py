@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 
 from benchmarks import processes
 from benchmarks.load import ROUNDS, Connection, ask, post
-from benchmarks.postgres import Cluster
+from benchmarks.postgres import Cluster, vacuum
 from benchmarks.scale import new_conversation, respond
 from benchmarks.storage import prose, stored_bytes
 from benchmarks.tables import Table
@@ -74,17 +74,27 @@ async def thread_bytes(options):
             ("SQLite", f"sqlite:///{home}/saver.db", f"sqlite:///{home}/gateway.db"),
             ("PostgreSQL", postgres.new_database(), postgres.new_database()),
         ]:
-            sizes = []
-            for count in (0, STORED_TURNS):
-                command = [processes.PEERS / "aegra/bin/python", processes.SERVERS / "graph.py", theirs]
-                lines = "".join(f"{text}\n" for text in _questions(count))
-                subprocess.run(command, input=lines, text=True, env={"HOME": home}, cwd=home, check=True)
-                sizes.append(await stored_bytes(theirs))
+            _run_on_saver(theirs, 0, home)
+            empty_saver = await stored_bytes(theirs)
+            _run_on_saver(theirs, STORED_TURNS, home)
             async with processes.gateway("hypercorn", "--store", ours, target=APP) as server:
                 await server.until_ok("/readiness")
                 empty = await stored_bytes(ours)
                 await _our_thread(server, STORED_TURNS)
-                saver, gateway = sizes[1] - sizes[0], await stored_bytes(ours) - empty
-            rows.append([name, saver / 1e6, gateway / 1e6, saver / gateway])
+            rows.append([name, *await _growth({theirs: empty_saver, ours: empty})])
+            if name == "PostgreSQL":
+                await asyncio.gather(vacuum(theirs), vacuum(ours))
+                rows.append(["… after VACUUM FULL", *await _growth({theirs: empty_saver, ours: empty})])
     title = f"MB that a thread of {STORED_TURNS} turns adds to an empty store, with indexes"
     yield Table(title, ["store", "LangGraph's saver", "gateway", "saver ÷ gateway"], rows)
+
+
+def _run_on_saver(url, count, home):
+    command = [processes.PEERS / "aegra/bin/python", processes.SERVERS / "graph.py", url]
+    lines = "".join(f"{text}\n" for text in _questions(count))
+    subprocess.run(command, input=lines, text=True, env={"HOME": home}, cwd=home, check=True)
+
+
+async def _growth(empty_sizes):
+    saver, gateway = [(await stored_bytes(url) - empty) / 1e6 for url, empty in empty_sizes.items()]
+    return saver, gateway, saver / gateway

@@ -43,6 +43,11 @@ async def table_bytes(url):
     return (await _row(url, _TABLE_BYTES))[0]
 
 
+async def vacuum(url):
+    """Leaves only the rows that are alive."""
+    await _row(url, "VACUUM FULL")
+
+
 async def _row(url, sql):
     connection = await asyncpg.connect(url)
     try:

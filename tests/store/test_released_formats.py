@@ -22,7 +22,7 @@ from tests.vendor import validate_event
 RELEASED = Path(__file__).with_name("released")
 
 
-@pytest.fixture(scope="module", params=["1 sqlite", "1 postgres", "2 sqlite", "2 postgres"])
+@pytest.fixture(scope="module", params=[f"{n} {kind}" for n in "123" for kind in ("sqlite", "postgres")])
 def old(request, tmp_path_factory):
     """What the old release answered, and as `server`, this release on its store."""
     version, kind = request.param.split()
@@ -74,8 +74,8 @@ def replayed(old, name, after=None):
 def test_responses_conversations_and_lists_read_as_they_did(old):
     for path, answer in old.answers.items():
         now = old.server.http.get(path).json()
-        if answer.get("error"):
-            del now["error"]["type"]  # it is new
+        if answer.get("error") and "type" not in answer["error"]:
+            del now["error"]["type"]  # it is new in format 3
         assert now == answer
 
 

@@ -7,7 +7,8 @@ from gateway import Citation, Gateway, GatewayError, Message, Reasoning, Refusal
 
 
 def add_agents(app):
-    @app.agent("echo")
+    # From format 3 on, an agent has to say that it writes summaries.
+    @app.agent("echo", honours=["compaction"] if hasattr(app, "hook") else [])
     async def echo(ctx):
         items = await ctx.history() + await ctx.input_items()
         return json.dumps([item.text for item in items if isinstance(item, Message)])

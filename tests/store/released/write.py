@@ -3,7 +3,7 @@
     mkdir /tmp/release && git archive COMMIT | tar -xC /tmp/release
     python -m tests.store.released.write /tmp/release
 
-Format 1 is commit cdc5556, and format 2 is 36028f9.
+Format 1 is commit cdc5556, format 2 is 36028f9, and format 3 is dde95c7.
 """
 
 import json
@@ -51,7 +51,8 @@ def fill(server):
     stream("cancelled", b'"delta":"Waiting"', model="endless")
     server.post(f"/responses/{ids['cancelled']}/cancel").raise_for_status()
     create("unreadable", model="failing", input='"404"', background=True)
-    eventually(lambda: server.http.get(f"/responses/{ids['unreadable']}").status_code == 500)
+    # Formats 1 and 2 answer 500 once it has ended.
+    eventually(lambda: server.http.get(f"/responses/{ids['unreadable']}").json().get("error"))
     heard = {
         "fragile": stream("fragile", b'"delta":"Waiting"', model="endless"),
         "killed": stream("killed", b'"delta":"step "', 3, model="steps", previous_response_id=ids["first"]),
