@@ -2,7 +2,7 @@
 """A workflow for one turn. A workflow keeps its state in itself, so no two turns may share one."""
 
 from collections.abc import Iterator
-from copy import deepcopy
+from copy import copy, deepcopy
 from enum import Enum
 from types import FunctionType
 from typing import Any
@@ -41,7 +41,26 @@ def for_one_turn(workflow: Any) -> Any:
             *held.values(),
             *(value for value in vars(executor).values() if isinstance(value, _SHARED)),
         ]
-    return deepcopy(workflow, {id(value): value for value in shared})
+    copies = {id(value): value for value in shared}
+    for executor in executors_of(workflow):
+        if isinstance(executor, af.AgentExecutor):
+            _copy_linked_agent(executor, copies)
+    return deepcopy(workflow, copies)
+
+
+def _copy_linked_agent(executor: Any, copies: dict[int, Any]) -> None:
+    """A handoff's executor reads what a middleware of its agent has noted, so the two are copied together."""
+    linked = {id(value) for value in vars(executor).values() if isinstance(value, af.FunctionMiddleware)}
+    if not linked:
+        return
+
+    def own(part: Any) -> Any:
+        is_linked = not linked.isdisjoint(map(id, [part, *getattr(part, "__dict__", {}).values()]))
+        return deepcopy(part, copies) if is_linked else part
+
+    agent = copies[id(executor.agent)] = copy(executor.agent)
+    agent.middleware = [own(each) for each in agent.middleware or ()]
+    agent.context_providers = [own(each) for each in agent.context_providers]
 
 
 def _own_objects(executor: Any) -> dict[str, Any]:

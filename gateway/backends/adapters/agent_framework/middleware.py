@@ -197,8 +197,8 @@ class ToolCallRecorder(af.FunctionMiddleware):
 class InnerAgents:
     """Records the calls of the agents that one call of a tool, or of a workflow's executor, runs.
 
-    The user's own agent runs there, with no way to give it middleware for one run. So it keeps two of ours,
-    which do nothing anywhere else.
+    The user's own agent runs there, with no way to give it middleware for one run. So it keeps a context
+    provider of ours, which does nothing anywhere else.
     """
 
     def __init__(
@@ -224,8 +224,8 @@ class InnerAgents:
     @contextmanager
     def recording(self, holder: Any) -> Iterator[None]:
         for agent in agents_of(af.Agent, holder):
-            if _FOR_INNER_AGENTS[0] not in (own := agent.middleware or ()):
-                agent.middleware = [*own, *_FOR_INNER_AGENTS]
+            own = [each for each in agent.context_providers if each is not _FOR_INNER_AGENTS]
+            agent.context_providers = [*own, _FOR_INNER_AGENTS]
         token = inner_agents.set(self)
         try:
             yield
@@ -234,27 +234,31 @@ class InnerAgents:
             self._loop = None
 
 
-class _InnerModelCalls(af.ChatMiddleware):
-    async def process(self, context: Any, call_next: CallNext) -> None:
-        if not (inner := InnerAgents.current()):
-            return await call_next()
-        if inner.instructions:
-            options = context.options or {}
-            both = "\n".join(filter(None, [options.get("instructions"), inner.instructions]))
-            context.options = {**options, "instructions": both}
-        await inner.models.process(context, call_next)
+class Innermost(af.ContextProvider):
+    """Adds middleware inside that of the other providers, and that which saves history at each call."""
+
+    def __init__(self, *middleware: Any) -> None:
+        super().__init__("gateway")
+        self._middleware = middleware
+
+    async def before_run(self, *, context: Any, **_: Any) -> None:
+        context.extend_middleware(self.source_id, list(self._middleware))
 
 
-class _InnerToolCalls(af.FunctionMiddleware):
-    async def process(self, context: Any, call_next: CallNext) -> None:
-        await (inner.tools.process(context, call_next) if (inner := InnerAgents.current()) else call_next())
+class _InnerCalls(af.ContextProvider):
+    async def before_run(self, *, context: Any, **_: Any) -> None:
+        if inner := InnerAgents.current():
+            context.extend_middleware(self.source_id, [inner.models, inner.tools])
+            if inner.instructions:
+                context.extend_instructions(self.source_id, inner.instructions)
 
 
-_FOR_INNER_AGENTS = (_InnerModelCalls(), _InnerToolCalls())
+_FOR_INNER_AGENTS = _InnerCalls("gateway.inner")
 
 
-def has_own_middleware(agent: Any) -> bool:
-    return any(each not in _FOR_INNER_AGENTS for each in agent.middleware or ())
+def has_only_history_providers(agent: Any) -> bool:
+    """Any other context provider may add middleware."""
+    return all(isinstance(each, (af.HistoryProvider, _InnerCalls)) for each in agent.context_providers)
 
 
 def _tracer_of(ctx: Context) -> CallTracer | None:

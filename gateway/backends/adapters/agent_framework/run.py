@@ -1,6 +1,7 @@
 # mypy: allow-subclassing-any, disable-error-code="import-not-found, import-untyped"
 """One turn of an Agent Framework agent."""
 
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,10 @@ from gateway.backends.adapters.agent_framework.contents import TextDeltas, to_ev
 from gateway.backends.adapters.agent_framework.middleware import (
     ForcedCall,
     InnerAgents,
+    Innermost,
     ModelCallRecorder,
     ToolCallRecorder,
-    has_own_middleware,
+    has_only_history_providers,
     inner_agents,
     report_results,
 )
@@ -111,7 +113,13 @@ class AgentFrameworkRun:
                 filter(None, [options.get("instructions"), kept.instructions])
             )
         tools = ToolCallRecorder(self._ctx, self._rounds, kept.data["state"], self._histories, self._is_plain)
-        keywords["middleware"] = [*(keywords.get("middleware") or ()), self._models, tools]
+        keywords["middleware"] = list(keywords.get("middleware") or ())
+        agent = self._agent
+        if agent.require_per_service_call_history_persistence or not has_only_history_providers(agent):
+            self._agent = copy(agent)
+            self._agent.context_providers = [*agent.context_providers, Innermost(self._models, tools)]
+        else:
+            keywords["middleware"] += [self._models, tools]
         if self._tools:
             given = af.normalize_tools(keywords.get("tools"))
             own = [getattr(tool, "name", "") for tool in [*self._agent.default_options["tools"], *given]]
@@ -192,8 +200,7 @@ def _is_plain(agent: Any) -> bool:
     if type(agent) is not af.Agent:
         return False
     client = agent.client
-    middleware = has_own_middleware(agent) or any(
+    middleware = agent.middleware or any(
         getattr(client, name, None) for name in ("chat_middleware", "function_middleware")
     )
-    # Any other context provider may add middleware.
-    return not middleware and all(isinstance(p, af.HistoryProvider) for p in agent.context_providers)
+    return not middleware and has_only_history_providers(agent)

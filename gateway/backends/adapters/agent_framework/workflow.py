@@ -68,13 +68,17 @@ class WorkflowRun:
     async def _run(self) -> None:
         ctx, workflow = self._ctx, self._workflow
         kept = KeptSession(ctx, "agent_framework", self._name, await common.conversation(ctx))
-        await self._restore(kept)
+        waiting = await self._restore(kept)
         RecordedExecutors(ctx, self._rounds, kept.instructions, self._storage.forget).attach(workflow)
-        result = await workflow.run(self._input(kept.new_items), **self._options)
+        if waiting:
+            result = await workflow.run(responses={waiting: to_messages(kept.new_items)}, **self._options)
+        else:
+            result = await workflow.run(self._input(kept.new_items), **self._options)
         while True:
             requests = sorted(result.get_request_info_events(), key=_order)
-            await self._send([event.data for event in result if is_output(event)], is_final=not requests)
-            if not requests:
+            is_final = not requests or (len(requests) == 1 and self._asks_for_next_turn(requests[0]))
+            await self._send([event.data for event in result if is_output(event)], is_final)
+            if is_final:
                 break
             answers = await all_answers([self._answer(request) for request in requests])
             responses = {
@@ -85,20 +89,30 @@ class WorkflowRun:
             if self._storage.latest is None:  # the framework only logs why
                 raise values.cannot_save("value for which the workflow could make no checkpoint")
             kept.data["state"] = values.encode(self._storage.latest.state)
+            kept.data["waiting"] = values.encode(requests)
         kept.finish(self._rounds.sent)
 
-    async def _restore(self, kept: KeptSession) -> None:
-        """As a checkpoint of today's graph, so that a deploy may add and drop executors."""
+    async def _restore(self, kept: KeptSession) -> str | None:
+        """Returns the id of the request that this turn's messages answer, if there is one."""
         if "state" not in kept.data:
-            return
-        workflow, state = self._workflow, values.decode(kept.data["state"])
-        states = state.get(_EXECUTOR_STATES, {})
-        state[_EXECUTOR_STATES] = {id: each for id, each in states.items() if id in workflow.executors}
-        checkpoint = af.WorkflowCheckpoint(workflow.name, workflow.graph_signature_hash, state=state)
+            return None
+        workflow = self._workflow
+        checkpoint = _checkpoint_of(workflow, values.decode(kept.data["state"]))
+        checkpoint.pending_request_info_events = {
+            request.request_id: request
+            for request in values.decode(kept.data["waiting"])
+            if not kept.starts_over and self._asks_for_next_turn(request)
+        }
         await workflow.run(checkpoint_id=await self._storage.save(checkpoint), **self._options)
         for executor in executors_of(workflow) if kept.starts_over else ():
             if isinstance(executor, af.AgentExecutor):  # it gets the whole conversation again
                 await executor.on_checkpoint_restore({})
+        return next(iter(checkpoint.pending_request_info_events), None)
+
+    def _asks_for_next_turn(self, request: Any) -> bool:
+        """As a handoff's agent does after each of its replies."""
+        asker = self._workflow.executors.get(request.source_executor_id)
+        return isinstance(asker, af.AgentExecutor) and request.response_type == list[af.Message]
 
     def _input(self, items: list[common.Said]) -> Any:
         if _takes(self._workflow, messages := to_messages(items)):
@@ -140,6 +154,20 @@ _FROM_TEXT: dict[Any, Any] = {
 }
 
 
+def _checkpoint_of(workflow: Any, state: dict[str, Any]) -> Any:
+    """Of today's graph, and so are those of the workflows inside it: a deploy may add and drop executors."""
+    states = {id: each for id, each in state.get(_EXECUTOR_STATES, {}).items() if id in workflow.executors}
+    for id, saved in states.items():
+        for key, inner in saved.items():
+            if isinstance(inner, af.WorkflowCheckpoint) and isinstance(
+                workflow.executors[id], af.WorkflowExecutor
+            ):
+                saved[key] = _checkpoint_of(workflow.executors[id].workflow, inner.state)
+    return af.WorkflowCheckpoint(
+        workflow.name, workflow.graph_signature_hash, state=state | {_EXECUTOR_STATES: states}
+    )
+
+
 def _takes(workflow: Any, input: Any) -> bool:
     return bool(workflow.get_start_executor().can_handle(af.WorkflowMessage(input, "")))
 
@@ -150,7 +178,7 @@ def _order(request: Any) -> str:
 
 
 def _as_question(data: Any) -> str:
-    """A request that holds messages, as a handoff's does, is shown by their text."""
+    """Messages in a request are shown by their text."""
     data = data.text if isinstance(data, _WITH_TEXT) else data
     return data if isinstance(data, str) else json.encode(data, enc_hook=_plain).decode()
 

@@ -224,15 +224,22 @@ def test_a_tool_is_remembered_when_the_model_then_fails(kit, sim, served):
     assert prompt_of(sim.asked[2])[0].count("Be brief.") == 1
 
 
-def test_state_outlasts_a_deploy_that_changes_the_graph(replicas):
-    with replicas(lambda: line(Counting("count"), telling)).one() as server:
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_state_outlasts_a_deploy_that_changes_the_graph(is_inner, replicas):
+    def build(last):
+        workflow = line(Counting("count"), last)
+        return (
+            line(af.WorkflowExecutor(workflow, "inner", allow_direct_output=True)) if is_inner else workflow
+        )
+
+    with replicas(lambda: build(telling)).one() as server:
         first = Chain(server).say("a")
 
     @af.executor
     async def shouting(order: Order, ctx: af.WorkflowContext[None, str]) -> None:
         await ctx.yield_output(order.item.upper())
 
-    with replicas(lambda: line(Counting("count"), shouting)).one() as server:
+    with replicas(lambda: build(shouting)).one() as server:
         assert text_of(Chain(server, first).say("b")) == "2:B"
 
 
@@ -283,3 +290,13 @@ def test_the_agents_inside_a_class_of_the_users_own_go_on_from_their_last_calls(
         "Done.",
         33,
     )
+
+
+def test_a_history_that_is_saved_at_each_call_is_whole_after_a_handover(kit, sim, replicas):
+    effects = []
+    sim.say(note("x"), note("slow"), "Done.", "Yes.")
+    fleet = replicas(lambda: kit.agent([noting(effects)], require_per_service_call_history_persistence=True))
+    response = across_a_handover(fleet, effects)
+    with fleet.one() as server:
+        Chain(server, response).say("sure?")
+    assert transcript(sim.asked[3]) == ["go", "note()", "noted x", "note()", "noted slow", "Done.", "sure?"]

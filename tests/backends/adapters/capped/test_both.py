@@ -488,3 +488,25 @@ def test_a_denials_reason_reaches_the_model(kit, sim, served):
     [denial] = approvals(chain.say("go"), False)
     chain.say([denial | {"reason": "Too much."}])
     assert transcript(sim.asked[1])[-1].count("Too much.") == 1
+
+
+def test_a_cancel_does_not_forget_a_tool_whose_result_was_yet_to_be_redacted(kit, sim, served):
+    started = []
+
+    async def look() -> str:
+        """Looks."""
+        return "A secret."
+
+    async def wait() -> str:
+        """Waits."""
+        await asyncio.sleep(0.2)
+        started.append(True)
+        await asyncio.Event().wait()
+
+    sim.say([ToolCall("look", {}), ToolCall("wait", {})])
+    chain = served(kit.redacting_agent([look, wait]))
+    id = chain.say("go", background=True)["id"]
+    eventually(lambda: started)
+    response = chain.server.post(f"/responses/{id}/cancel").json()
+    assert [run["name"] for run in items(response, "mcp_call")] == ["look"]
+    assert "secret" not in str(response)
