@@ -17,6 +17,7 @@ from gateway import Context, GatewayError, ToolCall
 from tests.backends.adapters.langgraph_support import chain, chat_model, sim  # noqa: F401
 from tests.backends.adapters.sdk_shapes import Kit
 from tests.backends.adapters.span_checks import CAPTURE, SCRIPT, calls_in, check_spans, look, traced  # noqa: F401
+from tests.support import eventually
 
 each_framework = pytest.mark.parametrize("framework", ["langchain", "pydantic", "openai"])
 
@@ -123,3 +124,19 @@ def test_each_choice_of_a_call_in_a_thread_is_one_output_message(sim, traced, mo
     [model], _ = calls_in(traced(lambda _: graph, ["One.", "Two."]))
     assert [each["finish_reason"] for each in json.loads(model["gen_ai.output.messages"])] == ["stop", "stop"]
     assert model["gen_ai.conversation.id"] == "c1"
+
+
+@pytest.mark.slow
+@each_framework
+def test_calls_show_on_the_timeline_without_tracing(framework, sim, app, serve):
+    sim.say(*SCRIPT)
+    app.agent("a")(agent_of(framework, sim))
+    server = serve(app)
+    id = server.post("/responses", model="a", input="hi").json()["id"]
+
+    def shown():
+        attempts = server.http.get(f"{server.url}/ui/api/responses/{id}/timeline").json()["attempts"]
+        return [(span["kind"], span["name"], span["status"]) for each in attempts for span in each["spans"]]
+
+    calls = [("model", "m"), ("tool", "look"), ("model", "m")]
+    eventually(lambda: shown() == [(*call, "completed") for call in calls])
