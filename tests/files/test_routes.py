@@ -164,6 +164,7 @@ def test_a_bad_upload_names_its_cause_and_leaves_nothing(start):
         assert server.http.get(f"/files?{query}").json()["error"]["param"] == query.partition("=")[0]
 
 
+@pytest.mark.slow
 def test_the_limits_hold_for_uploads_at_once(start, store_url):
     size = CHUNK_BYTES + 10
     server = start(store_url, max_file_bytes=size, max_tenant_file_bytes=2 * size)
@@ -184,6 +185,7 @@ def test_the_limits_hold_for_uploads_at_once(start, store_url):
     assert attempt().is_success
 
 
+@pytest.mark.slow
 def test_an_upload_that_breaks_off_or_stalls_leaves_nothing(start, store_url):
     server = start(store_url, body_timeout=1)
     with begin_upload(server):
