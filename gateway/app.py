@@ -311,7 +311,6 @@ class Gateway:
         if not self.settings.no_inspector:
             runtime.tasks.start_service(runtime.store.indexer.index_forever(self.settings.max_run_seconds))
         runtime.tasks.start_service(api.drop_stalled_readers())
-        runtime.tasks.start_service(_warm_up())
         self.loop = asyncio.get_running_loop()
 
     async def _start_embedded(self) -> None:
@@ -340,10 +339,3 @@ def _resolved(given: Sources) -> Settings:
     settings = given.resolve()
     check_token_settings(settings)
     return replace(given, defaults=foundry.default_settings()).resolve() if settings.foundry else settings
-
-
-async def _warm_up() -> None:
-    """Runs once the server listens, so that neither the import nor the first request pays for it."""
-    from gateway.http import responses
-
-    responses.warm_up()
