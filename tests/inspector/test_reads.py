@@ -104,6 +104,7 @@ def test_a_tool_that_raises_is_a_failed_span_between_model_calls(serve):
     assert timeline["exceptions"][0]["summary"].startswith("OSError: the disk is gone")
 
 
+@pytest.mark.slow
 def test_a_timeline_is_bounded_and_a_plain_turn_has_none(serve, tmp_path):
     app = make_app(store=f"sqlite:///{tmp_path}/store.db")
 
@@ -148,6 +149,7 @@ def texts(items):
     return [item["content"][0]["text"] for item in items]
 
 
+@pytest.mark.slow
 def test_a_thread_has_a_conversations_turns_its_other_items_and_a_fork_of_it(serve, store_url):
     server = serve(make_app(store=store_url))
 

@@ -107,6 +107,7 @@ def test_a_running_response_is_found_by_what_it_is_now(serve, store_url):
     assert found(server, status="cancelled", q="patience") == [id]
 
 
+@pytest.mark.slow
 def test_a_response_is_found_at_once_on_another_replica(serve, store_url, monkeypatch):
     monkeypatch.setattr(indexer, "IDLE_SECONDS", 60)
     one, other = serve(make_app(store=store_url)), serve(make_app(store=store_url))
@@ -152,6 +153,7 @@ def test_deleting_leaves_no_word_in_the_file(serve, tmp_path):
     assert not any(b"xylophonist" in file.read_bytes().lower() for file in tmp_path.glob("store.db*"))
 
 
+@pytest.mark.slow
 def test_the_index_is_made_without_any_search(serve, tmp_path):
     say(serve(make_app(store=f"sqlite:///{tmp_path}/store.db")), "unprompted")
     with closing(sqlite3.connect(tmp_path / "store.db")) as database:
@@ -244,6 +246,7 @@ async def test_searches_agree_with_reading_every_response(store, monkeypatch):
         ]
 
 
+@pytest.mark.slow
 async def test_dropped_notes_are_swept_up_and_retention_empties_the_index(store, monkeypatch):
     monkeypatch.setattr(indexer, "MAX_NOTES", 2)
     assert await all_found(store, text="late") == []
