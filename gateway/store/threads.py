@@ -6,18 +6,17 @@ A chain may start in a conversation, and its thread then goes on back through th
 from gateway.core.items import Item
 from gateway.store import conversations
 from gateway.store.database import Database, to_json
+from gateway.store.search.tables import CAN_BE_OPENED
 
 MAX_ITEMS = 1000
 
-# These leave out `created_at > 0`, so that no planner reads a tenant's responses by age.
-_CAN_BE_OPENED = "(r.background OR r.status NOT IN ('queued', 'in_progress'))"
 _LATEST = f"""
     WITH RECURSIVE later (depth, id) AS (
         SELECT 0, CAST($2 AS TEXT)
         UNION ALL
         SELECT depth + 1, (
             SELECT r.id FROM gw_responses r WHERE r.tenant = $1 AND r.previous_id = later.id
-            AND {_CAN_BE_OPENED} ORDER BY r.created_at DESC LIMIT 1
+            AND {CAN_BE_OPENED} ORDER BY r.created_at DESC LIMIT 1
         ) FROM later WHERE later.id IS NOT NULL
     )
     SELECT id FROM later WHERE id IS NOT NULL ORDER BY depth DESC LIMIT 1
@@ -33,7 +32,7 @@ _CHAIN = """
 """
 _IN_CONVERSATION = f"""
     SELECT id FROM gw_responses r WHERE tenant = $1 AND conversation_id = $2 AND created_at < $3
-    AND {_CAN_BE_OPENED} ORDER BY created_at DESC LIMIT $4
+    AND {CAN_BE_OPENED} ORDER BY created_at DESC LIMIT $4
 """
 
 

@@ -258,3 +258,28 @@ async def test_dropped_notes_are_swept_up_and_retention_empties_the_index(store,
     await store.janitor.retain(60)
     for table in ("gw_search_entries", "gw_search_blocks"):
         assert not await store.database.rows(f"SELECT 1 FROM {table}")
+
+
+async def test_a_search_does_not_read_every_response():
+    """SQLite counts the instructions that it runs, which does not depend on the machine's load."""
+    store, hundreds = Store("memory"), []
+
+    async def count_instructions(tx):
+        tx.connection.set_progress_handler(lambda: hundreds.append(1), 100)
+
+    async def costs_with(numbers):
+        await save_all(store, [record_of(number, 1000.0 + number, f"all n{number}") for number in numbers])
+        for number in numbers:
+            store.indexer.note("t", f"resp_{number:032x}")
+        await all_found(store, text="absent")
+        index, costs = Search(store.database, store.responses.each_with_input, store.indexer), []
+        for text in ("", "all", "n7", "absent", f"resp_{7:032x}"):
+            hundreds.clear()
+            await index.find("t", Query(text=text), PAGE_SIZE)
+            costs.append(len(hundreds))
+        return costs
+
+    await store.database.read(count_instructions)
+    few, many = await costs_with(range(512)), await costs_with(range(512, 2560))
+    await store.database.close()
+    assert all(more < 1.5 * less for less, more in zip(few, many, strict=True)), (few, many)

@@ -19,7 +19,7 @@ from gateway.core.outcome import RUNNING
 from gateway.store.database import Database, Priority, StoreUnavailable, to_json
 from gateway.store.search import blocks
 from gateway.store.search.entries import ReadRecords, summary_of, terms_of
-from gateway.store.search.tables import BLOCK_ENTRIES, LACKS_BLOOM, WAS_RUNNING
+from gateway.store.search.tables import BLOCK_ENTRIES, CAN_BE_OPENED, LACKS_BLOOM, WAS_RUNNING
 
 MAX_NOTES = 10_000
 TENANTS_AT_ONCE = 4
@@ -32,8 +32,6 @@ LONGEST_PAUSE_SECONDS = 10
 LATE_SECONDS = 3600  # beyond the longest run, for a commit that waited and for replicas' clocks
 CATCH_UP_SECONDS = 0.2  # that a search spends on the index first
 
-# Only a background response can be opened while it runs.
-VISIBLE = f"r.created_at > 0 AND (r.background OR NOT r.{WAS_RUNNING})"
 _UNINDEXED = "(SELECT 1 FROM gw_search_entries e WHERE e.response_id = r.id AND e.tenant = r.tenant) IS NULL"
 # A sweep goes down the index of (tenant, created_at) in parts.
 _UNSWEPT = "FROM gw_responses r WHERE created_at > $1 AND created_at > 0 AND (tenant, created_at) < ($2, $3)"
@@ -46,12 +44,13 @@ _BOTTOM = ("", 0.0)
 # entry, and those that have moved on since they got theirs.
 _RECENT = f"""
     SELECT id FROM (
-        SELECT tenant, id FROM gw_responses r WHERE tenant = $1 AND {VISIBLE}
+        SELECT tenant, id FROM gw_responses r WHERE tenant = $1 AND created_at > 0 AND {CAN_BE_OPENED}
         ORDER BY created_at DESC LIMIT {BLOCK_ENTRIES}
     ) r WHERE {_UNINDEXED}
     UNION
     SELECT response_id FROM gw_runs run WHERE run.tenant = $1 AND (
-        SELECT {VISIBLE} AND {_UNINDEXED} FROM gw_responses r WHERE r.tenant = $1 AND r.id = run.response_id
+        SELECT {CAN_BE_OPENED} AND {_UNINDEXED}
+        FROM gw_responses r WHERE r.tenant = $1 AND r.id = run.response_id
     )
     UNION
     SELECT response_id FROM gw_search_entries e WHERE tenant = $1 AND {WAS_RUNNING}

@@ -13,7 +13,8 @@ from gateway.core.ids import response_of
 from gateway.store.database import Database, storable, to_json
 from gateway.store.search import bloom
 from gateway.store.search.entries import ReadRecords, Summary, summary_of
-from gateway.store.search.indexer import VISIBLE, Indexer
+from gateway.store.search.indexer import Indexer
+from gateway.store.search.tables import CAN_BE_OPENED
 from gateway.store.search.terms import filter_term, words_in
 
 MAX_WORDS = 32
@@ -21,8 +22,8 @@ BLOCKS_PER_READ = 128
 SEARCH_SECONDS = 0.5  # then a search returns what it has, and the place to go on from
 
 _BEFORE = "created_at <= $3 AND (created_at < $3 OR ID < $4)"
-# SQLite starts a range from the lower bound that comes first, so that of VISIBLE comes last.
-_OF_TENANT = f"tenant = $1 AND {_BEFORE.replace('ID', 'id')} AND {VISIBLE}"
+# SQLite starts a range from the lower bound that comes first, so the index's own condition comes last.
+_OF_TENANT = f"tenant = $1 AND {_BEFORE.replace('ID', 'id')} AND created_at > 0 AND {CAN_BE_OPENED}"
 # The inner query finds the page's end in the index's own order. Asked for an order by id too, a planner
 # with no statistics would sort all of the tenant's rows.
 _NEWEST = f"""
@@ -89,7 +90,7 @@ class Search:
             return []
         rows = await self._database.rows(
             f"SELECT created_at, id FROM gw_responses r"
-            f" WHERE tenant = $1 AND id IN {{each $2}} AND {VISIBLE}",
+            f" WHERE tenant = $1 AND id IN {{each $2}} AND {CAN_BE_OPENED}",
             *(tenant, to_json([id, response_of(id)])),
         )
         return sorted((Place(*row) for row in rows), reverse=True)

@@ -6,6 +6,9 @@ BLOCK_ENTRIES = 256
 LACKS_BLOOM = f"bloom IS NULL AND added >= {BLOCK_ENTRIES}"
 WAS_RUNNING = "status IN ('queued', 'in_progress')"
 
+# Of the response `r`. A running foreground one belongs to its request alone.
+CAN_BE_OPENED = f"(r.background OR NOT r.{WAS_RUNNING})"
+
 SEARCH_TABLES = f"""
     CREATE TABLE gw_search_entries (
         tenant TEXT NOT NULL,
