@@ -79,8 +79,13 @@ class RecordedRun:
             # A tool that ran is not forgotten, even if its run was held back or still waits here.
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
-            for tool_run in [entry for entry in self._waiting if isinstance(entry, ToolRun)]:
+            for tool_run in self._waiting_runs():
                 yield tool_run
+            raise
+        except GeneratorExit:  # the cancel came while the reader was busy
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            self.ctx.answer_info.unsent_runs += self._waiting_runs()
             raise
         finally:
             task.cancel()
@@ -175,6 +180,9 @@ class RecordedRun:
     def skip_usage(self) -> None:
         """The framework has restored a total whose tokens were counted before."""
         self._counted = self._total_usage()
+
+    def _waiting_runs(self) -> list[ToolRun]:
+        return [entry for entry in self._waiting if isinstance(entry, ToolRun)]
 
     def _count(self, usage: Usage) -> None:
         self._counted += usage

@@ -150,6 +150,7 @@ class GraphRun:
         modes += ["tasks"] if self._shape.model_node else []
         self._has_stopped = self._meter.is_stopped = False
         self._tools.start_again()
+        is_closed = False
         stream = self._graph.astream(given, self._config, stream_mode=modes, subgraphs=True, **self._options)
         try:
             async for namespace, mode, data in stream:
@@ -158,6 +159,9 @@ class GraphRun:
                     yield event
                 if (mode == "updates" or self._shown.has_new_run) and not output.is_mid_message:
                     await self._shown.commit()
+        except GeneratorExit:
+            is_closed = True
+            raise
         except Exception:
             self._tools.forget_errors()
             for event in output.at_failure():
@@ -173,6 +177,10 @@ class GraphRun:
             self._meter.is_stopped = True
             await stream.aclose()
             await self._tools.finish()
+            if is_closed:  # the cancel came while the reader was busy
+                self._ctx.answer_info.unsent_runs += [
+                    e for e in output.at_failure() if isinstance(e, ToolRun)
+                ]
 
     async def _input(self) -> dict[str, Any]:
         graph, config = self._graph, self._config
