@@ -1,4 +1,4 @@
-"""Python agents, model servers and a simulator behind the OpenAI and Anthropic protocols."""
+"""Python agents, model servers and a simulator behind the protocols that AI clients speak."""
 
 from gateway.app import Gateway
 from gateway.backends.adapters import relay

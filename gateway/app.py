@@ -194,9 +194,11 @@ class Gateway:
         return _resolved(replace(self._sources, flags={**self._sources.flags, **overrides}))
 
     def alias(self, name: str, model: str) -> None:
+        """Serve a model under a second name."""
         self.models.alias(name, model)
 
     def add_backend(self, name: str, backend: Backend, *, private: bool = False) -> None:
+        """Serve a `Backend` of your own as the model `name`."""
         self.models.add(ModelEntry(name, backend, private=private))
 
     def invocation(self, handler: AsyncF) -> AsyncF:
@@ -205,10 +207,12 @@ class Gateway:
         return handler
 
     def get_invocation(self, handler: AsyncF) -> AsyncF:
+        """GET /invocations/{id}, for a handler like that of `invocation`."""
         self.invocations.get = handler
         return handler
 
     def cancel_invocation(self, handler: AsyncF) -> AsyncF:
+        """POST /invocations/{id}/cancel, for a handler like that of `invocation`."""
         self.invocations.cancel = handler
         return handler
 

@@ -9,6 +9,7 @@ import sys
 import openai
 import pytest
 
+from codegen.reference.__main__ import PAGES as GENERATED_PAGES
 from gateway import Gateway
 from gateway.backends.agent import Agent
 from gateway.cli.chat import Chat
@@ -103,3 +104,8 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("path", GENERATED_PAGES, ids=lambda path: path.name)
+def test_a_generated_page_is_current(path):
+    assert path.read_text() == GENERATED_PAGES[path](), "run: python -m codegen.reference"

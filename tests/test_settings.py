@@ -1,11 +1,8 @@
-import re
-
 import pytest
 
 from gateway import Gateway
 from gateway.cli.serve import read_arguments
 from gateway.config.settings import SettingsError, all_settings, given
-from tests.support import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -82,20 +79,6 @@ def test_foundrys_variables_count_only_there_and_last(monkeypatch):
     assert times(foundry=True, drain=1, websocket_ping=2) == (1, 2)
     monkeypatch.setenv("WS_KEEPALIVE_INTERVAL", "0")
     assert times(foundry=True) == (7, None)
-
-
-def row(setting):
-    default = "" if setting.default in (None, []) else f"`{setting.default}`"
-    if setting.kind == "switch":
-        default = "on" if setting.default else "off"
-    choices = f": {', '.join(setting.choices)}" if setting.choices else ""
-    listed = " (a list)" if setting.kind == "list" else ""
-    return f"| `{setting.name}` | {default} | {setting.description}{choices}{listed} |"
-
-
-def test_the_manual_has_every_setting_and_no_other():
-    rows = re.findall(r"^\| `[a-z_]+` \|.*", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
-    assert set(rows) == {row(setting) for setting in all_settings().values()}
 
 
 def test_keys_come_from_files_as_people_save_them(tmp_path):

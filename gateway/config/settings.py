@@ -85,9 +85,9 @@ class Settings(SimulatorOptions, kw_only=True, frozen=True):
 
     store: Annotated[str, _is("sqlite:///FILE, postgresql://… or memory")] = "sqlite:///gateway.db"
     lease: Annotated[float, _is("seconds that a dead replica's run waits for a new owner", ge=0.2)] = 10
-    retention_days: Annotated[float, _is("delete chains and conversations idle this long", gt=0)] | None = (
-        None
-    )
+    retention_days: (
+        Annotated[float, _is("delete chains, conversations and files idle this long", gt=0)] | None
+    ) = None
     steering: Annotated[bool, _is("a new turn interrupts a running one, instead of being refused")] = False
 
     api_key: Annotated[list[str], _is("a key of the tenant 'default'")] = []

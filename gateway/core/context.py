@@ -69,6 +69,7 @@ class Context(ABC):
     id: str
     """The answer's id. After a question it is still that of the turn's first response."""
     user: User
+    """Who asks."""
     headers: Mapping[str, str]
     """The request's headers by lower-case name, without its credentials."""
     request: Turn
@@ -86,16 +87,18 @@ class Context(ABC):
 
     @property
     def tenant(self) -> str:
+        """The owner of all that this turn stores."""
         return self.user.tenant
 
     @property
     @abstractmethod
     def metadata(self) -> Mapping[str, Any]:
-        """The request's."""
+        """The request's metadata, or a web app's own fields."""
 
     @property
     @abstractmethod
-    def conversation(self) -> Conversation: ...
+    def conversation(self) -> Conversation:
+        """The conversation's id, and the state that lasts between its turns."""
 
     @property
     @abstractmethod

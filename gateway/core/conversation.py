@@ -9,6 +9,8 @@ CONVERSATION_HEADER = "x-gateway-conversation"
 
 
 class Conversation:
+    """`ctx.conversation`. Its `id` is that of the request's conversation, or None."""
+
     def __init__(self, id: str | None, saved: dict[str, Any] | None) -> None:
         """`saved` is None if the turn has earlier answers and nothing says where their state is."""
         self.id = id
@@ -34,7 +36,7 @@ class Conversation:
         self.state.update(value)
 
     def part(self, owner: str) -> dict[str, Any]:
-        """State of its own for an adapter, apart from the agent's."""
+        """State that is kept apart from `state`, under this name. No client is sent it."""
         if self.saved is None:
             message = (
                 "This agent keeps state between turns, and the request does not say which conversation it"

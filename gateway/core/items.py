@@ -51,6 +51,8 @@ class Tool(Carrier):
 
 
 class Logprob(Struct, omit_defaults=True):
+    """A token's log probability, with its likeliest alternatives in `top`."""
+
     token: str
     logprob: float | None  # None only for the first echoed token of a prompt
     bytes: list[int] | None = None
@@ -69,22 +71,30 @@ class Citation(Carrier):
 
 
 class Text(Carrier, tag="text"):
+    """A message's text. An agent can yield a plain `str` instead."""
+
     text: str
     logprobs: list[Logprob] | None = None
     citations: list[Citation] | None = None
 
 
 class Refusal(Carrier, tag="refusal"):
+    """What a model says in place of an answer that it will not give."""
+
     text: str
 
 
 class Image(Carrier, tag="image"):
+    """An image in a message."""
+
     url: str | None = None  # inline bytes are a data: URL
     file_id: str | None = None
     detail: str | None = None
 
 
 class File(Carrier, tag="file"):
+    """A file in a message. One that an agent yields is stored, and the client gets a link to it."""
+
     url: str | None = None  # inline bytes are a data: URL
     file_id: str | None = None
     name: str | None = None
@@ -103,6 +113,8 @@ class File(Carrier, tag="file"):
 
 
 class Audio(Carrier, tag="audio"):
+    """A recording in a message. `data` is base64, and `format` is such as `wav`."""
+
     data: str
     format: str
 
@@ -128,6 +140,8 @@ class BaseItem(Carrier, kw_only=True):
 
 
 class Message(BaseItem, tag="message"):
+    """One message of the conversation. To yield one starts a new message."""
+
     role: Role
     content: list[Part] = []
 
@@ -141,6 +155,8 @@ REDACTED = "redacted:"
 
 
 class Reasoning(BaseItem, tag="reasoning"):
+    """What a model thinks before it answers."""
+
     text: str = ""
     signature: str | None = None  # Anthropic's signature, OpenAI's encrypted_content, or our own seal
 
@@ -171,6 +187,8 @@ class ToolRun(Invocation, tag="tool_run", kw_only=True):
 
 
 class ToolResult(BaseItem, tag="tool_result"):
+    """What the client got from running a `ToolCall`."""
+
     call_id: str
     content: list[Part] = []
     is_error: bool = False

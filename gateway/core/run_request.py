@@ -31,6 +31,7 @@ class User(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
             force_setattr(self, "models", names)
 
     def may_use(self, model: str) -> bool:
+        """Whether both its own `models` and its key's allow this one."""
         return _allows(self.models, model) and _allows(self.key_models, model)
 
 

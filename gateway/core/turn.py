@@ -12,6 +12,8 @@ MAX_CHOICES = 128  # of one request: its prompts times `n`
 
 
 class ToolChoice(Struct, omit_defaults=True):
+    """Whether the model may, must or must not call tools, and which."""
+
     mode: Literal["auto", "none", "required"]
     names: list[str] | None = None  # only these tools may be called
     named: bool = False  # the client named one tool, rather than listing the allowed ones

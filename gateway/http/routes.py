@@ -22,6 +22,7 @@ ROUTES = [
     Endpoint("POST", "/responses/{id}/cancel", "http.stored:cancel"),
     Endpoint("GET", "/responses/{id}/input_items", "http.stored:input_items"),
     Endpoint(WEBSOCKET, "/responses", "http.responses_socket:connect"),
+    Endpoint("GET", "/conversations", "http.conversations:list_conversations"),
     Endpoint("POST", "/conversations", "http.conversations:create"),
     Endpoint("GET", "/conversations/{id}", "http.conversations:get"),
     Endpoint("POST", "/conversations/{id}", "http.conversations:update"),

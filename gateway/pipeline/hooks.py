@@ -19,6 +19,8 @@ from gateway.fields import enforce, judge
 
 
 class Proceed(Protocol):
+    """A hook's second argument. `proceed(turn=None)` gives the parts of the model's answer."""
+
     def __call__(self, turn: Turn | None = None, /) -> Events:
         """The model's answer to this turn, by default the one that was asked."""
 

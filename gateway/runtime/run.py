@@ -266,6 +266,20 @@ class Run:
         except BaseException as error:  # an agent may raise anything, even SystemExit or CancelledError
             if not (self._stopped and isinstance(error, asyncio.CancelledError)):
                 self._fail(error)
+        finally:
+            if self.choices.answer_info.unsent_runs:
+                self._keep_unsent_runs(choice)
+
+    def _keep_unsent_runs(self, choice: Choice) -> None:
+        """Not past a hook, which may hide them. A replay may have brought some that the answer has."""
+        info, assembler = self.choices.answer_info, choice.assembler
+        runs, info.unsent_runs = info.unsent_runs, []
+        is_over = self._stopped and not (choice.ctx.will_resume or self._backend_done.done())
+        if is_over and not self._runtime.models.hooks:
+            known = {(i.call_id, i.arguments) for i in assembler.answer.items if type(i) is ToolRun}
+            for run in runs:
+                if (run.call_id, run.arguments) not in known:
+                    assembler.feed(run)
 
     async def _pace(self, limit: int) -> None:
         if sum(assembler.size for assembler in self.choices.assemblers) > limit:

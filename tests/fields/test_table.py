@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import msgspec.inspect as types
 import pytest
@@ -41,12 +40,6 @@ def test_every_request_field_has_a_row(protocol, struct):
     fields = set(wire_names(types.type_info(struct)))
     assert "model" in fields
     assert fields - covered == set(), "add a row for each to gateway/fields/table.py"
-
-
-def test_the_page_is_not_stale(capsys):
-    assert main(["--markdown"]) == 0
-    page = Path(__file__).parents[2] / "docs/fields.md"
-    assert page.read_text() == capsys.readouterr().out, "run: gateway fields --markdown > docs/fields.md"
 
 
 def test_the_command_prints_every_row(capsys):

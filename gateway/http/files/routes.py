@@ -8,5 +8,4 @@ FILE_ROUTES = [
     Endpoint("GET", "/files/{id}", "http.files.handlers:get"),
     Endpoint("DELETE", "/files/{id}", "http.files.handlers:delete"),
     Endpoint("GET", "/files/{id}/content", "http.files.download:download"),
-    Endpoint("GET", "/conversations", "http.conversations:list_conversations"),
 ]

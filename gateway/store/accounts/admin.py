@@ -60,6 +60,8 @@ class Accounts:
         return key, secret
 
     async def revoke_key(self, id: str) -> ApiKey:
+        """The key stops working, and stays in the list."""
+
         async def write(tx: Transaction) -> ApiKey:
             key = await _find_key(tx, id)
             key = replace(key, revoked_at=key.revoked_at or time.time())
@@ -69,6 +71,7 @@ class Accounts:
         return await self._database.write(write)
 
     async def limit_key(self, id: str, **limits: Unpack[LimitChanges]) -> ApiKey:
+        """A limit that is not given stays as it is, and None removes one."""
         _changed(NO_LIMITS, limits)
 
         async def write(tx: Transaction) -> ApiKey:
