@@ -91,6 +91,7 @@ def test_a_tool_node_repeats_only_the_call_in_flight(kind, replicas):
     assert [output for _, output in runs(response)] == ["Bought tea", None, "Bought slow"]
 
 
+@pytest.mark.slow
 def test_a_call_that_has_returned_is_not_repeated_though_its_node_had_not(sim, replicas):
     shop = Shop()
 
@@ -171,6 +172,7 @@ def test_a_cancelled_turn_remembers_the_calls_that_had_finished(redacts, served)
     assert output in texts(ask(server, "Well?", **link))[0]
 
 
+@pytest.mark.slow
 def test_a_nodes_retry_makes_its_calls_anew(served):
     tries = []
 
@@ -216,6 +218,7 @@ def test_what_finished_nodes_put_in_the_conversations_state_outlasts_a_pause(ser
     assert texts(done) == ["Yes {'a': 1, 'b': 1}"]
 
 
+@pytest.mark.slow
 def test_a_handover_just_after_a_tool_has_returned_does_not_repeat_it(replicas):
     shop = Shop()
 
