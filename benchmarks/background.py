@@ -25,8 +25,9 @@ async def background(options):
                 if options.case in (case := name + ", in a conversation" * in_conversation):
                     sqlite, ours, database = await _cpu_ms(postgres, model, input, in_conversation, options)
                     rows.append([case, sqlite, [ours, database], (ours + database) / sqlite])
-        columns = ["stream", "foreground, SQLite", "background, PostgreSQL: gateway / PostgreSQL", "ratio"]
-        yield Table("A background stream: CPU ms", columns, rows)
+    columns = ["stream", "foreground, SQLite", "background, PostgreSQL: gateway / PostgreSQL", "ratio"]
+    yield Table("A background stream: CPU ms", columns, rows)
+    with Cluster() as postgres:
         yield await _writes(postgres, options)
 
 
@@ -58,12 +59,13 @@ async def _writes(postgres, options):
     url, rows, paced = postgres.new_database(), [], ("clock", "0.02 50")
     async with processes.gateway("uvicorn", "--store", url, postgres=postgres) as server:
         await ask(server.port, respond("echo"))
+        # The slow ones first, or they would pay for vacuuming and indexing the thousands of quick ones.
         for name, request in [
-            ("plain", respond("echo")),
-            ("foreground stream, 1 s", respond(*paced, stream=True)),
-            ("background, not streamed", respond("echo", background=True)),
-            ("background stream of one delta", respond("echo", stream=True, background=True)),
             ("background stream, 1 s at 50 deltas a second", respond(*paced, stream=True, background=True)),
+            ("foreground stream, 1 s", respond(*paced, stream=True)),
+            ("background stream of one delta", respond("echo", stream=True, background=True)),
+            ("background, not streamed", respond("echo", background=True)),
+            ("plain", respond("echo")),
         ]:
             before, cpu = await commits_and_wal_bytes(url), postgres.cpu_seconds()
             count = len((await load(server, request, 2 * options.seconds)).lasts)
