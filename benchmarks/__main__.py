@@ -33,6 +33,7 @@ SUITES = {
     "streams": ("scale:streams", [], 1),
     "growth": ("scale:growth", [], 1),
     "million": ("scale:million", [], 1),
+    "search": ("search:search", [], 1),
     "memory": ("scale:memory", [], 1),
 }
 

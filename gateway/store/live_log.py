@@ -22,7 +22,7 @@ class LiveLog:
         if frames.data:
             self._recent.append(frames)
             self._length = frames.end
-        self.ended = ended
+        self.ended = self.ended or ended
         self._wake()
 
     def close(self) -> None:
