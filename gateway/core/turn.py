@@ -40,6 +40,7 @@ class Work(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     # Parts, items and tools of a type that the protocol lacks: the words that refuse each, by its path.
     unknown_types: dict[str, str] = {}
     spelled: dict[str, Any] = {}  # of the fields that have several wire names, the values by those used
+    implied: tuple[str, ...] = ()  # settings that the protocol's own defaults gave. None is refused or named
     wire: Any = None  # the decoded request. Only `protocols/` reads it, and it is never stored
 
     def for_choice(self, index: int) -> Self:

@@ -64,7 +64,7 @@ def _plain(resolver: FieldResolver[Any], rows: Iterable[FieldRow]) -> None:
         value = getattr(work, attribute)
         if value is None:
             continue
-        if value in row.defaults:
+        if value in row.defaults or attribute in work.implied:
             # Still forwarded where it is honoured: a server's own default may differ from the protocol's.
             if row.name in resolver.honours:
                 continue

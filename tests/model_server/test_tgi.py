@@ -101,3 +101,20 @@ def test_an_upstream_continues_the_prompt_with_its_default_model(serve, request)
     assert events(server, inputs="hi", model="big")[-1]["generated_text"] == " there"
     assert upstream.sent["model"] == "big"
     assert server.post("/generate", inputs="hi", parameters={"lora_path": "x"}).status_code == 422
+
+
+def test_decoding_is_greedy_unless_the_request_asks_for_sampling(app, serve):
+    model, server = app.simulator("m", fast=True), serve(app)
+    for body, temperature in [
+        ({"parameters": {}}, 0),
+        ({"parameters": {"max_new_tokens": 5, "seed": 1}}, 0),
+        ({"parameters": {"temperature": 1.0, "top_p": 1.0}}, 0),
+        ({"parameters": {"do_sample": True}}, None),
+        ({"parameters": {"do_sample": False, "temperature": 0.5}}, 0.5),
+        ({"parameters": {"top_k": 5}}, None),
+        ({"parameters": {"top_p": 0.5}}, None),
+        ({}, None),
+    ]:
+        model.say("ok")
+        assert server.post("/generate", inputs="hi", **body).status_code == 200
+        assert model.asked[-1].temperature == temperature, body

@@ -64,8 +64,16 @@ def _to_turn(request: wire.Generate, extra: dict[str, Any]) -> Turn:
     )
     for name in _SAMPLING:
         setattr(turn, name, getattr(asked, name))
-    # TGI samples if any of these is set, whatever `do_sample` says.
-    if asked.do_sample is False and not spelled(asked, "temperature", "top_p", "top_k", "typical_p"):
+    if request.parameters and not _asks_for_sampling(asked):  # with no parameters at all, TGI samples
         turn.temperature = 0
-        turn.spelled["parameters.do_sample"] = False
+        if asked.do_sample is None:
+            turn.implied = ("temperature",)
+        else:
+            turn.spelled["parameters.do_sample"] = False
     return turn
+
+
+def _asks_for_sampling(asked: wire.Parameters) -> bool:
+    """In TGI, a value that changes the distribution asks for it too, whatever `do_sample` says."""
+    scales = (asked.temperature, asked.top_p, asked.typical_p)
+    return bool(asked.do_sample or asked.top_k) or any(scale not in (None, 1) for scale in scales)
