@@ -27,7 +27,7 @@ ERROR_SECONDS = 2  # and a refusal for its body
 MAX_ERROR_BYTES = 64 * 1024
 MAX_HELD_BYTES = 256 * 2**20  # a plain answer, or what a stream sends between two events
 
-_EMPTY_DELTAS = ("", Text(""), Reasoning(""), Refusal(""), Arguments(""))
+_EMPTY_DELTAS = (Text(""), Reasoning(""), Refusal(""), Arguments(""))
 _BOM = b"\xef\xbb\xbf"
 _UNREADABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _FAILURES = (GatewayError, aiohttp.ClientError, OSError, *_UNREADABLE)
@@ -47,12 +47,13 @@ class Call:
         self._server = server
         self._reader = reader
         self._response: aiohttp.ClientResponse | None = None
-        self._call_later = asyncio.get_running_loop().call_later
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
         self._deadline = monotonic() + server.target.first_token_timeout
         self._patience: float | None = None  # for the next read, if the last one has earned a new deadline
         self._held = 0
         self._last_output = monotonic()
-        self._started = self._awaits_usage = False
+        self._started = self._awaits_usage = self._is_reading = False
 
     @property
     def headers(self) -> Iterable[tuple[bytes, bytes]]:
@@ -72,9 +73,9 @@ class Call:
     async def read(self) -> None:
         if self._patience is not None:
             self._deadline, self._patience = monotonic() + self._patience, None
-        # It runs only during a read, since a slow client is not a silent server. `asyncio.timeout` would
-        # add 4 µs to a paced chunk's 18, and this adds 0.7.
-        timer = self._call_later(self._deadline - monotonic(), self._time_out)
+        if self._deadline < self._timer_due:
+            self._set_timer()
+        self._is_reading = True
         try:
             try:
                 read = await _read(self._content)
@@ -83,12 +84,14 @@ class Call:
                     raise
                 return self._end()
             finally:
-                timer.cancel()
+                self._is_reading = False
             self._feed(read)
         except _FAILURES as error:
             self._fail(error)
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         if self._response is not None:
             is_whole = self._reader.closed and not self.failure
             self._connections.release(self._server, self._response, USAGE_SECONDS if is_whole else 0)
@@ -115,7 +118,7 @@ class Call:
             if reader.closed:
                 return self._end()
         # Comments and empty deltas prove only that the connection is alive.
-        has_output = any(event not in _EMPTY_DELTAS for event in reader.events)
+        has_output = any(map(_is_output, reader.events))
         if has_output:
             self._started, self._held = True, 0
         else:
@@ -133,8 +136,23 @@ class Call:
         elif not self._awaits_usage:
             self._awaits_usage, self._patience = True, USAGE_SECONDS
 
-    def _time_out(self) -> None:
-        self._content.set_exception(TimeoutError())
+    def _set_timer(self) -> None:
+        """Nearly every read puts the deadline off, so one timer serves many, and checks it when it is due."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer_due = self._deadline
+        self._timer = asyncio.get_running_loop().call_later(
+            self._deadline - monotonic(), self._check_deadline
+        )
+
+    def _check_deadline(self) -> None:
+        was_due, self._timer_due = self._timer_due, math.inf
+        if not self._is_reading:  # a slow client is not a silent server. The next read sets a timer
+            return
+        if self._deadline > was_due:
+            self._set_timer()
+        else:
+            self._content.set_exception(TimeoutError())
 
     def _end(self) -> None:
         self._reader.end()
@@ -142,6 +160,10 @@ class Call:
 
     def _fail(self, error: Exception) -> None:
         self.over, self.failure = True, _explained(error, self._server, self._started)
+
+
+def _is_output(event: object) -> bool:
+    return event != "" if type(event) is str else event not in _EMPTY_DELTAS
 
 
 async def _read(content: aiohttp.StreamReader) -> bytes:
