@@ -87,6 +87,8 @@ def paired_calls(items: list[Item]) -> dict[int, int]:
 
 def without_unmade_calls(items: list[Item]) -> list[Item]:
     """A call that was cut short, and has no result, was never made."""
+    if not any(type(item) is ToolCall and item.status == "incomplete" for item in items):
+        return items
     answered = paired_calls(items)
     return [
         item

@@ -39,7 +39,7 @@ class ArgumentsCheck(Check):
 
     def feed(self, event: Event) -> Iterable[Event]:
         if self._call is None:
-            return self._open(event) if isinstance(event, ToolCall) else (event,)
+            return self._open(event) if type(event) is ToolCall else (event,)
         if isinstance(event, Arguments):
             return self._add(event.text)
         if text_in(event) == "" or (isinstance(event, Break) and mended(self._pieces) is None):

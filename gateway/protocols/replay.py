@@ -12,10 +12,10 @@ BLANK = "(empty)"
 
 
 def retold(item: Item) -> tuple[Item, ...]:
-    if isinstance(item, ToolRun):
+    if type(item) is ToolRun:
         call = ToolCall(item.name, item.arguments, item.call_id)
         return call, ToolResult(item.call_id, [Text(item.output)], item.is_error)
-    if isinstance(item, Picture):  # an assistant's message cannot hold an image
+    if type(item) is Picture:  # an assistant's message cannot hold an image
         image = Image(f"data:image/{item.format};base64,{item.data}")
         return (Message("user", [Text("The image that you made:"), image]),)
     return (item,)

@@ -89,14 +89,15 @@ class Estimate(Struct, frozen=True, gc=False):
         return text[: bisect_right(ends, max_tokens, key=lambda end: self.plus(text[:end]).tokens)].rstrip()
 
 
-def estimate_text(text: str) -> int:
+def estimate_text(text: str, samples: int = _SAMPLES) -> int:
     """A long text is sampled, so the cost does not grow with it."""
-    if len(text) <= _SAMPLES * _SAMPLE_CHARS:
+    if len(text) <= samples * _SAMPLE_CHARS:
         return Estimate().plus(text).tokens
-    starts = range(0, len(text), len(text) // _SAMPLES)
+    starts = range(0, len(text), len(text) // samples)
     sample = "".join([text[start : start + _SAMPLE_CHARS] for start in starts])
     return ceil(Estimate().plus(sample).tokens * len(text) / len(sample))
 
 
-def estimate_prompt(work: Work) -> int:
-    return sum(estimate_text(each) if isinstance(each, str) else len(each) for each in prompts_of(work))
+def estimate_prompt(work: Work, samples: int = _SAMPLES) -> int:
+    prompts = prompts_of(work)
+    return sum(estimate_text(each, samples) if isinstance(each, str) else len(each) for each in prompts)

@@ -4,7 +4,7 @@ No chat template is added: a prompt that a load generator built with N tokens co
 conversation counts the same in every protocol.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import json
 
@@ -78,22 +78,25 @@ def _sent_ids(turn: Turn) -> list[int] | None:
     return turn.prompt if isinstance(turn.prompt, list) else None
 
 
-def _of_item(item: Item) -> Iterator[str | None]:
-    if isinstance(item, (Message, ToolResult)):
-        yield from map(_of_part, item.content)
-    if isinstance(item, (ToolOffer, ToolResult)):
-        yield from _of_tools(item.tools)
-    if isinstance(item, (ToolCall, ToolRun)):
-        yield from (item.name, item.arguments)
+def _of_item(item: Item) -> Iterable[str | None]:
+    if type(item) is Message:
+        return map(_of_part, item.content)
+    if type(item) is ToolCall:
+        return item.name, item.arguments
+    if type(item) is ToolResult:
+        return *map(_of_part, item.content), *_of_tools(item.tools)
+    if isinstance(item, ToolOffer):
+        return _of_tools(item.tools)
     if isinstance(item, ToolRun):
-        yield item.output
-    elif isinstance(item, Reasoning):
-        yield item.text
-    elif isinstance(item, Picture):
-        yield "<image>"
+        return item.name, item.arguments, item.output
+    if isinstance(item, Reasoning):
+        return (item.text,)
+    return ("<image>",) if isinstance(item, Picture) else ()
 
 
 def _of_part(part: Part) -> str | None:
+    if type(part) is Text:
+        return part.text
     if isinstance(part, Image):
         return "<image>"
     if isinstance(part, Audio):

@@ -14,6 +14,7 @@ from gateway.store.database import Database, StoreUnavailable
 from gateway.tokens import estimate_prompt
 
 LATE_SECONDS = 0.5  # tokens reach the store's bucket with the next batch, so it empties this much later
+HOLD_SAMPLES = 16  # a rough estimate will do for a prompt, since its real count replaces it when the run ends
 
 
 def scopes_of(user: User) -> list[str]:
@@ -80,7 +81,7 @@ def _hold_prompts(allowances: list[Allowance], work: Sequence[Work], reservation
         assert allowance.tokens
         if wait := allowance.tokens.seconds_until_room(allowance.prompts.used + 1):
             raise _over_limit(allowance, f"{allowance.tokens.limit} tokens", wait + LATE_SECONDS)
-    tokens = sum(map(estimate_prompt, work)) if allowances else 0
+    tokens = sum(estimate_prompt(each, HOLD_SAMPLES) for each in work) if allowances else 0
     for allowance in allowances:
         reservation.take(allowance.prompts, tokens, force=True)
 
