@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pkgutil import resolve_name
 
+from gateway.cli.garbage import collect_seldom
 from gateway.version import __version__
 
 # Each is a function of its own arguments, loaded only when it is run.
@@ -22,6 +23,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    collect_seldom()
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="gateway")
     parser.add_argument("--version", action="version", version=__version__)

@@ -18,9 +18,14 @@ BLOCKS_PER_RUN = 1000  # about twice what a stream takes
 LOOK_SECONDS, CROWDED_LOOK_SECONDS = 0.25, 0.1
 
 
+def collect_seldom() -> None:
+    """Call this first. At Python's own thresholds, a seventh of the start goes into collections."""
+    gc.set_threshold(*USUAL)
+
+
 async def pace_collections(runs: Sized) -> None:
     gc.freeze()  # what the imports made stays, and need not be walked again
-    gc.set_threshold(*USUAL)
+    collect_seldom()
     live = sys.getallocatedblocks()
     crowded = False
     while True:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +21,8 @@ _LITELLM_REFERENCE = re.compile(r"(?:^|[ =])os\.environ/(\w*)")
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's tables, with each `${NAME}` replaced by that environment variable."""
+    import tomllib
+
     try:
         document: dict[str, Any] = _expanded(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
         return document

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from anyio import CapacityLimiter, to_thread
+import anyio
 from anyio.lowlevel import RunVar
 
 from gateway.core.errors import GatewayError
@@ -17,7 +17,7 @@ NUMBERS_PER_VALUE = 4  # a number costs less than a string or an object, and tok
 MANY_VALUES = 20_000
 MANY_BYTES = 4 * 2**20
 
-_one_thread = RunVar[CapacityLimiter]("the thread for large bodies")
+_one_thread = RunVar["anyio.CapacityLimiter"]("the thread for large bodies")
 
 
 async def count_values(body: bytes, limit: int) -> int:
@@ -41,8 +41,8 @@ async def translate(work: Callable[[], T], values: int, size: int = 0) -> T:
         return work()
     # One at a time. Bodies that became ready together would do their next steps in one pass of the loop.
     if (limiter := _one_thread.get(None)) is None:
-        _one_thread.set(limiter := CapacityLimiter(1))
-    return await to_thread.run_sync(work, limiter=limiter)
+        _one_thread.set(limiter := anyio.CapacityLimiter(1))
+    return await anyio.to_thread.run_sync(work, limiter=limiter)
 
 
 async def _count(body: bytes, limit: int, outside_strings_only: bool) -> int:

@@ -7,7 +7,7 @@ from gateway.core.backend import Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.events import Events
 from gateway.core.turn import Turn
-from gateway.fields import enforce, judge
+from gateway.fields import judge
 
 
 class Enforcer(Wrapper):
@@ -20,6 +20,8 @@ class Enforcer(Wrapper):
         plan = await self.inner.plan(resolved.work, ctx)
 
         def answer(turn: Turn, ctx: Context) -> Events:
+            from gateway.fields.enforcement import enforce
+
             return enforce(
                 resolved,
                 lambda attempt: plan.answer(attempt, ctx),

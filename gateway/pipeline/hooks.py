@@ -15,7 +15,7 @@ from gateway.core.items import Item
 from gateway.core.parts import as_parts
 from gateway.core.questions import question_id_of
 from gateway.core.turn import Turn, Work
-from gateway.fields import enforce, judge
+from gateway.fields import judge
 
 
 class Proceed(Protocol):
@@ -133,6 +133,8 @@ async def _after(first: list[Event], rest: Events) -> Events:
 def _checked_as_an_agents(parts: Events, ctx: Context) -> Events:
     """For an answer that the hook begins itself, which no model's enforcer has seen."""
     asked = ctx.request
+    from gateway.fields.enforcement import enforce
+
     turn = Turn(
         protocol=asked.protocol,
         model=asked.model,

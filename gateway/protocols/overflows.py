@@ -14,12 +14,8 @@ class CapTooLarge(GatewayError):
     input_tokens: int | None = None  # None if the server stopped counting
 
 
-def _patterns(*sources: str) -> list[re.Pattern[str]]:
-    """`<name>` stands for a number that is captured under that name."""
-    return [re.compile(re.sub(r"<(\w+)>", r"\\b(?P<\1>\\d{1,12})\\b", each), re.I) for each in sources]
-
-
-_OUTPUT_LIMITS = _patterns(
+# In these patterns, `<name>` stands for a number that is captured under that name.
+_OUTPUT_LIMITS = (
     r"supports at most <limit> completion tokens",  # OpenAI, SGLang
     r"> <limit>, which is the maximum allowed number of output tokens",  # Anthropic
     r"tokens=\d+ ?cannot be greater than [a-z_=]+=<limit>",  # vLLM
@@ -28,7 +24,7 @@ _OUTPUT_LIMITS = _patterns(
     r"maximum tokens you requested exceeds the model limit of <limit>",  # Bedrock
 )
 # The prompt and the cap together are too much. `least` is where the server stopped counting the prompt.
-_SUMS = _patterns(
+_SUMS = (
     # OpenAI, DeepSeek, OpenRouter, SGLang and older vLLM
     r"context length (?:is|of) <limit> tokens\D+<total> tokens.*?<cap> (?:tokens )?(?:in|for) the "
     r"(?:completion|output)",
@@ -39,7 +35,7 @@ _SUMS = _patterns(
     r"exceed context limit: <tokens> \+ \d+ > <limit>",  # Anthropic
     r"`max_new_tokens` must be <= <limit>\. Given: <tokens> `inputs`",  # TGI
 )
-_PROMPTS = _patterns(
+_PROMPTS = (
     r"<tokens> tokens > <limit>",  # Anthropic
     r"context length (?:is|of) <limit> tokens\D+<tokens> (?:input )?tokens",  # OpenAI, vLLM
     r"\(<tokens> tokens\)[^(]+\(<limit> tokens\)",  # SGLang
@@ -48,12 +44,11 @@ _PROMPTS = _patterns(
     r"maximum prompt length is <limit> but the request contains <tokens>",  # xAI
     r"current length is <tokens> while limit is <limit>",  # Cerebras
 )
-_OVERFLOW = re.compile(
+_OVERFLOW = (
     r"context.length|exceed_context_size|context (window|size|limit)|(prompt|input) (is )?too long"
     r"|maximum (model|prompt|input) length|input token count.{0,40}exceeds the maximum"
     r"|input tokens exceed the configured limit|reduce the length of the messages"
-    r"|exceeded model token limit|range of input length should be",
-    re.I,
+    r"|exceeded model token limit|range of input length should be"
 )
 
 
@@ -73,7 +68,7 @@ def size_error(message: str, error: dict[str, Any]) -> GatewayError | None:
         refusal = CapTooLarge(_in_known_words(message), code=CONTEXT_LENGTH)
         refusal.window, refusal.input_tokens = numbers["limit"], tokens
         return refusal
-    if not _OVERFLOW.search(f"{error.get('code')} {error.get('type')} {message}"):
+    if not re.search(_OVERFLOW, f"{error.get('code')} {error.get('type')} {message}", re.I):
         return None
     if (numbers := _numbers(_PROMPTS, message)) and numbers["tokens"] >= numbers["limit"]:
         return too_long(numbers["tokens"], numbers["limit"])
@@ -87,9 +82,9 @@ def too_long(tokens: int, limit: int) -> GatewayError:
     return GatewayError(message, code=CONTEXT_LENGTH, details={"tokens": tokens, "limit": limit})
 
 
-def _numbers(patterns: list[re.Pattern[str]], message: str) -> dict[str, int]:
+def _numbers(patterns: tuple[str, ...], message: str) -> dict[str, int]:
     for pattern in patterns:
-        if found := pattern.search(message):
+        if found := re.search(re.sub(r"<(\w+)>", r"\\b(?P<\1>\\d{1,12})\\b", pattern), message, re.I):
             return {name: int(digits) for name, digits in found.groupdict().items() if digits}
     return {}
 

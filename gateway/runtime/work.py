@@ -20,12 +20,10 @@ from gateway.core.observer import RunInfo
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.questions import with_unanswered_questions_closed
 from gateway.core.turn import Turn, Work
-from gateway.pipeline.compaction import Compactor
 from gateway.pipeline.enforcer import Enforcer
 from gateway.pipeline.hooks import Hooked
 from gateway.pipeline.output_files import FileSaver
 from gateway.pipeline.private_names import PrivateNameFilter
-from gateway.pipeline.tools.loop import ToolLoop
 from gateway.runtime.input_files import InputFiles
 from gateway.runtime.registry import ModelEntry
 from gateway.runtime.runtime import Runtime
@@ -50,8 +48,12 @@ def wrapped(runtime: Runtime, entry: ModelEntry, name: str, compact: bool) -> Pl
 
     backend = entry.backend.enforced(enforced, lambda name: runtime.models.find(name).backend)
     if compact:
+        from gateway.pipeline.compaction import Compactor
+
         backend = Compactor(backend, settings.max_output_chars)
     elif entry.toolbox:
+        from gateway.pipeline.tools.loop import ToolLoop
+
         backend = ToolLoop(backend, entry.toolbox, runtime.mcp_connections, settings.max_output_chars)
     for hook in reversed(runtime.models.hooks_of(entry, name)):  # the first to be declared is outermost
         backend = saving_files(Hooked(backend, hook))

@@ -6,7 +6,8 @@ from gateway.core.context import EarlierOutput
 from gateway.core.errors import GatewayError
 from gateway.core.items import Message, Tool, ToolCall, user_message
 from gateway.core.turn import Turn
-from gateway.fields import enforce, judge
+from gateway.fields import judge
+from gateway.fields.enforcement import enforce
 
 SCHEMA = {
     "type": "object",

@@ -19,7 +19,8 @@ from gateway.core.items import (
     ToolResult,
 )
 from gateway.core.turn import EmbeddingTask, Format, ImageTask, ToolChoice
-from gateway.fields import enforce, judge
+from gateway.fields import judge
+from gateway.fields.enforcement import enforce
 from tests.fields.support import SCHEMA, TOOLS, abilities, turn
 
 AGENT = abilities(kind="agent")
