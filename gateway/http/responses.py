@@ -13,7 +13,6 @@ from gateway.core.run_request import RunRequest, User
 from gateway.http import answering, foundry, idempotency, stored
 from gateway.http.exchange import BaseExchange, Exchange
 from gateway.models import responses as wire
-from gateway.models.decode import warm
 from gateway.protocols.responses.compaction import compacted
 from gateway.protocols.responses.encoder import queued
 from gateway.protocols.responses.front import RESPONSES
@@ -23,10 +22,6 @@ from gateway.runtime.inputs import give_ids
 from gateway.runtime.registry import ANY
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.start import RepeatedRequest
-
-
-def warm_up() -> None:
-    warm(wire.CreateResponse)
 
 
 def read_create(
