@@ -23,8 +23,8 @@ def make_app(**settings):
     @app.agent("echo")
     async def echo(ctx):
         """Says all that it is given, and counts its turns."""
-        if await ctx.input_text() == "fail":
-            raise GatewayError("It went wrong.")
+        if status := {"fail": 400, "break": 503}.get(await ctx.input_text()):
+            raise GatewayError("It went wrong.", status=status)
         turns = ctx.conversation.state["turns"] = ctx.conversation.state.get("turns", 0) + 1
         items = await ctx.history() + await ctx.input_items()
         if await ctx.input_text() == "pay":

@@ -1,6 +1,7 @@
 """An agent's questions and approvals as the items that clients get, and the answers that they send."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
@@ -130,10 +131,49 @@ def split_replies(items: list[Item]) -> tuple[list[SentAnswer], bool, set[str]]:
     return answers[::-1], has_other_input, asked
 
 
+class RepeatedQuestions:
+    """An answer to one of several questions gets the others again, under new ids. Either id answers them."""
+
+    def __init__(self) -> None:
+        self.first_ids: dict[str, str] = {}  # of each question's first copy, by the id of every copy
+        self.answered: dict[str, str] = {}  # the id that its answer named, by its first id
+        self._contents: dict[str, object] = {}  # by first id
+        self._open: defaultdict[object, dict[str, None]] = defaultdict(dict)  # first ids, by their content
+        self._may_repeat: dict[object, list[str]] = {}  # those that were open at the last answer
+
+    def is_repeat(self, item: Item) -> bool:
+        """Call it for each item, in order."""
+        if answer := _as_answer(item):
+            first = self.first_ids.get(answer.question_id, "")
+            self.answered[first], self._may_repeat = answer.question_id, {}
+            self._open[self._contents.get(first)].pop(first, None)
+        elif asked := question_in(item):
+            id, question = asked
+            content = (pause_of(id), question.name, question.text)
+            if content not in self._may_repeat:
+                self._may_repeat[content] = list(self._open[content])
+            first = self.first_ids[id] = earlier.pop(0) if (earlier := self._may_repeat[content]) else id
+            self._open[content][first], self._contents[first] = None, content
+            return first != id
+        return False
+
+
+def without_repeated_questions(items: list[Item]) -> list[Item]:
+    """Of each question, the copy that was answered stays, or else the first."""
+    questions = RepeatedQuestions()
+    if not sum(map(questions.is_repeat, items)):
+        return items
+    kept = {questions.answered.get(first, first) for first in questions.first_ids.values()}
+    return [item for item in items if (id := question_id_of(item)) not in questions.first_ids or id in kept]
+
+
 def with_unanswered_questions_closed(items: list[Item]) -> list[Item]:
     """A model server refuses a history in which a call has no result."""
-    if not any(type(item) is ToolCall and item.name == ASK_FUNCTION for item in items):
+    if not any(
+        type(item) is Opaque or (type(item) is ToolCall and item.name == ASK_FUNCTION) for item in items
+    ):
         return items
+    items = without_repeated_questions(items)
     answered, closed = paired_calls(items), []
     for position, item in enumerate(items):
         closed.append(item)

@@ -30,6 +30,11 @@ class User(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
             names = (self.models,) if isinstance(self.models, str) else tuple(self.models)
             force_setattr(self, "models", names)
 
+    @property
+    def has_token(self) -> bool:
+        """Whether an identity provider's token let it in, and not a key."""
+        return self.expires_at is not None
+
     def may_use(self, model: str) -> bool:
         """Whether both its own `models` and its key's allow this one."""
         return _allows(self.models, model) and _allows(self.key_models, model)
@@ -60,6 +65,7 @@ class StorageOptions(Struct, kw_only=True):
     first_writes: list[
         Callable[[Any], Coroutine[Any, Any, Any]]
     ] = []  # store operations that commit with its row
+    rewrites_history: bool = False  # those operations do
 
     @property
     def has_history(self) -> bool:

@@ -3,8 +3,6 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-import msgspec
-
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Reasoning
 from gateway.core.questions import pause_of, question_in
@@ -27,7 +25,7 @@ async def run(exchange: Exchange) -> None:
     body, extra = await exchange.parse(wire.RunAgentInput)
     request = await exchange.translate(read, body, extra, exchange.path["model"], exchange.base_url)
     chat = await Chat(exchange, body.threadId, "threadId").read()
-    stream = _Stream(chat, body, exchange.base_url)
+    stream = _Stream(chat, body, exchange.base_url, had_state=bool(body.state and await chat.state()))
     try:
         frames = await _begin(chat, request, body.resume or [], stream)
     except GatewayError as error:
@@ -55,8 +53,9 @@ async def _begin(
 
 
 class _Stream:
-    def __init__(self, chat: Chat, body: wire.RunAgentInput, base_url: str) -> None:
+    def __init__(self, chat: Chat, body: wire.RunAgentInput, base_url: str, had_state: bool) -> None:
         self._chat = chat
+        self._had_state = had_state
         self._thread_id, self._run_id = body.threadId, body.runId
         self._base_url = base_url
         self._started = data_frame(wire.RunStarted(threadId=body.threadId, runId=body.runId))
@@ -119,8 +118,8 @@ class _Stream:
 
     async def _state(self) -> bytes:
         """An agent that keeps no state leaves the page's own alone."""
-        state = msgspec.json.decode(await self._chat.state()).get("state")
-        return data_frame(wire.StateSnapshot(snapshot=state)) if state else b""
+        state = await self._chat.state()
+        return data_frame(wire.StateSnapshot(snapshot=state)) if state or self._had_state else b""
 
     def _finished(self, outcome: wire.Outcome, usage: list[wire.TokenUsage] | None = None) -> bytes:
         return data_frame(

@@ -60,7 +60,8 @@ async def list_messages(exchange: Exchange) -> None:
     chat = await Chat(exchange, exchange.path["chat"], "chat").read()
     if chat.length is None:
         raise conversations.missing(chat.id)
-    await exchange.json(ui_messages(await chat.items(), exchange.base_url))
+    is_waiting = bool(chat.running or await chat.open_calls())
+    await exchange.json(ui_messages(await chat.items(), exchange.base_url, is_waiting))
 
 
 def _last_turn(chat: Chat) -> list[Item]:

@@ -1,21 +1,42 @@
 """A browser's chat. The stored conversation is the truth, and a request can only add to it."""
 
+from collections.abc import Callable, Collection, Coroutine
 from functools import partial
+from itertools import dropwhile, takewhile
+from typing import Any, NamedTuple, TypeVar
 
+from msgspec import json
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
 from gateway.core.history import is_user_message
-from gateway.core.items import Item, Message
+from gateway.core.items import Item, Message, Text, ToolResult
 from gateway.core.outcome import RUNNING
 from gateway.core.questions import pause_of, question_in
 from gateway.http.conversation_turns import checked_conversation_id, start_turn
 from gateway.http.exchange import Exchange
-from gateway.protocols.browser import BrowserRequest, SentMessage, denial_in, fits, open_calls, waiting_calls
+from gateway.protocols.browser import (
+    BrowserRequest,
+    SentMessage,
+    denial_in,
+    fits,
+    open_calls,
+    reads_the_same,
+    waiting_calls,
+)
+from gateway.protocols.fitting import NO_RESULT
 from gateway.runtime.stored import StoredResponse
 from gateway.store import chats, conversations
-from gateway.store.database import Transaction, storable
-from gateway.store.records import Record
+from gateway.store.database import Operation, Transaction, storable
+
+T = TypeVar("T")
+
+REFUSED = "messages.refused"
+
+
+class RunningTurn(NamedTuple):
+    id: str
+    input: list[Item]
 
 
 class Chat:
@@ -26,7 +47,7 @@ class Chat:
         self.model = exchange.runtime.models.find(exchange.path["model"], exchange.user)
         self.length: int | None = None
         self.last_turn: list[Item] = []  # the stored items from the last user message on
-        self.running: list[Record] = []  # with their input
+        self.running: list[RunningTurn] = []
         self._exchange = exchange
         self._store = exchange.runtime.store
         self._tenant = exchange.tenant
@@ -35,9 +56,10 @@ class Chat:
         ids = await self._store.conversations.running_responses(self._tenant, self.id)
         records = [await self._store.responses.get(self._tenant, id, with_input=True) for id in ids]
         await self._store.database.read(self._read_end)
-        self.running = [r for r in records if r and r.status in RUNNING and r.replayable]
+        running = [r for r in records if r and r.status in RUNNING and r.replayable]
+        self.running = [RunningTurn(record.id, record.input) for record in running]
         # A turn that ended between the two reads would be there twice.
-        has_grown = self.running and self.running[0].conversation_position != self.length
+        has_grown = running and running[0].conversation_position != self.length
         if has_grown and ids != await self._store.conversations.running_responses(self._tenant, self.id):
             return await self.read()
         return self
@@ -62,41 +84,30 @@ class Chat:
         stored = await self._store.histories.conversation(self._tenant, self.id, self.length)
         return stored.items + self.unstored_input
 
-    async def state(self) -> bytes:
-        return (await self._store.states.of_conversation(self._tenant, self.id)).json
+    async def state(self) -> dict[str, Any]:
+        """The agent's own part of it."""
+        stored = await self._store.states.of_conversation(self._tenant, self.id)
+        state: dict[str, Any] = json.decode(stored.json).get("state", {})
+        return state
 
     async def start(self, request: BrowserRequest) -> StoredResponse | None:
         """A turn with what is new in the request, if anything is. It is then the running one."""
-        messages = await self._new_messages(request)
-        waiting = waiting_calls(self.last_turn + self.unstored_input)
-        replies = {id: reply for id, reply in request.replies.items() if fits(reply, waiting.get(id))}
-        if messages:  # a new message passes over the open questions
-            answers = [reply for id, reply in replies.items() if pause_of(id) and denial_in(reply) is None]
-            if answers and request.insists_on_answers:
-                message = "The request answers a question and has a new message. Send the message afterwards."
-                raise GatewayError(message, code="invalid_answer", param="messages")
-            request.ignored += ["messages.answers"] if answers else []
-            replies = {id: reply for id, reply in replies.items() if not pause_of(id)}
-        if not (messages or replies):
-            return None
-        turn = replace(request.turn, input=[*replies.values(), *messages])
         if self.model.backend.abilities.kind != "agent":
-            request.ignored += turn.metadata
-        unchanged = partial(chats.check_length, tenant=self._tenant, id=self.id, expected=self.length or 0)
-        response = await start_turn(
-            self._exchange, turn, self.id, ignored=request.ignored, first_writes=[unchanged]
-        )
-        self.running.append(
-            Record(
-                tenant=self._tenant,
-                id=response.id,
-                status="in_progress",
-                created_at=0,
-                response_template={},
-                input=turn.input,
-            )
-        )
-        return response
+            request.ignored += request.turn.metadata
+        stored = await self._read(chats.positions, item_ids=[each.id for each in request.messages])
+        last = request.messages[-1] if request.messages else None
+        if last and last.id in stored and is_user_message(last.message):
+            return await self._start_again(request, last.message) or await self._start_with(request, [])
+        messages = await self._without_refused(self._new_messages(request, stored), request)
+        try:
+            return await self._start_with(request, messages)
+        except GatewayError as error:
+            # The page keeps a message that was refused before it had a turn. It must not spoil the next.
+            if not (chats.is_refusal(error) and len(messages) > 1 and is_user_message(messages[-2])):
+                raise
+        request.ignored.append(REFUSED)
+        answered = list(dropwhile(is_user_message, reversed(messages)))[::-1]
+        return await self._start_with(request, [*answered, messages[-1]])
 
     async def open_calls(self) -> list[Item]:
         """Without the questions of a pause that has expired, or was abandoned."""
@@ -125,19 +136,14 @@ class Chat:
         self.length = await chats.length(tx, self._tenant, self.id)
         self.last_turn = await chats.from_last_user_message(tx, self._tenant, self.id, self.length or 0)
 
-    async def _new_messages(self, request: BrowserRequest) -> list[Message]:
+    async def _read(self, query: Callable[..., Coroutine[Any, Any, T]], **arguments: Any) -> T:
+        return await self._store.database.read(partial(query, tenant=self._tenant, id=self.id, **arguments))
+
+    def _new_messages(self, request: BrowserRequest, stored: Collection[str]) -> list[Message]:
         """Those after the last one that the server has, up to the user's last."""
-        sent, known = request.messages, {item.id for item in self.unstored_input}
-        stored: dict[str, int] = {}
-        if self.length:
-            find = partial(chats.positions, tenant=self._tenant, id=self.id, item_ids=[m.id for m in sent])
-            stored = await self._store.database.read(find)
-        if sent and is_user_message(last := sent[-1].message) and sent[-1].id in stored:
-            return await self._asked_again(last, request.regenerates)
+        known = {*stored, *(item.id for item in self.unstored_input)}
         new: list[SentMessage] = []
-        for each in reversed(sent):
-            if each.id in stored or each.id in known:
-                break
+        for each in takewhile(lambda each: each.id not in known, reversed(request.messages)):
             # While a turn runs, an unknown answer is what that turn has said so far.
             if is_user_message(each.message) or (new and not self.running):
                 new.append(each)
@@ -145,19 +151,61 @@ class Chat:
             request.ignored.append("messages.tool_calls")
         return [_with_storable_id(each.message) for each in reversed(new) if each.message]
 
-    async def _asked_again(self, message: Message, regenerates: bool) -> list[Message]:
-        """A message that was edited, or is to get another answer, replaces all from its place on."""
+    async def _without_refused(self, messages: list[Message], request: BrowserRequest) -> list[Message]:
+        """An earlier message whose turn was refused would have every later turn refused too."""
+        if len(messages) < 2:
+            return messages
+        ids = [message.id for message in messages[:-1]]
+        refused = await self._read(chats.refused_messages, position=self.length or 0, item_ids=ids)
+        request.ignored += [REFUSED] if refused else []
+        return [message for message in messages if message.id not in refused]
+
+    async def _start_again(self, request: BrowserRequest, message: Message) -> StoredResponse | None:
+        """If the stored message was edited, or is to get another answer."""
         id = message.id or ""
         stored = await self._store.conversations.item(self._tenant, self.id, id)
         if not is_user_message(stored):
             raise GatewayError(f"The id '{id}' is not that of a user message in this chat.", param="messages")
-        if not regenerates and stored.text == message.text:
-            return []
-        is_gone = await self._store.database.erase(
-            partial(chats.rewind, tenant=self._tenant, id=self.id, item_id=id)
+        if not request.regenerates and reads_the_same(stored, message):
+            return None
+        if self.running:
+            if any(item.id == id for item in self.unstored_input):  # this request has been sent before
+                return None
+            raise GatewayError("A turn is running in this chat. Cancel it first.", code="conversation_locked")
+        return await self._start_turn(request, [message], await self._read(chats.plan_edit, item_id=id))
+
+    async def _start_with(self, request: BrowserRequest, messages: list[Message]) -> StoredResponse | None:
+        waiting = waiting_calls(self.last_turn + self.unstored_input)
+        replies = {id: reply for id, reply in request.replies.items() if fits(reply, waiting.get(id))}
+        if messages:  # a new message passes over the open questions and calls
+            answers = [reply for id, reply in replies.items() if pause_of(id) and denial_in(reply) is None]
+            if answers and request.insists_on_answers:
+                message = "The request answers a question and has a new message. Send the message afterwards."
+                raise GatewayError(message, code="invalid_answer", param="messages")
+            request.ignored += ["messages.answers"] if answers else []
+            replies = {
+                id: replies.get(id) or ToolResult(id, [Text(NO_RESULT)], is_error=True)
+                for id in waiting
+                if not pause_of(id)
+            }
+        return (
+            await self._start_turn(request, [*replies.values(), *messages]) if messages or replies else None
         )
-        await self.read()
-        return [message if is_gone else replace(message, id=None)]
+
+    async def _start_turn(
+        self, request: BrowserRequest, items: list[Item], edit: Operation[None] | None = None
+    ) -> StoredResponse:
+        unchanged = partial(chats.check_length, tenant=self._tenant, id=self.id, expected=self.length or 0)
+        response = await start_turn(
+            self._exchange,
+            turn := replace(request.turn, input=items),
+            self.id,
+            ignored=request.ignored,
+            first_writes=[unchanged, edit] if edit else [unchanged],
+            rewrites_history=edit is not None,
+        )
+        self.running.append(RunningTurn(response.id, turn.input))
+        return response
 
 
 def _with_storable_id(message: Message) -> Message:

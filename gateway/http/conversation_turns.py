@@ -45,6 +45,7 @@ async def start_turn(
     ignored: Sequence[str] = (),
     idempotency: Idempotency | None = None,
     first_writes: Sequence[Operation[Any]] = (),
+    rewrites_history: bool = False,
 ) -> StoredResponse:
     """Start a turn whose input is only what is new. A conversation that does not exist yet is made.
 
@@ -63,6 +64,7 @@ async def start_turn(
         conversation_id=conversation_id,
         idempotency=idempotency,
         first_writes=list(first_writes),
+        rewrites_history=rewrites_history,
     )
     request = RunRequest(
         id=id,

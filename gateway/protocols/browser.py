@@ -2,13 +2,26 @@
 
 import re
 from collections.abc import Iterable
+from mimetypes import guess_type
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from gateway.core.files import UNKNOWN_TYPE, file_link, linked_file
-from gateway.core.items import Audio, File, Image, Item, Message, Part, Picture, ToolCall, ToolResult, ToolRun
+from gateway.core.items import (
+    Audio,
+    File,
+    Image,
+    Item,
+    Message,
+    Part,
+    Picture,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolRun,
+)
 from gateway.core.paths import without_indexes
 from gateway.core.questions import APPROVALS_PROTOCOL, Approval, approval_in, question_in
 from gateway.core.turn import Turn
@@ -108,7 +121,20 @@ def media_of(part: Image | File | Audio | Picture, base_url: str) -> tuple[str, 
     url = part.url or file_link(part.file_id or "", base_url)
     if declared := re.match(r"data:([^;,]+)", url):
         return url, declared[1]
-    return url, "image/*" if isinstance(part, Image) else UNKNOWN_TYPE
+    return url, "image/*" if isinstance(part, Image) else guess_type(part.name or "")[0] or UNKNOWN_TYPE
+
+
+def reads_the_same(first: Message, second: Message) -> bool:
+    """In all that a page is shown of them."""
+    shown = [
+        [
+            part.text if isinstance(part, Text) else media_of(part, "")[0]
+            for part in message.content
+            if isinstance(part, (Text, Image, File, Audio))
+        ]
+        for message in (first, second)
+    ]
+    return shown[0] == shown[1]
 
 
 def json_or_text(text: str) -> Any:

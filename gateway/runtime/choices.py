@@ -81,7 +81,7 @@ class Choices:
             History(runtime, tenant, storage, reservation) if storage and storage.has_history else None
         )
         self._runtime = runtime
-        self._files = InputFiles(runtime, tenant, reservation)
+        self._files = InputFiles(runtime, tenant, reservation, is_replay=bool(answered or resumption))
         self._resumption = resumption
         self._runs_users_code = runtime.models.runs_users_code(self.entry)
         self._stored_state = NO_STATE

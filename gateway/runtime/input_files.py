@@ -24,7 +24,8 @@ class _Content(Struct):
 class InputFiles:
     """One request's. It reads each file once, and counts it among the bytes in flight."""
 
-    def __init__(self, runtime: Runtime, tenant: str, reservation: Reservation) -> None:
+    def __init__(self, runtime: Runtime, tenant: str, reservation: Reservation, is_replay: bool) -> None:
+        self._is_replay = is_replay  # its input was accepted before, and the client can no longer change it
         self._runtime = runtime
         self._tenant = tenant
         self._reservation = reservation
@@ -39,7 +40,7 @@ class InputFiles:
         changed: dict[int, Message | ToolResult] = {}
         size = 0
         for index, item, number, part in _parts_with_ids(items):
-            id, is_new = part.file_id or "", index >= first_new
+            id, is_new = part.file_id or "", index >= first_new and not self._is_replay
             given: Part
             if not await self._runtime.store.files.is_own_id(id):
                 if is_new and reader and not self._takes_foreign_ids(reader):

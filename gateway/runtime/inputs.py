@@ -1,8 +1,10 @@
 """From the items that a client sent to those that are stored."""
 
 from gateway.core.errors import GatewayError, not_found
+from gateway.core.history import instructions_in
 from gateway.core.ids import IdMaker
 from gateway.core.items import Item, ItemReference, id_prefix
+from gateway.core.run_request import User
 from gateway.runtime.runtime import Runtime
 from gateway.store.database import MAX_ID_LENGTH, storable
 
@@ -26,3 +28,12 @@ def give_ids(items: list[Item], make_id: IdMaker, param: str = "input") -> None:
             item.id = make_id(id_prefix(item))
         elif not storable(item.id):
             raise GatewayError(f"An item's id has at most {MAX_ID_LENGTH} printable characters.", param=param)
+
+
+def refuse_instructions_from_a_token(user: User, items: list[Item], instructions: str | None = None) -> None:
+    """A token is in its user's hands, and an agent must be able to tell its operator's words from theirs."""
+    if user.has_token and (instructions or instructions_in(items)):
+        message = (
+            "An end user cannot give an agent instructions. Remove them, and any system or developer message."
+        )
+        raise GatewayError(message, status=403, code="forbidden")

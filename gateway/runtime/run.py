@@ -367,6 +367,9 @@ class Run:
             if self._journal:
                 result = self._journal.record.result
                 result.verdicts = self.choices.answer_info.verdicts
+                result.has_acted = bool(
+                    (state := self.choices.state) and (state.steps.has_acted or state.steps.replays)
+                )
                 if info.first_event:
                     result.first_event_ms = round((info.first_event - info.started) * 1000, 1)
                 await self._journal.finish(self.outcome, self.frames, self._last_writes())

@@ -18,7 +18,7 @@ from gateway.runtime.choices import Choices
 from gateway.runtime.context import ChoiceScope, RunContext, TurnScope
 from gateway.runtime.durable.answers import AnsweredPause, read_answers, settings_set_aside
 from gateway.runtime.durable.turn_state import check_same_conversation, saved_request
-from gateway.runtime.inputs import give_ids, resolve_references
+from gateway.runtime.inputs import give_ids, refuse_instructions_from_a_token, resolve_references
 from gateway.runtime.journal import Journal
 from gateway.runtime.run import Run
 from gateway.runtime.runtime import Runtime
@@ -111,6 +111,10 @@ async def _plan(runtime: Runtime, request: RunRequest, reservation: Reservation)
         turn.input = await resolve_references(runtime, request.user.tenant, turn.input)
     answered, unanswered = await _read_replies(runtime, request)
     choices = Choices(runtime, request, reservation, answered)
+    if storage or choices.entry.backend.reads_history:  # a stored turn can become an agent's history
+        for turn in request.turns:
+            instructions = turn.instructions if choices.entry.backend.reads_history else None
+            refuse_instructions_from_a_token(request.user, turn.input, instructions)
     choices.abandoned_pauses |= unanswered
     await choices.plan()
     await choices.check_history()
@@ -181,6 +185,7 @@ async def _admit(runtime: Runtime, choices: Choices, encoder: Encoder | None, jo
         return Run(runtime, choices, encoder, journal)
     position = admission.conversation_position
     must_replan = bool(history and (history.unfinished or admission.queued or position != history.position))
+    must_replan |= storage.rewrites_history
     if history:
         history.position = position
     return Run(runtime, choices, encoder, journal, must_replan)

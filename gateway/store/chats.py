@@ -1,15 +1,24 @@
 """What a browser's chat needs of its conversation: its end, a way back, and its stopped answers."""
 
-from gateway.core.errors import GatewayError
+from functools import partial
+
+from msgspec import json
+from msgspec.structs import replace
+
+from gateway.core.errors import RETRIED_STATUSES, GatewayError
 from gateway.core.history import is_user_message, lasting
-from gateway.core.ids import response_of
+from gateway.core.ids import new_id, response_of
 from gateway.core.items import Item, ToolRun
-from gateway.store import chunks, conversations, turn_queue
+from gateway.store import chunks, conversations
 from gateway.store.conversations import END
-from gateway.store.database import Transaction, storable, to_json
-from gateway.store.records import Record
+from gateway.store.database import Operation, Transaction, storable, to_json
+from gateway.store.records import Failure, Record, Result
 
 PAGE_ITEMS = 32
+
+_OF_CHAT = "WHERE tenant = $1 AND conversation_id = $2"
+_TURNS = f"FROM gw_responses {_OF_CHAT}"
+_result = json.Decoder(Result, strict=False).decode
 
 
 async def length(tx: Transaction, tenant: str, id: str) -> int | None:
@@ -44,41 +53,44 @@ async def from_last_user_message(tx: Transaction, tenant: str, id: str, before: 
     return items[::-1]
 
 
-async def rewind(tx: Transaction, tenant: str, id: str, item_id: str) -> bool:
-    """Remove an item, all after it, and what their turns did to the state.
+async def plan_edit(tx: Transaction, tenant: str, id: str, item_id: str) -> Operation[None]:
+    """The write that makes room for a new message with this stored message's id.
 
-    Returns False, and removes nothing, if one of those turns ran a tool or has a response chained to it.
+    It removes the message, all after it, and what their turns did to the state. If one of those turns ran a
+    tool or a step, or has a response chained to it, the message only gets another id.
     """
-    await conversations.lock(tx, tenant, id)
-    await turn_queue.join(tx, tenant, id, steering=False)  # it raises while a turn is running
-    if (start := (await positions(tx, tenant, id, [item_id])).get(item_id)) is None:
-        return True
-    after = start
-    while page := await conversations.between(tx, tenant, id, after, END, PAGE_ITEMS, ascending=True):
-        if any(type(item) is ToolRun for _, item in page):
-            return False
-        after = page[-1][0]
+    start = (await positions(tx, tenant, id, [item_id])).get(item_id, END)
     owners = [row[1] for row in await tx.rows(chunks.ITEM_OWNERS, tenant, to_json([item_id]))]
-    rows = await tx.rows(
-        "SELECT id FROM gw_responses WHERE tenant = $1 AND conversation_id = $2"
-        " AND (conversation_position >= $3 OR id IN {each $4})",
+    [(own_turn,)] = await tx.rows(
+        f"SELECT max(conversation_position) {_TURNS} AND conversation_position <= $3 AND id IN {{each $4}}",
         *(tenant, id, start, to_json([*owners, response_of(item_id)])),
     )
-    turns = to_json([row[0] for row in rows])
-    if await tx.rows(
-        "SELECT 1 FROM gw_responses WHERE tenant = $1 AND previous_id IN {each $2}", tenant, turns
-    ):
+    first_turn = start if own_turn is None else own_turn
+    if await _can_be_undone(tx, tenant, id, start, first_turn):
+        return partial(_rewind, tenant=tenant, id=id, start=start, first_turn=first_turn)
+    return partial(_give_new_id, tenant=tenant, id=id, position=start)
+
+
+async def refused_messages(
+    tx: Transaction, tenant: str, id: str, position: int, item_ids: list[str]
+) -> set[str]:
+    """Those of these that were the input of a turn at this position, which failed by the request's fault."""
+    rows = await tx.rows(
+        f"SELECT id, result {_TURNS} AND conversation_position = $3 AND status = 'failed'",
+        tenant,
+        id,
+        position,
+    )
+    refused = {turn for turn, result in rows if is_refusal(_result(result).failure)}
+    owners = await tx.rows(chunks.ITEM_OWNERS, tenant, to_json(item_ids)) if refused else ()
+    return {row[0] for row in owners if row[1] in refused}
+
+
+def is_refusal(error: GatewayError | Failure | None) -> bool:
+    """Whether the same input would fail again."""
+    if error is None or error.code == "conversation_locked":
         return False
-    await tx.run(
-        "DELETE FROM gw_states WHERE tenant = $1 AND owner = $2"
-        " AND (position >= $3 OR response_id IN {each $4})",
-        *(tenant, id, start, turns),
-    )
-    await tx.run(
-        "DELETE FROM gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND position >= $3",
-        *(tenant, id, start),
-    )
-    return True
+    return error.status < 500 and error.status not in RETRIED_STATUSES
 
 
 async def keep_stopped_turn(tx: Transaction, record: Record) -> None:
@@ -88,3 +100,38 @@ async def keep_stopped_turn(tx: Transaction, record: Record) -> None:
     is_idle = not await tx.rows("SELECT 1 FROM gw_runs WHERE tenant = $1 AND lane = $2", tenant, id)
     if now is not None and now == record.conversation_position and is_idle:
         await conversations.append(tx, tenant, id, now, record.input + lasting(record.output))
+
+
+async def _can_be_undone(tx: Transaction, tenant: str, id: str, start: int, first_turn: int) -> bool:
+    while page := await conversations.between(tx, tenant, id, start, END, PAGE_ITEMS, ascending=True):
+        if any(type(item) is ToolRun for _, item in page):
+            return False
+        start = page[-1][0]
+    turns = await tx.rows(
+        f"SELECT id, result {_TURNS} AND conversation_position >= $3", tenant, id, first_turn
+    )
+    if any(_result(result).has_acted for _, result in turns):
+        return False
+    sql = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND previous_id IN {each $2}"
+    return not await tx.rows(sql, tenant, to_json([turn for turn, _ in turns]))
+
+
+async def _rewind(tx: Transaction, tenant: str, id: str, start: int, first_turn: int) -> None:
+    await tx.run(
+        "DELETE FROM gw_states WHERE tenant = $1 AND owner = $2 AND position >= $3", tenant, id, first_turn
+    )
+    await tx.run(
+        f"DELETE FROM gw_conversation_items {_OF_CHAT} AND position >= $3 AND position >= 0",
+        tenant,
+        id,
+        start,
+    )
+
+
+async def _give_new_id(tx: Transaction, tenant: str, id: str, position: int) -> None:
+    for _, item in await conversations.between(tx, tenant, id, position - 1, position + 1, 1, ascending=True):
+        renamed = replace(item, id=new_id("msg"))
+        await tx.run(
+            f"UPDATE gw_conversation_items SET id = $4, item = $5 {_OF_CHAT} AND id = $3",
+            *(tenant, id, item.id, renamed.id, to_json(renamed)),
+        )

@@ -54,6 +54,7 @@ class Result(Struct, omit_defaults=True):
     ended_at: float | None = None
     first_event_ms: float | None = None
     verdicts: dict[str, str] = {}
+    has_acted: bool = False  # a step ran, which may have had a side effect
 
 
 class Record(Struct, kw_only=True):

@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from gateway import GatewayError, ToolCall
+from gateway.runtime.input_files import GONE
 from tests.durable.support import answer, questions, text_of
 from tests.support import eventually
 
@@ -296,3 +297,17 @@ def test_each_hook_sees_a_question_and_can_reword_it(app, serve, background):
         "Send it to [address]?"
     ]
     assert text_of(answer(server, paused, where="yes").json()) == "yes"
+
+
+def test_a_question_can_be_answered_after_its_turns_file_is_deleted(app, serve):
+    @app.agent("reader")
+    async def reader(ctx):
+        await ctx.ask("go", "Go on?")
+        return await ctx.input_text()
+
+    server = serve(app)
+    file = server.openai.files.create(file=("a.txt", b"tea"), purpose="user_data")
+    sent = [{"role": "user", "content": [{"type": "input_file", "file_id": file.id}]}]
+    paused = server.post("/responses", model="reader", input=sent).json()
+    server.openai.files.delete(file.id)
+    assert text_of(answer(server, paused, go="yes").json()) == GONE

@@ -90,11 +90,82 @@ def test_the_browser_cannot_change_the_history_the_state_or_the_instructions(cli
 
 def test_messages_that_the_server_lacks_are_taken_as_text(client, app, serve):
     chat = client(serve(app), "echo")
-    sent = [chat.message("a0", "Welcome.", "assistant"), chat.message("u1", "fail")]
+    sent = [chat.message("a0", "Welcome.", "assistant"), chat.message("u1", "break")]
     chat.ask(*sent)
     assert "It went wrong." in str(chat.events[-1])
     chat.ask(*sent, chat.message("u2", "again"))
-    assert chat.text == "1: * fail again"
+    assert chat.text == "1: * break again"
+
+
+def test_a_refused_message_spoils_no_later_one_and_a_refused_edit_removes_nothing(client, app, serve):
+    chat = client(serve(app), "echo")
+    gone = chat.message("u2", [{"type": "document", "source": {"type": "file", "value": "file-gone"}}])
+    if client is UseChat:
+        gone["parts"] = [{"type": "file", "url": "/files/file-gone/content"}]
+    chat.ask(refused := chat.message("u1", "fail"))
+    assert chat.post(refused, gone).status_code == 404
+    answer = chat.ask(refused, gone, good := chat.message("u3", "one"))
+    assert (chat.text, chat.ignored) == ("1: one", "messages.refused")
+    assert chat.post(gone | {"id": "u3"}).status_code == 404
+    chat.ask(good, answer, chat.message("u4", "two"))
+    assert chat.text == "2: one * two"
+
+
+def test_an_edit_keeps_the_state_of_a_turn_that_ran_a_step(client, app, serve):
+    @app.agent("payer")
+    async def payer(ctx):
+        if not (was_paid := ctx.conversation.state.get("paid")):
+            ctx.conversation.state["paid"] = await ctx.step("pay", lambda: True)
+        return "Paid already." if was_paid else "Paid."
+
+    chat = client(serve(app), "payer")
+    chat.ask(chat.message("u1", "pay"))
+    chat.ask(chat.message("u1", "pay now"))
+    assert chat.text == "Paid already."
+
+
+def test_a_new_message_closes_a_call_that_the_page_has_not_answered(client, app, serve):
+    model = app.simulator("model", script=[ToolCall("confirm", {}, "c1"), "Fine."], fast=True)
+    chat = client(serve(app), "model")
+    tools = {"confirm": {}} if client is UseChat else [{"name": "confirm", "description": ""}]
+    answer = chat.ask(asked := chat.message("u1", "hi"), tools=tools)
+    chat.ask(asked, answer, chat.message("u2", "never mind"), tools=tools)
+    assert [type(item).__name__ for item in model.asked[-1].input[1:]] == [
+        "ToolCall",
+        "ToolResult",
+        "Message",
+    ]
+
+
+def test_approvals_that_are_answered_one_by_one_are_each_shown_and_told_once(app, serve):
+    @tool(approval=True)
+    def pay(amount: int) -> str:
+        """Pays."""
+        return "ok"
+
+    calls = [ToolCall("pay", {"amount": 80}), ToolCall("pay", {"amount": 80})]
+    model = app.simulator("shop", script=[calls, "Paid.", "Bye."], tools=[pay], fast=True)
+    chat = UseChat(server := serve(app), "shop")
+    chat.ask(asked := chat.message("u1", "Pay twice."))
+    for id in [event["approvalId"] for event in chat.events if "approvalId" in event]:
+        assert chat.approve(asked, id) is None
+        assert {event["toolCallId"] for event in chat.events if "toolCallId" in event} == {id}
+    parts = server.http.get(f"{chat.url}/chat/messages").json()[-1]["parts"]
+    assert [part["state"] for part in parts if "toolCallId" in part] == ["output-available"] * 2
+    chat.ask(asked, chat.message("u2", "Thanks."))
+    assert sum(isinstance(item, ToolCall) for item in model.asked[-1].input) == 2
+
+
+def test_state_that_an_agent_empties_is_emptied_on_the_page(app, serve):
+    @app.agent("cart")
+    async def cart(ctx):
+        ctx.conversation.state = {} if ctx.conversation.state else {"cart": ["tea"]}
+
+    chat, state = AgUi(serve(app), "cart"), {}
+    for id, expected in (("u1", {"cart": ["tea"]}), ("u2", {})):
+        chat.ask(chat.message(id, "hi"), state=state)
+        state = chat.events[-2]["snapshot"]
+        assert state == expected
 
 
 def test_a_repeated_request_runs_nothing_again(client, app, serve):
@@ -111,8 +182,11 @@ def test_an_edit_undoes_later_turns_unless_one_ran_a_tool(client, serve, store_u
     chat.ask(*sent, chat.message("u2", "two"))
     chat.ask(*sent, chat.message("u2", "pay"))
     assert chat.text == "2: one * pay"
-    answer = chat.ask(*sent, edited := chat.message("u2", "three"))
-    assert chat.text == "3: one * pay * * three"
+    chat.ask(*sent, chat.message("u2", "3"))
+    for _ in range(2):  # the second is a repeat
+        chat.ask(*sent, edited := chat.message("u2", "three"))
+        assert "3: one * pay * * three" in str(chat.events)
+    answer = chat.message(chat.events[0].get("messageId", "u2"), "", "assistant")
     chat.ask(*sent, edited, answer, chat.message("u3", "four"))
     assert chat.text == "4: one * pay * * three * four"
 
@@ -229,6 +303,10 @@ def test_an_interrupt_can_be_dismissed_and_cannot_be_answered_beside_a_new_messa
     assert chat.events[-1]["outcome"] == {"type": "cancelled"}
     chat.ask()
     assert chat.events[-1]["outcome"] == {"type": "success"}
+    assert (
+        chat.server.http.get("/ai-sdk/everything/chat/messages").json()[-1]["parts"][-1]["state"]
+        == "output-error"
+    )
     chat.ask(asked, resume=[entry])
     assert chat.events[-1]["code"] == "invalid_answer"
 

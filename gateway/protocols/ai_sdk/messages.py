@@ -2,6 +2,7 @@
 
 from gateway.core.history import is_user_message
 from gateway.core.items import Audio, File, Image, Item, Message, Text
+from gateway.core.questions import pause_of
 from gateway.models import ai_sdk as wire
 from gateway.protocols.ai_sdk.stream import ChunkWriter
 from gateway.protocols.browser import media_of
@@ -24,9 +25,10 @@ def answer_id(group: list[Item]) -> str:
     return f"{group[0].id}{ANSWER_SUFFIX}"
 
 
-def ui_messages(items: list[Item], base_url: str) -> list[wire.UIMessage]:
-    messages = []
-    for group in by_user_message(items):
+def ui_messages(items: list[Item], base_url: str, is_waiting: bool = True) -> list[wire.UIMessage]:
+    """`is_waiting` says that the last answer's questions can still be answered."""
+    messages, groups = [], by_user_message(items)
+    for group in groups:
         if is_user_message(first := group[0]):
             messages.append(
                 wire.UIMessage(id=first.id or "", role="user", parts=_user_parts(first, base_url))
@@ -34,8 +36,18 @@ def ui_messages(items: list[Item], base_url: str) -> list[wire.UIMessage]:
         writer = ChunkWriter(base_url)
         writer.replay(group)
         if parts := _folded(writer.take()):
+            if not (is_waiting and group is groups[-1]):
+                _close_questions(parts)
             messages.append(wire.UIMessage(id=answer_id(group), role="assistant", parts=parts))
     return messages
+
+
+def _close_questions(parts: list[wire.Part]) -> None:
+    for part in parts:
+        if part.state == "approval-requested" and part.approval:
+            part.state, part.approval.approved = "output-denied", False
+        elif part.state == "input-available" and not part.providerExecuted and pause_of(part.toolCallId):
+            part.state, part.errorText, part.providerExecuted = "output-error", "It was not answered.", True
 
 
 def _user_parts(message: Message, base_url: str) -> list[wire.Part]:

@@ -20,7 +20,13 @@ from gateway.core.items import (
     ToolRun,
 )
 from gateway.core.outcome import Outcome
-from gateway.core.questions import approval_in, question_in
+from gateway.core.questions import (
+    RepeatedQuestions,
+    approval_in,
+    pause_of,
+    question_in,
+    without_repeated_questions,
+)
 from gateway.models import ai_sdk as wire
 from gateway.protocols.browser import (
     RunIds,
@@ -46,6 +52,7 @@ class ChunkWriter(Listener):
         self._base_url = base_url
         self._run_ids = RunIds()
         self._replies: dict[str | None, Item] = {}
+        self._questions = RepeatedQuestions()
         self._is_in_step = False
         self._step_has_calls = False
         self._item: Item = Message("assistant")
@@ -60,6 +67,7 @@ class ChunkWriter(Listener):
 
     def replay(self, items: list[Item]) -> None:
         """Write stored items, and the replies that they have had."""
+        items = without_repeated_questions(items)
         self._replies = {replied_id(item): item for item in items}
         assembler = Assembler(listener=self)
         for item in items:
@@ -79,6 +87,7 @@ class ChunkWriter(Listener):
         """What follows a reply is another step, or the client would send that reply again."""
         for item in items:
             self._end_step()
+            self._questions.is_repeat(item)
             if (denial := denial_in(item)) is not None and denial.request_id in self._run_ids:
                 self._write(wire.ToolOutputDenied(toolCallId=denial.request_id or ""))
             elif type(item) is ToolResult and item.call_id in self._run_ids:
@@ -117,8 +126,8 @@ class ChunkWriter(Listener):
         self._begin_step()
         if type(item) is Reasoning:
             self._write(wire.ReasoningStart(id=item.id or ""))
-        elif type(item) is ToolCall:
-            self._write(wire.ToolInputStart(toolCallId=self._run_ids.note(item.call_id), toolName=item.name))
+        elif type(item) is ToolCall and not pause_of(item.call_id):  # a question is written whole
+            self._write(wire.ToolInputStart(toolCallId=item.call_id, toolName=item.name))
 
     def text(self, delta: str, logprobs: list[Logprob] | None = None) -> None:
         if shown := self._shown_already[: len(delta)]:
@@ -147,13 +156,16 @@ class ChunkWriter(Listener):
 
     def arguments(self, delta: str) -> None:
         assert isinstance(self._item, ToolCall)
-        self._write(wire.ToolInputDelta(toolCallId=self._item.call_id, inputTextDelta=delta))
+        if not pause_of(self._item.call_id):
+            self._write(wire.ToolInputDelta(toolCallId=self._item.call_id, inputTextDelta=delta))
 
     def progress(self, text: str) -> None:
         self._write(wire.Progress(data={"text": text}, transient=True))
 
     def item_closed(self, item: Item) -> None:
         self._heard.append(item)
+        if self._questions.is_repeat(item):
+            return
         if type(item) is Message:
             if item.status == "completed" and not self._shown_already:  # a resumed run may add to any other
                 self._end_text()
@@ -186,7 +198,7 @@ class ChunkWriter(Listener):
 
     def _write_clients_call(self, call: ToolCall) -> None:
         self._step_has_calls = True
-        id, name, input = call.call_id, call.name, json_or_text(call.arguments)
+        id, name, input = self._run_ids.note(call.call_id), call.name, json_or_text(call.arguments)
         if call.status != "completed":
             why = "The call was cut short."
             self._write(
