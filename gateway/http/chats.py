@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Coroutine
 from functools import partial
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, pairwise, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import json
@@ -32,6 +32,7 @@ from gateway.store.database import Operation, Transaction, storable
 T = TypeVar("T")
 
 REFUSED = "messages.refused"
+FAILED = "This answer failed."
 
 
 class RunningTurn(NamedTuple):
@@ -98,7 +99,7 @@ class Chat:
         last = request.messages[-1] if request.messages else None
         if last and last.id in stored and is_user_message(last.message):
             return await self._start_again(request, last.message) or await self._start_with(request, [])
-        messages = await self._without_refused(self._new_messages(request, stored), request)
+        messages = await self._with_failures(self._new_messages(request, stored), request)
         try:
             return await self._start_with(request, messages)
         except GatewayError as error:
@@ -151,14 +152,21 @@ class Chat:
             request.ignored.append("messages.tool_calls")
         return [_with_storable_id(each.message) for each in reversed(new) if each.message]
 
-    async def _without_refused(self, messages: list[Message], request: BrowserRequest) -> list[Message]:
-        """An earlier message whose turn was refused would have every later turn refused too."""
+    async def _with_failures(self, messages: list[Message], request: BrowserRequest) -> list[Message]:
+        """An earlier message that was refused would be refused again. One that failed must not run twice."""
         if len(messages) < 2:
             return messages
         ids = [message.id for message in messages[:-1]]
-        refused = await self._read(chats.refused_messages, position=self.length or 0, item_ids=ids)
-        request.ignored += [REFUSED] if refused else []
-        return [message for message in messages if message.id not in refused]
+        failed = await self._read(chats.failed_messages, position=self.length or 0, item_ids=ids)
+        kept = []
+        for message, following in pairwise(messages):
+            if chats.is_refusal(failed.get(message.id or "")):
+                request.ignored.append(REFUSED)
+                continue
+            kept.append(message)
+            if message.id in failed and message.role == following.role == "user":
+                kept.append(Message("assistant", [Text(FAILED)]))
+        return [*kept, messages[-1]]
 
     async def _start_again(self, request: BrowserRequest, message: Message) -> StoredResponse | None:
         """If the stored message was edited, or is to get another answer."""

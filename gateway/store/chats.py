@@ -71,19 +71,19 @@ async def plan_edit(tx: Transaction, tenant: str, id: str, item_id: str) -> Oper
     return partial(_give_new_id, tenant=tenant, id=id, position=start)
 
 
-async def refused_messages(
+async def failed_messages(
     tx: Transaction, tenant: str, id: str, position: int, item_ids: list[str]
-) -> set[str]:
-    """Those of these that were the input of a turn at this position, which failed by the request's fault."""
-    rows = await tx.rows(
-        f"SELECT id, result {_TURNS} AND conversation_position = $3 AND status = 'failed'",
-        tenant,
-        id,
-        position,
+) -> dict[str, Failure | None]:
+    """Those of these that were the input of a turn at this position which failed, with its failure."""
+    sql = (
+        f"SELECT id, result {_TURNS} AND conversation_position = $3 AND status = 'failed' ORDER BY created_at"
     )
-    refused = {turn for turn, result in rows if is_refusal(_result(result).failure)}
-    owners = await tx.rows(chunks.ITEM_OWNERS, tenant, to_json(item_ids)) if refused else ()
-    return {row[0] for row in owners if row[1] in refused}
+    failures = {turn: _result(result).failure for turn, result in await tx.rows(sql, tenant, id, position)}
+    owners = await tx.rows(chunks.ITEM_OWNERS, tenant, to_json(item_ids)) if failures else ()
+    # A message is in the input of each later turn too, and its own is the first.
+    order = {turn: number for number, turn in enumerate(failures)}
+    latest_first = sorted((row for row in owners if row[1] in order), key=lambda row: -order[row[1]])
+    return {item_id: failures[turn] for item_id, turn in latest_first}
 
 
 def is_refusal(error: GatewayError | Failure | None) -> bool:

@@ -94,7 +94,7 @@ def test_messages_that_the_server_lacks_are_taken_as_text(client, app, serve):
     chat.ask(*sent)
     assert "It went wrong." in str(chat.events[-1])
     chat.ask(*sent, chat.message("u2", "again"))
-    assert chat.text == "1: * break again"
+    assert chat.text == "1: * break * again"
 
 
 def test_a_refused_message_spoils_no_later_one_and_a_refused_edit_removes_nothing(client, app, serve):

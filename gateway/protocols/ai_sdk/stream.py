@@ -36,7 +36,7 @@ from gateway.protocols.browser import (
     replied_id,
 )
 
-RESTARTED = "A server failed, and this answer began again. Resume the stream to read it."
+RESTARTED = "A server failed, and this answer began again. Resume the stream, or load the chat again."
 
 _FINISH_REASONS: dict[str, Literal["stop", "length", "content-filter"]] = {
     "stop": "stop",
