@@ -87,6 +87,18 @@ def test_several_questions_are_answered_by_id_together_or_one_by_one(server):
     assert answers_in(asker.send("bb", taskId=task["id"])) == ["aa", "bb", "cc"]
 
 
+def test_a_question_that_is_asked_again_keeps_its_first_id(server):
+    asker = Agent(server, "asker")
+    task = ask(asker, a=STRING, b=STRING, c=STRING)
+    a, b, c = (
+        {"text": name * 2, "metadata": {"questionId": questions(task)[name]["questionId"]}} for name in "abc"
+    )
+    asker.send(a, taskId=task["id"])
+    assert "open questions" in asker.refusal("SendMessage", message=message(a, b, taskId=task["id"]))[1]
+    assert list(questions(asker.send(c, taskId=task["id"]))) == ["b"]
+    assert answers_in(asker.send(b, taskId=task["id"])) == ["aa", "bb", "cc"]
+
+
 def test_an_answer_whose_turn_fails_is_asked_for_again_and_its_output_is_taken_back(server):
     asker = Agent(server, "asker")
     task = folded(asker.stream("fail", taskId=ask(asker, it=STRING)["id"]))

@@ -60,6 +60,12 @@ def test_open_questions_may_be_answered_one_by_one(server):
     assert texts(whole) == ["Ada King"]
 
 
+def test_the_first_state_still_answers_a_question_that_was_asked_again(server):
+    answer = pause(Client(server, CURRENT), "pair")
+    answer({"last": accept(value="King")})
+    assert texts(answer({"first": accept(value="Ada")})["result"]) == ["Ada King"]
+
+
 def test_a_state_is_bound_to_its_tenant_and_its_call(serve, done):
     declare(app := Gateway(store="memory", drain=0, tenant=["a=key-a", "b=key-b"]), done)
     server = serve(app, "key-a")

@@ -76,7 +76,10 @@ class MessageSender:
             )
         message.contextId = paused.conversation_id
         questions = (await self._reader.view(paused)).open_questions()
-        turn, ignored = await exchange.translate(answering_turn, self._request, self._model, questions)
+        latest_ids = await self._reader.latest_question_ids(questions)
+        turn, ignored = await exchange.translate(
+            answering_turn, self._request, self._model, questions, latest_ids
+        )
         task = msgspec.structs.replace(
             paused,
             response_id=new_id("resp"),

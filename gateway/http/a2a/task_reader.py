@@ -1,11 +1,12 @@
 """Reads the caller's tasks with one agent from the store, and follows those that are running."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
+from gateway.core.questions import pause_of
 from gateway.http.exchange import Exchange
 from gateway.models import a2a as wire
 from gateway.protocols.a2a.errors import TASK_NOT_FOUND
@@ -49,6 +50,14 @@ class TaskReader:
             turns=turns,
             base_url=self.base_url,
         )
+
+    async def latest_question_ids(self, open_ids: Collection[str]) -> dict[str, str]:
+        """Maps each id that one of these questions has had to the one that it has now."""
+        pause_id = pause_of(next(iter(open_ids), None))
+        found = await self._runtime.store.pauses.get(self._tenant, pause_id) if pause_id else None
+        asked = found[0].questions if found else {}
+        by_step = {question.step: id for id, question in asked.items() if id in open_ids}
+        return {id: by_step.get(question.step, id) for id, question in asked.items()}
 
     async def snapshot(self, task: StoredTask, history_length: int | None) -> wire.Task:
         """A running turn's output so far is only in its event log."""

@@ -45,9 +45,12 @@ def question_parts(questions: dict[str, Question]) -> list[wire.Part]:
 
 
 def answering_turn(
-    request: wire.SendMessageRequest, model: str, questions: dict[str, Question]
+    request: wire.SendMessageRequest, model: str, questions: dict[str, Question], latest_ids: dict[str, str]
 ) -> tuple[Turn, list[str]]:
-    """With the fields that are ignored: the agent goes on with those of the task's first message."""
+    """With the fields that are ignored: the agent goes on with those of the task's first message.
+
+    A question gets a new id each time that it is asked again. `latest_ids` maps all its ids to the newest.
+    """
     message, items = request.message, []
     unused: dict[str, Any] = {
         "metadata": request.metadata,
@@ -57,7 +60,7 @@ def answering_turn(
         "configuration.acceptedOutputModes": request.configuration
         and request.configuration.acceptedOutputModes,
     }
-    for id, parts in _by_question(message.parts, questions).items():
+    for id, parts in _by_question(message.parts, questions, latest_ids).items():
         value, used = _value_in(parts)
         items.append(_answer(id, questions[id], value, is_text=parts[used[0]].text is not None))
         unused |= dict.fromkeys(parts.keys() - used, True)
@@ -67,13 +70,15 @@ def answering_turn(
     return Turn(protocol=PROTOCOL, model=model, input=items), [path for path in unused if unused[path]]
 
 
-def _by_question(parts: list[wire.Part], questions: dict[str, Question]) -> dict[str, dict[str, wire.Part]]:
+def _by_question(
+    parts: list[wire.Part], questions: dict[str, Question], latest_ids: dict[str, str]
+) -> dict[str, dict[str, wire.Part]]:
     """The parts that answer each question, by their paths."""
     only = next(iter(questions)) if len(questions) == 1 else None
     grouped: dict[str, dict[str, wire.Part]] = {}
     for index, part in enumerate(parts):
         path, id = f"message.parts[{index}]", (part.metadata or {}).get(QUESTION_ID, only)
-        if not isinstance(id, str) or id not in questions:
+        if not isinstance(id, str) or (id := latest_ids.get(id, id)) not in questions:
             param = f"{path}.metadata.{QUESTION_ID}"
             listed = ", ".join(f"{id} ({question.name})" for id, question in questions.items())
             raise GatewayError(f"'{param}' must name one of the open questions: {listed}.", param=param)
