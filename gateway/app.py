@@ -109,12 +109,7 @@ class Gateway:
         from gateway.backends.upstream import make_upstream
 
         backend = make_upstream(name, url=url, **options)
-        fallbacks = [
-            each for each in options.get("fallbacks", ()) if isinstance(each, dict) and "url" in each
-        ]
-        tables = [options, *options.get("servers", ()), *fallbacks]
-        known_as = tuple(table["model"] for table in tables if table.get("model"))
-        self.models.add(ModelEntry(name, backend, private=private, upstream_names=known_as))
+        self.models.add(ModelEntry(name, backend, private=private, upstream_names=_upstream_names(options)))
         if tools:
             self.attach_tools(name, tools)
 
@@ -337,6 +332,14 @@ def mounted_gateways(app: Any, prefix: str = "") -> Iterator[tuple[str, Gateway]
             yield from mounted_gateways(getattr(route, "app", None), prefix + getattr(route, "path", ""))
     elif inner := getattr(app, "app", None):  # middleware
         yield from mounted_gateways(inner, prefix)
+
+
+def _upstream_names(options: Mapping[str, Any]) -> tuple[str, ...]:
+    """What a model's servers call it. A fallback with no server of its own names another model here."""
+    fallbacks = [each for each in options.get("fallbacks", ()) if isinstance(each, Mapping)]
+    tiers = [options, *(each for each in fallbacks if each.keys() & {"url", "servers"})]
+    tables = [table for tier in tiers for table in (tier, *tier.get("servers", ()))]
+    return tuple(table["model"] for table in tables if table.get("model"))
 
 
 def _resolved(given: Sources) -> Settings:

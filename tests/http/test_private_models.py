@@ -126,6 +126,21 @@ def test_the_catch_all_does_not_lead_to_a_private_model(serve, model_server):
     assert server.http.get("/models/brain").text == unknown.replace("other", "brain")
 
 
+@pytest.mark.parametrize("place", ["servers", "fallback", "fallback's servers"])
+def test_the_catch_all_does_not_lead_to_any_server_of_a_private_model(serve, model_server, place):
+    table = {"url": model_server, "model": "secret-70b"}
+    options = {
+        "servers": {"servers": [table]},
+        "fallback": {"fallbacks": [table]},
+        "fallback's servers": {"fallbacks": [{"servers": [table]}]},
+    }
+    app = Gateway(store="memory", drain=0, upstream=model_server)
+    app.upstream("brain", model_server, private=True, **options[place])
+    server = serve(app)
+    assert [model.id for model in server.openai.models.list()] == ["open-1"]
+    assert server.post("/responses", model="secret-70b", input="x").status_code == 404
+
+
 def test_a_private_catch_all_serves_only_agents(app, serve, model_server):
     app.upstream("*", model_server, private=True)
     server = serve(app)
