@@ -47,8 +47,28 @@ def test_a_route_is_behind_the_access_check_and_its_errors_are_the_gateways(serv
     assert server.http.get("/orders/1").json() == {"tenant": "default"}
     assert server.http.get("/orders/2").json()["error"]["message"] == "No such order."
     assert server.http.get("/orders/1", headers={"authorization": "Bearer no"}).status_code == 401
-    with pytest.raises(ValueError, match="of its own"):
-        app.route("/responses", methods=["POST"])(order)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "cause"),
+    [
+        ("POST", "/responses", "a route /responses of its own"),
+        ("GET", "/files/{name}", "a route /files/{id} of its own"),
+        ("GET", "/models/a/b", "a route /models/{id:path} of its own"),
+        ("GET", "/v1/orders", "also served under /v1"),
+        ("GET", "/openai/orders", "also served under /v1"),
+    ],
+)
+def test_a_route_that_no_request_would_reach_is_refused(app, method, path, cause):
+    with pytest.raises(ValueError, match=cause):
+        app.route(path, methods=[method])(lambda request: JSONResponse({}))
+
+
+def test_a_route_may_take_the_paths_and_methods_that_the_gateway_leaves(app, serve):
+    app.route("/files/{name}", methods=["PUT"])(lambda request: JSONResponse("put"))
+    app.route("/{page}")(lambda request: JSONResponse(request.path_params["page"]))
+    http = serve(app).http
+    assert (http.put("/files/a").json(), http.get("/about").json()) == ("put", "about")
 
 
 def test_a_test_replaces_a_model_for_a_block(app, serve):
