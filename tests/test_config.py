@@ -89,6 +89,8 @@ def test_an_mcp_server_is_attached(load, serve, tmp_path):
         ("[model.m]", "did you mean 'models'"),
         ("[[models]]\nname = 'm'", r"a \[models.NAME\] table"),
         ("port = ", "not valid TOML.*"),
+        ("port = 1\nhost =\u00a0'::'", r"line 2, column 7\), where it has U\+00A0 NO-BREAK SPACE"),
+        ("host = \u201c::\u201d", "LEFT DOUBLE QUOTATION MARK"),
         (MODEL + "profil = 'vllm'", r"\[models.m\]: .*did you mean 'profile'"),
         (MODEL + "profile = 'vlm'", "did you mean 'vllm'"),
         (MODEL + "retries = 'many'", "the model 'm': retries: "),

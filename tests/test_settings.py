@@ -54,6 +54,7 @@ def test_variables_as_people_write_them(monkeypatch, name, text, value):
         ("GATEWAY_WORKERS", "many", "GATEWAY_WORKERS: Expected `int`"),
         ("GATEWAY_SERVER", "nginx", "use one of hypercorn, uvicorn"),
         ("PORT", "70000", "PORT: "),
+        ("GATEWAY_PUBLIC_URL", "ai.example.com", "GATEWAY_PUBLIC_URL: .*such as https://"),
     ],
 )
 def test_a_bad_variable_is_named(monkeypatch, variable, text, cause):

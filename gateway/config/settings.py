@@ -231,6 +231,8 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
         for name, file_setting in zip(_KEY_SETTINGS, _KEY_FILE_SETTINGS, strict=True):
             for path in values.get(file_setting, ()):
                 values[name] = [*values.get(name, ()), *_lines_of(path, given[file_setting][1])]
+        if (url := values.get("public_url")) and not re.fullmatch(r"(?i)https?://[^\s?#]+", url):
+            raise SettingsError(f"{given['public_url'][1]}: give a URL such as https://example.com/ai")
         try:
             settings = Settings(**values)
         except ValueError as error:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,14 +25,25 @@ def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        document: dict[str, Any] = _expanded(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
+        text = path.read_text(encoding="utf-8-sig")
+        document: dict[str, Any] = _expanded(tomllib.loads(text), "")
         return document
     except OSError as error:
         raise SettingsError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingsError("is not UTF-8: save it in that encoding") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"is not valid TOML: {error}") from None
+        raise SettingsError(f"is not valid TOML: {error}{_lookalike(text, str(error))}") from None
+
+
+def _lookalike(text: str, error: str) -> str:
+    """Text that was copied from a web page may have a space or a quote that only looks like ASCII's."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if character.isascii():
+        return ""
+    return f", where it has U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
 
 
 def _expanded(value: Any, place: str) -> Any:

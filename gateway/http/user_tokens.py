@@ -150,8 +150,10 @@ class TokenVerifier:
 def _usable_keys(data: bytes) -> list[jwt.PyJWK]:
     try:
         listed = msgspec.json.decode(data.decode("utf-8-sig"), type=_KeySetDocument).keys
-    except ValueError:
-        raise ValueError('it must be a JSON Web Key Set, which starts with {"keys": [') from None
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8: save it in that encoding") from None
+    except msgspec.DecodeError as error:
+        raise ValueError(f'{error}. It must be a JSON Web Key Set, which starts with {{"keys": [') from None
     if any("d" in key or "k" in key for key in listed):
         raise ValueError("it holds a private key or a shared secret, and must hold only public keys")
     try:

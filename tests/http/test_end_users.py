@@ -211,6 +211,8 @@ def test_a_provider_that_is_away_gives_503_at_first_and_later_changes_nothing(se
     [
         (None, "No such file"),
         ("-----BEGIN PUBLIC KEY-----", "JSON Web Key Set"),
+        ('{"keys": [{},]}', "trailing comma"),
+        ('{"kty": "RSA"}', "missing required field `keys`"),
         ('{"keys": []}', "no RSA"),
         ('{"keys": [{"kty": "oct", "k": "c2VjcmV0"}]}', "only public keys"),
     ],
