@@ -10,7 +10,7 @@ from gateway.http.paging import item_list, page_of, query_of
 from gateway.models import responses as wire
 from gateway.protocols.responses.items import item_to_wire, items_from_wire
 from gateway.protocols.wire import parse
-from gateway.runtime.inputs import give_ids, resolve_references
+from gateway.runtime.inputs import give_ids, refuse_instructions_from_a_token, resolve_references
 from gateway.store.conversations import Conversations, StoredConversation
 
 
@@ -96,6 +96,7 @@ def _store(exchange: Exchange) -> Conversations:
 
 async def _items(exchange: Exchange, sent: list[wire.Item]) -> list[Item]:
     items = await resolve_references(exchange.runtime, exchange.tenant, items_from_wire(sent), "items")
+    refuse_instructions_from_a_token(exchange.user, items)
     give_ids(items, new_id, "items")
     return items
 
