@@ -27,10 +27,11 @@ def refuse_overflow(turn: Turn, window: int) -> None:
 
 def untrimmed(events: Events, turn: Turn) -> Events:
     """Fails an answer whose usage shows fewer input tokens than the prompt can have."""
-    text = "\n".join(_texts(turn))
-    if len(text) <= 4 * SMALLEST_WINDOW or turn.may_truncate:
+    texts = _texts(turn)
+    size = sum(map(len, texts))
+    if size <= 4 * SMALLEST_WINDOW or turn.may_truncate:
         return events
-    return _checked(events, turn, _sampled_words(text))
+    return _checked(events, turn, _sampled_words(texts, size))
 
 
 async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
@@ -90,7 +91,13 @@ def _words(text: str) -> int:
     return text.encode(errors="replace").translate(_KINDS).count(b" w")
 
 
-def _sampled_words(text: str) -> float:
-    starts = range(0, len(text), len(text) // SAMPLES)
-    sample = "".join([text[start : start + SAMPLE_CHARS] for start in starts])
-    return _words(sample) * len(text) / len(sample)
+def _sampled_words(texts: list[str], size: int) -> float:
+    """From evenly spaced pieces, so that a long prompt is neither copied nor read."""
+    pieces, start = [], 0
+    for text in texts:
+        while start < len(text):
+            pieces.append(text[start : start + SAMPLE_CHARS])
+            start += size // SAMPLES
+        start -= len(text)
+    sample = "".join(pieces)
+    return _words(sample) * size / len(sample)
