@@ -2,6 +2,7 @@ import asyncio
 import csv
 import subprocess
 import sys
+import threading
 import time
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -192,6 +193,54 @@ def test_a_run_that_another_replica_resumes_is_put_down_to_its_key(store, serve)
         (made["id"], "long", 1),
         (made["id"], "m", 1),
     ]
+
+
+@pytest.mark.parametrize("asks_model", [False, True])
+def test_a_resumed_agent_has_its_estimate_unless_it_asked_a_model_before(store, serve, asks_model):
+    has_checkpoint = threading.Event()
+
+    def replica():
+        app = simulated(store)
+
+        @app.agent("long", resumable=True)
+        async def long(ctx):
+            if not ctx.resumed:
+                yield "one two three "
+                if asks_model:
+                    async for part in ctx.generate("m"):
+                        yield part
+                await ctx.checkpoint()
+                has_checkpoint.set()
+                await asyncio.sleep(30)
+            yield "four five"
+
+        return app
+
+    with running(replica()) as url:
+        id = Server(url).post("/responses", model="long", input="x", background=True).json()["id"]
+        assert has_checkpoint.wait(30)
+    with running(replica()) as url:
+        told = eventually(lambda: Server(url).http.get(f"/responses/{id}").json()["usage"])
+    rows = usage(store, 1 + asks_model)
+    assert sum(row["output_tokens"] for row in rows) == told["output_tokens"] > 0
+    assert rows[0]["estimated_requests"] == (not asks_model)
+
+
+def test_the_answer_to_an_agents_question_has_its_estimate_too(store, serve):
+    app = simulated(store)
+
+    @app.agent("asks", resumable=True)
+    async def asks(ctx):
+        await ctx.ask("go", "Go on?", schema=bool)
+        yield "one two three"
+
+    with running(app) as url:
+        client = Server(url).openai
+        paused = client.responses.create(model="asks", input="x")
+        answer = {"type": "function_call_output", "call_id": paused.output[-1].call_id, "output": "true"}
+        ended = client.responses.create(model="asks", input=[answer], previous_response_id=paused.id)
+    [row] = usage(store, 2)
+    assert row["output_tokens"] == paused.usage.output_tokens + ended.usage.output_tokens
 
 
 @pytest.mark.slow

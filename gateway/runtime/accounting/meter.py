@@ -91,7 +91,7 @@ class AgentMeter(Meter):
             if info.added_usage is not None:
                 usage, info.added_usage = info.added_usage, Usage()
                 self._ledger.add_tokens(ctx.user, model, usage)
-            elif not ctx.resumed:
+            else:
                 info.record_estimate = partial(self._ledger.add_tokens, ctx.user, model)
                 if said:  # by an agent that another has asked, which has no run to make the estimate
                     info.record_estimate(_with_estimate(Usage(), work, said))
