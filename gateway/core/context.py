@@ -246,6 +246,20 @@ class Context(ABC):
 
     @property
     @abstractmethod
+    def is_pausing(self) -> bool:
+        """For an agent that is being cancelled: whether that is because it has asked a question."""
+
+    @abstractmethod
+    def holding_tool_runs(self) -> AbstractContextManager[object]:
+        """Entered by a stream that, if it is cancelled, yields the runs of the tools that have finished."""
+
+    @property
+    @abstractmethod
+    def may_hold_tool_runs(self) -> bool:
+        """Whether such a stream is open in this turn, or in one that it has asked for."""
+
+    @property
+    @abstractmethod
     def call_tracer(self) -> CallTracer | None:
         """None unless tracing is on."""
 

@@ -1,5 +1,6 @@
 """The outermost wrappers: the user's own code around every turn of a model."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from gateway.core.backend import Abilities, Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.events import BREAK, Asking, Checkpoint, Event, Events, Finish, Usage
+from gateway.core.held_runs import remaining_tool_runs
 from gateway.core.items import Item
 from gateway.core.parts import as_parts
 from gateway.core.questions import question_id_of
@@ -77,11 +79,15 @@ class Hooked(Wrapper):
                         questions[question_id_of(part.item[0])] = part
                         yield BREAK
                         yield part.item[0]
-                    elif isinstance(part, Checkpoint):
-                        yield BREAK  # so that the hook lets go of any text that it holds
-                        await add(part)
-                    elif isinstance(part, Usage):
-                        await add(part)
+                    elif isinstance(part, (Checkpoint, Usage)):
+                        if isinstance(part, Checkpoint):
+                            yield BREAK  # so that the hook lets go of any text that it holds
+                        try:
+                            await add(part)
+                        except asyncio.CancelledError:
+                            for run in await remaining_tool_runs(parts, ctx):
+                                yield run
+                            raise
                     else:
                         yield part
 

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 
+from gateway.core.context import Context
 from gateway.core.events import BREAK, Checkpoint, Event, Events, Progress
+from gateway.core.held_runs import raise_pending_cancel, remaining_tool_runs
 from gateway.core.items import ToolCall, ToolRun
 
 Cleanup = Callable[[], Awaitable[None]]
@@ -45,7 +47,8 @@ class InlineStream:
 class TaskStream:
     """Runs the agent in a task of its own, so that `add` can wait until the event has been handled."""
 
-    def __init__(self) -> None:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
         self._waiting: asyncio.Queue[tuple[Event, asyncio.Future[None]] | None] = asyncio.Queue()
         self._is_closed = False
         self._has_new_output = False
@@ -72,6 +75,7 @@ class TaskStream:
             while entry := await self._waiting.get():
                 event, handled = entry
                 yield event
+                await raise_pending_cancel()
                 if not handled.done():
                     handled.set_result(None)
             if failure := await agent:
@@ -97,7 +101,12 @@ class TaskStream:
         try:
             async with aclosing(events):
                 async for event in events:
-                    await self.add(event)
+                    try:
+                        await self.add(event)
+                    except asyncio.CancelledError:
+                        for run in await remaining_tool_runs(events, self._ctx):
+                            await self.add(run)
+                        raise
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as failure:

@@ -2,8 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, aclosing
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, aclosing, contextmanager
 from functools import partial
 from typing import Any, Unpack
 
@@ -52,6 +52,7 @@ class ChoiceScope(Struct, kw_only=True):
     files: InputFiles | None = None  # unless the work is no turn
     state: TurnState | None = None
     make_state: Callable[[], TurnState] | None = None  # unless no code of the user's runs
+    tool_run_holders: int = 0
 
 
 class TurnScope(Struct, kw_only=True):
@@ -114,6 +115,23 @@ class RunContext(Context):
     @property
     def will_resume(self) -> bool:
         return bool(self._choice.state and self._choice.state.steps.is_suspended)
+
+    @property
+    def is_pausing(self) -> bool:
+        suspension = self._choice.state and self._choice.state.waits.suspension
+        return bool(suspension and suspension.questions and self._steps.is_suspended)
+
+    @contextmanager
+    def holding_tool_runs(self) -> Iterator[None]:
+        self._choice.tool_run_holders += 1
+        try:
+            yield
+        finally:
+            self._choice.tool_run_holders -= 1
+
+    @property
+    def may_hold_tool_runs(self) -> bool:
+        return self._choice.tool_run_holders > 0
 
     @property
     def call_tracer(self) -> CallTracer | None:
@@ -234,7 +252,7 @@ class RunContext(Context):
         request = replace(turn, input=turn.input[start:]) if start else turn
         # Text that a hook or a stop sequence's check holds must go out before a question ends the response.
         may_be_held = not self.depth and bool(self._choice.runtime.models.hooks or self._choice.request.stop)
-        stream = TaskStream() if may_be_held else self._new_stream()
+        stream = TaskStream(self) if may_be_held else self._new_stream()
         ctx = RunContext(self._choice, self._turn, request, turn.input[:start], stream)
         parts = handler(ctx)
         if not self.depth and (self._choice.state or may_be_held):
@@ -281,7 +299,7 @@ class RunContext(Context):
         return self._steps.claim_name(self._turn.step_prefix, name)
 
     def _new_stream(self) -> InlineStream | TaskStream:
-        return TaskStream() if self._choice.background and not self.depth else InlineStream()
+        return TaskStream(self) if self._choice.background and not self.depth else InlineStream()
 
     def _add_own_usage(self, usage: Usage) -> None:
         """For an agent's row in the ledger. A model's tokens are metered as it is called."""

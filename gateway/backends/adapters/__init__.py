@@ -61,11 +61,11 @@ class AdaptedAgent:
 
     async def answer(self, ctx: Context) -> Events:
         try:
-            async with aclosing(
-                self._adapter.relay(self._agent, ctx, self._honours, dict(self._options))
-            ) as events:
-                async for event in events:
-                    yield event
+            events = self._adapter.relay(self._agent, ctx, self._honours, dict(self._options))
+            with ctx.holding_tool_runs():
+                async with aclosing(events):
+                    async for event in events:
+                        yield event
         except Exception as error:
             if public := model_error(error):
                 raise public from error

@@ -15,6 +15,7 @@ from gateway.core.context import Context
 from gateway.core.conversation import CONVERSATION_HEADER
 from gateway.core.errors import RETRIED_STATUSES, GatewayError, not_to_be_retried
 from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
+from gateway.core.held_runs import raise_pending_cancel
 from gateway.core.items import Item, Opaque, ToolCall, ToolRun
 from gateway.core.outcome import Answer
 from gateway.core.questions import ToolUse
@@ -124,11 +125,12 @@ class Rounds(Struct, kw_only=True):
                 for index, (call, needs) in enumerate(zip(ours, needs_approval, strict=True))
                 if not (needs and self.seals_approvals)
             }
-            async with aclosing(_together(work)) as finished:
-                async for index, (run, was_made) in finished:
-                    results[index] = result_of(ours[index].call_id, run)
-                    if was_made:
-                        yield run
+            with ctx.holding_tool_runs():
+                async with aclosing(_together(work)) as finished:
+                    async for index, (run, was_made) in finished:
+                        results[index] = result_of(ours[index].call_id, run)
+                        if was_made:
+                            yield run
             for call in asking:
                 yield await approval_request(ctx.sealer, ctx.tenant, self.offered[call.name], call.arguments)
             if asking or (theirs and self.client_keeps_runs):
@@ -274,6 +276,11 @@ async def _together(work: Mapping[int, Coroutine[Any, Any, T]]) -> AsyncGenerato
             done, _ = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
             for task in sorted(done, key=pending.__getitem__):
                 yield pending.pop(task), task.result()
+                await raise_pending_cancel()
+    except (Exception, asyncio.CancelledError):
+        for task in [task for task in pending if task.done() and not (task.cancelled() or task.exception())]:
+            yield pending.pop(task), task.result()
+        raise
     finally:
         if unfinished := [task for task in pending if task.cancel()]:
             await asyncio.wait(unfinished)

@@ -1,6 +1,7 @@
 """What a turn carries across crashes, pauses and turns: how it is loaded, and what its end writes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -16,17 +17,18 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import Checkpoint, Usage
 from gateway.core.history import last_answer_end
 from gateway.core.ids import CLIENT_ID, new_key
-from gateway.core.items import Item
+from gateway.core.items import Item, ToolRun
 from gateway.core.json_values import check_json
 from gateway.core.outcome import Outcome
 from gateway.core.questions import Question, question_item, with_id
 from gateway.core.run_request import RunRequest
 from gateway.runtime.durable.answers import AnsweredPause
 from gateway.runtime.durable.steps import Steps
+from gateway.runtime.durable.uncommitted import Uncommitted
 from gateway.runtime.durable.waits import Waits
 from gateway.runtime.runtime import Runtime
 from gateway.store import pauses, states
-from gateway.store.database import Operation
+from gateway.store.database import Operation, Row
 from gateway.store.pauses import Pause
 from gateway.store.records import ReplayPoint, SavedCheckpoint, SavedRequest
 from gateway.store.states import NO_STATE, StoredState
@@ -112,9 +114,9 @@ class TurnState:
             (pause.point, pause.sent, answered.steps) if pause and answered else (None, [], [])
         )
         self.earlier_output = EarlierOutput() if pause else None
-        self._epoch_start: int | None = (
-            0  # None until the agent's last checkpoint has come through the stream
-        )
+        # None until the agent's last checkpoint has come through the stream.
+        self._epoch_start: int | None = 0
+        self._committed_items = len(resumption.output) if resumption else 0
         self._sent_before = sent  # by the responses before this one, since the agent's last checkpoint
         if resumption:
             saved, output, records = resumption.checkpoint, resumption.output, resumption.steps
@@ -156,6 +158,7 @@ class TurnState:
 
     def note_checkpoint(self, checkpoint: Checkpoint, assembler: Assembler) -> SavedCheckpoint:
         """The event has come through the wrappers, and the assembler has closed its open item."""
+        self._committed_items = len(assembler.answer.items)
         if checkpoint.marker is None or self._epoch_start is None:
             self._epoch_start = len(assembler.answer.items)
         point = self.steps.point = replace(
@@ -164,6 +167,19 @@ class TurnState:
         return SavedCheckpoint(
             assembler.answer.usage, assembler.size, checkpoint.held, point, self._epoch_start
         )
+
+    def uncommitted(self, output: list[Item], held: list[ToolRun], position: int | None) -> StepRecord | None:
+        """For a run that is to be resumed. `held` are the tool runs that it yielded as it was stopped."""
+        if not (held or any(type(item) is ToolRun for item in output)):
+            return None
+        runs = [item for item in output[self._committed_items :] if type(item) is ToolRun] + held
+        with suppress(GatewayError):  # the turn's end says why it cannot be stored
+            self.check_state()
+        # A named conversation has no lock, so another turn may have changed it by the time this one ends.
+        row = None if self._name else self._state_row(position)
+        if not (runs or row):
+            return None
+        return Uncommitted(self._committed_items, runs, row).as_step(self._request.id, self.steps.next_number)
 
     def pause(self, questions: Sequence[Question], assembler: Assembler, first: Pause) -> None:
         """End the answer with the questions. `first` says how the first turn was asked."""
@@ -215,8 +231,7 @@ class TurnState:
         request, steps, tenant = self._request, self.steps, self._request.user.tenant
         writes: list[Operation[Any]] = []
         owner = self._state_owner()
-        if owner and outcome.is_remembered and self.state_json != self._stored.json:
-            row = states.to_state_row(tenant, owner, request.id, position or 0, self._stored, self.state_json)
+        if outcome.is_remembered and (row := self._state_row(position)):
             writes.append(partial(states.put, row=row))
         if self._pause:
             rows = [to_step_row(tenant, steps.journal_id, record) for record in steps.unsaved]
@@ -250,6 +265,12 @@ class TurnState:
         forgotten += range(max([first, *(number + 1 for number in done)]), steps.next_number)
         key: dict[str, Any] = {"tenant": self._request.user.tenant, "journal_id": steps.journal_id}
         return [partial(pauses.give_back, **key), partial(delete_steps, **key, numbers=forgotten)]
+
+    def _state_row(self, position: int | None) -> Row | None:
+        if not (owner := self._state_owner()) or self.state_json == self._stored.json:
+            return None
+        tenant, id = self._request.user.tenant, self._request.id
+        return states.to_state_row(tenant, owner, id, position or 0, self._stored, self.state_json)
 
     def _state_owner(self) -> str | None:
         storage = self._request.storage
