@@ -1,12 +1,10 @@
 """OpenAI's eight operations on conversations, and a list of them."""
 
-from typing import Any
-
 from gateway.core.errors import GatewayError
 from gateway.core.ids import new_id
 from gateway.core.items import Item
 from gateway.http.exchange import Exchange
-from gateway.http.paging import item_list, page_of, query_of
+from gateway.http.paging import cursors, item_list, page_of, query_of
 from gateway.models import responses as wire
 from gateway.protocols.responses.items import item_to_wire, items_from_wire
 from gateway.protocols.wire import parse
@@ -18,7 +16,7 @@ async def create(exchange: Exchange) -> None:
     request, unknown = await exchange.translate(
         parse, await exchange.json_body() or b"{}", wire.CreateConversation
     )
-    _refuse_unknown(exchange, unknown)
+    exchange.refuse_unknown_fields(unknown)
     items = await _items(exchange, request.items or [])
     await _send(exchange, await _store(exchange).create(exchange.tenant, request.metadata or {}, items))
 
@@ -32,14 +30,7 @@ async def list_conversations(exchange: Exchange) -> None:
         )
         for each, running in found[: page.limit]
     ]
-    await exchange.json(
-        wire.ConversationList(
-            data=shown,
-            first_id=shown[0].id if shown else None,
-            last_id=shown[-1].id if shown else None,
-            has_more=len(found) > page.limit,
-        )
-    )
+    await exchange.json(wire.ConversationList(data=shown, has_more=len(found) > page.limit, **cursors(shown)))
 
 
 async def get(exchange: Exchange) -> None:
@@ -49,7 +40,7 @@ async def get(exchange: Exchange) -> None:
 async def update(exchange: Exchange) -> None:
     body = await exchange.json_body()
     request, unknown = await exchange.translate(parse, body, wire.UpdateConversation)
-    _refuse_unknown(exchange, unknown)
+    exchange.refuse_unknown_fields(unknown)
     if request.metadata is None and b'"metadata"' not in body:  # null clears it; absence is a slip
         raise GatewayError("'metadata' is required.", param="metadata")
     await _send(
@@ -64,7 +55,7 @@ async def delete(exchange: Exchange) -> None:
 
 async def add_items(exchange: Exchange) -> None:
     request, unknown = await exchange.parse(wire.CreateConversationItems)
-    _refuse_unknown(exchange, unknown)
+    exchange.refuse_unknown_fields(unknown)
     added = await _store(exchange).add(
         exchange.tenant, exchange.path["id"], await _items(exchange, request.items)
     )
@@ -99,15 +90,6 @@ async def _items(exchange: Exchange, sent: list[wire.Item]) -> list[Item]:
     refuse_instructions_from_a_token(exchange.user, items)
     give_ids(items, new_id, "items")
     return items
-
-
-def _refuse_unknown(exchange: Exchange, unknown: dict[str, Any]) -> None:
-    for name in unknown:
-        if name not in exchange.runtime.settings.ignore_fields:
-            raise GatewayError(
-                f"Unknown parameter: '{name[:256]}'.", code="unknown_parameter", param=name[:256]
-            )
-    exchange.name_ignored(unknown)
 
 
 async def _send(exchange: Exchange, conversation: StoredConversation) -> None:

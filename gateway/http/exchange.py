@@ -190,9 +190,12 @@ class Exchange(BaseExchange):
         self._count_bytes(len(chunk), limit, held=STREAM_BYTES)
         return chunk
 
-    async def json_body(self) -> bytes:
+    def refuse_compressed_body(self) -> None:
         if self.headers.get("content-encoding", "identity") != "identity":
-            raise GatewayError("Compressed request bodies are not supported. Send plain JSON.", status=415)
+            raise GatewayError("Compressed request bodies are not supported. Send a plain one.", status=415)
+
+    async def json_body(self) -> bytes:
+        self.refuse_compressed_body()
         body = await self.body()
         self.values = await body_limits.count_values(body, self.runtime.settings.max_body_values)
         return body
@@ -212,6 +215,14 @@ class Exchange(BaseExchange):
 
     def name_ignored(self, names: Iterable[str]) -> None:
         self._ignored += names
+
+    def refuse_unknown_fields(self, names: Iterable[str]) -> None:
+        """For a request that reaches no model. Those in the `ignore_fields` setting are named as ignored."""
+        for name in names:
+            if name not in self.runtime.settings.ignore_fields:
+                param = name[:256]
+                raise GatewayError(f"Unknown parameter: '{param}'.", code="unknown_parameter", param=param)
+            self._ignored.append(name)
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.started, self.info.status = True, status
@@ -256,6 +267,10 @@ class Exchange(BaseExchange):
         length = () if self._flushes else ((b"content-length", b"%d" % len(body)),)
         await self.start(status, (content_type, *length))
         await self.write(body, last=True)
+
+    async def send_empty(self, status: int, headers: Iterable[tuple[bytes, bytes]] = ()) -> None:
+        await self.start(status, headers)
+        await self.write(b"", last=True)
 
     async def json(self, value: Any, status: int = 200) -> None:
         await self.send(encode(value), status)

@@ -2,7 +2,7 @@
 
 from gateway.core.errors import GatewayError, not_found
 from gateway.http.exchange import Exchange
-from gateway.http.paging import integer, query_of
+from gateway.http.paging import cursors, limit_of, query_of
 from gateway.models import listing as wire
 from gateway.runtime.registry import ANY
 
@@ -56,9 +56,7 @@ def _anthropic_model(name: str) -> wire.AnthropicModel:
 
 def _anthropic_page(exchange: Exchange, names: list[str]) -> wire.AnthropicModelList:
     query = query_of(exchange, "limit", "after_id", "before_id", "beta")
-    limit = integer(query, "limit", 20)
-    if not 1 <= limit <= MAX_LIMIT:
-        raise GatewayError(f"'limit' must be from 1 to {MAX_LIMIT}.", param="limit")
+    limit = limit_of(query, 20, MAX_LIMIT)
 
     def position(cursor: str) -> int:
         if query[cursor] not in names:
@@ -68,9 +66,5 @@ def _anthropic_page(exchange: Exchange, names: list[str]) -> wire.AnthropicModel
     start = position("after_id") + 1 if "after_id" in query else 0
     between = names[start : position("before_id") if "before_id" in query else None]
     shown = between[-limit:] if "before_id" in query else between[:limit]
-    return wire.AnthropicModelList(
-        data=[_anthropic_model(name) for name in shown],
-        first_id=shown[0] if shown else None,
-        last_id=shown[-1] if shown else None,
-        has_more=len(between) > limit,
-    )
+    data = [_anthropic_model(name) for name in shown]
+    return wire.AnthropicModelList(data=data, has_more=len(between) > limit, **cursors(data))

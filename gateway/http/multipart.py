@@ -60,8 +60,7 @@ class _FormReader:
         kind, options = parse_options_header(exchange.headers.get("content-type"))
         if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
             raise GatewayError("Send the request as multipart/form-data, with a boundary.")
-        if exchange.headers.get("content-encoding", "identity") != "identity":
-            raise GatewayError("Compressed request bodies are not supported.", status=415)
+        exchange.refuse_compressed_body()
         self._exchange = exchange
         self._limit = limit
         self._events: deque[Head | bytes] = deque()

@@ -1,6 +1,7 @@
-"""The query and the answer of an item list."""
+"""A request's query, and the pages of a list."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from starlette.datastructures import QueryParams
@@ -38,11 +39,15 @@ def integer(query: QueryParams, name: str, default: int) -> int:
     return int(value)
 
 
+def limit_of(query: QueryParams, default: int, most: int) -> int:
+    if not 1 <= (limit := integer(query, "limit", default)) <= most:
+        raise GatewayError(f"'limit' must be from 1 to {most}.", param="limit")
+    return limit
+
+
 def page_of(exchange: Exchange, *filters: str, default_limit: int = 20, max_limit: int = MAX_LIMIT) -> Page:
     query = query_of(exchange, "after", "limit", "order", *filters)
-    limit, order = integer(query, "limit", default_limit), query.get("order", "desc")
-    if not 1 <= limit <= max_limit:
-        raise GatewayError(f"'limit' must be from 1 to {max_limit}.", param="limit")
+    limit, order = limit_of(query, default_limit, max_limit), query.get("order", "desc")
     if order not in ("asc", "desc"):
         raise GatewayError("'order' must be asc or desc.", param="order")
     if "before" in query:
@@ -53,9 +58,10 @@ def page_of(exchange: Exchange, *filters: str, default_limit: int = 20, max_limi
 def item_list(items: Sequence[Item], limit: int) -> wire.ItemList:
     """Give it one item more than `limit`, if there is one."""
     shown = items[:limit]
-    return wire.ItemList(
-        data=[item_to_wire(item) for item in shown if is_representable(item)],
-        first_id=shown[0].id if shown else None,
-        last_id=shown[-1].id if shown else None,
-        has_more=len(items) > limit,
-    )
+    data = [item_to_wire(item) for item in shown if is_representable(item)]
+    return wire.ItemList(data=data, has_more=len(items) > limit, **cursors(shown))
+
+
+def cursors(shown: Sequence[Any]) -> dict[str, Any]:
+    """The fields from which a client asks for the pages before and after this one."""
+    return {"first_id": shown[0].id if shown else None, "last_id": shown[-1].id if shown else None}

@@ -32,8 +32,7 @@ async def card(exchange: Exchange) -> None:
     ]
     if tag not in exchange.headers.get("if-none-match", ""):
         return await exchange.send(body)
-    await exchange.start(304, ())
-    await exchange.write(b"", last=True)
+    await exchange.send_empty(304)
 
 
 async def refuse_unknown(exchange: Exchange) -> None:

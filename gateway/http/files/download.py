@@ -26,8 +26,7 @@ async def download(exchange: Exchange) -> None:
     runtime = exchange.runtime
     file = await runtime.store.files.get(exchange.tenant, exchange.path["id"])
     if exchange.info.method == "HEAD" or not file.size:
-        await exchange.start(200, _headers(file))
-        return await exchange.write(b"", last=True)
+        return await exchange.send_empty(200, _headers(file))
     with Reservation(exchange.tenant) as reservation:
         runtime.reserve_bytes(reservation, min(file.size, STREAM_BYTES))
         exchange.abort_on_disconnect()

@@ -5,7 +5,7 @@ from typing import get_args
 from gateway.core.errors import GatewayError
 from gateway.http import multipart
 from gateway.http.exchange import Exchange
-from gateway.http.paging import page_of, query_of
+from gateway.http.paging import cursors, page_of, query_of
 from gateway.models import files as wire
 from gateway.store.files.records import StoredFile
 from gateway.store.files.upload import Upload
@@ -31,10 +31,8 @@ async def list_files(exchange: Exchange) -> None:
     found = await exchange.runtime.store.files.page(
         exchange.tenant, exchange.query.get("purpose"), page.after, page.limit + 1, page.ascending
     )
-    listed = wire.FileList(data=list(map(_to_wire, found[: page.limit])), has_more=len(found) > page.limit)
-    if listed.data:
-        listed.first_id, listed.last_id = listed.data[0].id, listed.data[-1].id
-    await exchange.json(listed)
+    shown = [_to_wire(file) for file in found[: page.limit]]
+    await exchange.json(wire.FileList(data=shown, has_more=len(found) > page.limit, **cursors(shown)))
 
 
 async def get(exchange: Exchange) -> None:
@@ -68,10 +66,8 @@ async def _read_form(exchange: Exchange, upload: Upload) -> dict[str, str]:
             fields[name] = await part.text()
             if name == "purpose":
                 _purpose(fields)
-        elif name in exchange.runtime.settings.ignore_fields:
-            exchange.name_ignored([name])
         else:
-            raise GatewayError(f"Unknown parameter: '{name}'.", code="unknown_parameter", param=name)
+            exchange.refuse_unknown_fields([name])
     if "file" not in seen:
         raise GatewayError("'file' is required.", param="file")
     return fields

@@ -116,8 +116,7 @@ async def _reply(exchange: Exchange, id: str | int, result: Any) -> None:
 
 async def _accept(exchange: Exchange, ignored: str | None = None) -> None:
     exchange.name_ignored([ignored] if ignored else [])
-    await exchange.start(202, [(b"content-length", b"0")])
-    await exchange.write(b"", last=True)
+    await exchange.send_empty(202, [(b"content-length", b"0")])
 
 
 def _unknown_method(method: str, http_status: int) -> McpError:

@@ -78,8 +78,7 @@ async def resume(exchange: Exchange, session: Session, event_id: str) -> None:
     calls.check_tool(exchange, call.tool, http_status=400)
     position = _Position(call.id, int(match[2]), int(match[3]), int(match[4]), match[5])
     if call.is_cancelled or position.stage == "ended":
-        await exchange.start(204, ())  # which tells a client of SSE not to come back
-        return await exchange.write(b"", last=True)
+        return await exchange.send_empty(204)  # which tells a client of SSE not to come back
     await _CallStream(exchange, session, call, position).send()
 
 

@@ -15,6 +15,7 @@ from typing import IO
 from zlib import crc32
 
 from gateway.core.errors import GatewayError
+from gateway.core.files import UNKNOWN_TYPE
 from gateway.core.turn import FormField, Upload
 from gateway.http.exchange import Exchange
 from gateway.http.multipart import MAX_FIELD_BYTES, FormPart, parts
@@ -29,8 +30,8 @@ _MEDIA_TYPE = re.compile(r"[ -~]{1,256}")
 @asynccontextmanager
 async def read_form(exchange: Exchange) -> AsyncIterator[list[FormField]]:
     """Its files can be read until the block ends."""
-    limit, declared = exchange.runtime.settings.max_upload_bytes, exchange.headers.get("content-length", "")
-    size = int(declared[:19]) if declared.isdecimal() else limit
+    limit = exchange.runtime.settings.max_upload_bytes
+    size = exchange.declared_size or limit
     form, text_size = [], 0
     with Reservation(exchange.tenant) as reservation, TemporaryFile() as file:
         if size <= limit:  # else reading it is refused at once
@@ -60,7 +61,7 @@ async def _spooled(part: FormPart, filename: str, file: IO[bytes]) -> Upload:
             unwritten.clear()
     await asyncio.to_thread(_write, file, unwritten)
     end = file.tell()
-    kind = part.content_type if _MEDIA_TYPE.fullmatch(part.content_type) else "application/octet-stream"
+    kind = part.content_type if _MEDIA_TYPE.fullmatch(part.content_type) else UNKNOWN_TYPE
     return Upload(filename, kind, end - start, checksum, partial(_slices, file, start, end))
 
 

@@ -7,7 +7,7 @@ from os.path import splitext
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.files import linked_file
+from gateway.core.files import UNKNOWN_TYPE, linked_file
 from gateway.core.items import Audio, File, Image, Message, Part, Text
 from gateway.core.turn import Turn
 from gateway.models import a2a as wire
@@ -109,7 +109,7 @@ def _guessed_media_type(name: str) -> str:
     """`name` may be a URL, and need not be a valid one."""
     if name.startswith("data:") and (declared := _MEDIA_TYPE.match(name, len("data:"))):
         return declared[0].lower()
-    return guess_type(f"file{splitext(name.partition('?')[0])[1]}")[0] or "application/octet-stream"
+    return guess_type(f"file{splitext(name.partition('?')[0])[1]}")[0] or UNKNOWN_TYPE
 
 
 def _standard_base64(text: str, param: str) -> str:

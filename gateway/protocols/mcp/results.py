@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from gateway.core.errors import not_to_be_retried
+from gateway.core.files import UNKNOWN_TYPE
 from gateway.core.items import Citation, Item, Message, Picture, Text, ToolCall
 from gateway.core.outcome import Outcome
 from gateway.core.questions import question_in
@@ -86,7 +87,7 @@ def content_of(
 
 
 def _embedded(uri: str, media_type: str | None, data: bytes) -> wire.Content:
-    media_type = media_type or "application/octet-stream"
+    media_type = media_type or UNKNOWN_TYPE
     if media_type.startswith("text/") or media_type in _TEXT_TYPES:
         with suppress(UnicodeDecodeError):
             contents = wire.ResourceContents(uri=uri, mimeType=media_type, text=data.decode())
