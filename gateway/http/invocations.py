@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from copy import copy
 from typing import Any
 from urllib.parse import quote
@@ -137,7 +137,15 @@ class _Request(Request):
             return unread.pop() if unread else await asyncio.Future[Message]()
 
         super().__init__(scope, receive)
-        self._body = body
+        self._whole_body = body
+
+    async def body(self) -> bytes:
+        return self._whole_body
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        """It can be read again, so a handler may ask for both the form and the body."""
+        yield self._whole_body
+        yield b""
 
     async def json(self) -> Any:
         try:
