@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from codegen.build import MODELS, ROOT, build, unmapped_fields
+from codegen.build import MODELS, ROOT, build, orphaned_files
 from codegen.dialect import Schema
 from codegen.drift import find_gaps
 
@@ -26,7 +26,7 @@ def main(arguments: list[str] | None = None, root: Path = ROOT) -> int:
 
 def generate(root: Path, *, check: bool) -> int:
     files = build(root)
-    gone = unmapped_fields(root, files)
+    gone = orphaned_files(root, files)
     changed = [path for path, text in files.items() if _read(root / path) != text]
     if check:
         for path in changed + gone:

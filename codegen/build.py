@@ -30,7 +30,7 @@ def build(root: Path) -> dict[Path, str]:
     return files
 
 
-def unmapped_fields(root: Path, files: dict[Path, str]) -> list[Path]:
+def orphaned_files(root: Path, files: dict[Path, str]) -> list[Path]:
     """Files that were generated for a protocol that is gone."""
     modules = [path for path in (root / MODELS).glob("*.py") if path.read_text("utf-8").startswith(HEADER)]
     found = {path.relative_to(root) for path in [*modules, *(root / EMITTED).glob("*.json")]}

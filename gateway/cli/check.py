@@ -8,7 +8,7 @@ from gateway.backends.upstream.backend import Upstream
 from gateway.cli.messages import refuse
 from gateway.cli.reloading import start_models
 from gateway.cli.serve import read_arguments, refuse_conflicts
-from gateway.cli.target import Target, load
+from gateway.cli.target import LoadedTarget, load
 from gateway.config.settings import SettingsError
 from gateway.core.errors import GatewayError
 from gateway.http.access import token_verifier
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     return UNREACHABLE if any(result == FAILED for result, _ in findings) else 0
 
 
-async def _check(target: Target) -> list[Finding]:
+async def _check(target: LoadedTarget) -> list[Finding]:
     checks: list[Any] = []
     try:
         for app in target.gateways:

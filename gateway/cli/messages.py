@@ -6,7 +6,7 @@ import shlex
 import socket
 import sys
 
-from gateway.cli.target import Target
+from gateway.cli.target import LoadedTarget
 from gateway.config.settings import Settings, SettingsError
 from gateway.observe.logs import JsonFormatter
 from gateway.runtime.registry import ANY
@@ -35,7 +35,7 @@ def refuse(error: SettingsError) -> int:
     return CANNOT_START
 
 
-def announce(target: Target, listener: socket.socket) -> None:
+def announce(target: LoadedTarget, listener: socket.socket) -> None:
     app = target.gateways[0]
     host, port = listener.getsockname()[:2]
     scheme = "https" if app.settings.tls_cert else "http"

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from gateway.app import Gateway
 from gateway.cli.messages import set_log_level
-from gateway.cli.target import Target, load
+from gateway.cli.target import LoadedTarget, load
 from gateway.config.settings import Settings, SettingsError
 from gateway.config.simulator import SimulatorOptions
 from gateway.core.backend import Backend
@@ -48,7 +48,7 @@ def take_hangup() -> bool:
 
 
 class Reloader:
-    def __init__(self, target: Target, certificate: Certificate) -> None:
+    def __init__(self, target: LoadedTarget, certificate: Certificate) -> None:
         self._target = target
         self._certificate = certificate
 

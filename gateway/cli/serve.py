@@ -9,7 +9,7 @@ from typing import Any
 from gateway.accounts import open_accounts
 from gateway.cli.messages import announce, refuse, set_log_level
 from gateway.cli.reloading import hangups_held
-from gateway.cli.target import Target, load
+from gateway.cli.target import LoadedTarget, load
 from gateway.cli.worker import exit_despite_threads, run_worker
 from gateway.config.settings import Settings, SettingsError, Sources, all_settings, refuse_unknown
 from gateway.config.simulator import SimulatorOptions
@@ -43,7 +43,7 @@ def read_arguments(argv: list[str], program: str) -> tuple[str | None, dict[str,
     return flags.pop("target"), flags
 
 
-def refuse_conflicts(loaded: Target) -> None:
+def refuse_conflicts(loaded: LoadedTarget) -> None:
     settings = loaded.settings
     if settings.workers > 1 and settings.store == "memory":
         raise SettingsError("workers cannot share the memory store: use SQLite or PostgreSQL")

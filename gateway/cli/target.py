@@ -19,7 +19,7 @@ from gateway.runtime.registry import ANY
 _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", importlib.__file__)
 
 
-class Target(NamedTuple):
+class LoadedTarget(NamedTuple):
     app: Any  # a gateway, or an ASGI app that holds some
     gateways: list[Gateway]
     config_file: str | None = None  # if it was loaded from one
@@ -35,7 +35,7 @@ class Target(NamedTuple):
         return next(mounted_gateways(self.app), ("", None))[0]
 
 
-def load(target: str | None, flags: Mapping[str, Any]) -> Target:
+def load(target: str | None, flags: Mapping[str, Any]) -> LoadedTarget:
     """Raises only SettingsError. If the fault is in the user's own logic, that is its `__cause__`."""
     try:
         with given(flags=flags):
@@ -77,33 +77,33 @@ def _from_their_code(error: Exception) -> Exception:
     return error.with_traceback(frame or error.__traceback__)
 
 
-def _load(target: str | None) -> Target:
+def _load(target: str | None) -> LoadedTarget:
     if target is None:
         app = Gateway()
         if not app.settings.upstream:
             app.simulator(ANY)
-        return Target(app, [app])
+        return LoadedTarget(app, [app])
     if target.lower().endswith(".toml"):
         from gateway.cli.config_file import load_config
 
         app = load_config(Path(target))
-        return Target(app, [app], target)
+        return LoadedTarget(app, [app], target)
     return _from_python(target)
 
 
-def _from_python(target: str) -> Target:
+def _from_python(target: str) -> LoadedTarget:
     source, _, name = target.partition(":")
     module = import_source(source, Path())
     apps = {key: value for key, value in vars(module).items() if isinstance(value, Gateway)}
     outer = getattr(module, name or "app", None)
     if mounted := [gateway for _, gateway in mounted_gateways(outer)]:
-        return Target(outer, list(dict.fromkeys(mounted)))
+        return LoadedTarget(outer, list(dict.fromkeys(mounted)))
     if apps and _is_asgi_app(outer):  # it reaches them in some way of its own
-        return Target(outer, list(apps.values()))
+        return LoadedTarget(outer, list(apps.values()))
     name = name or ("app" if "app" in apps or len(apps) != 1 else next(iter(apps)))
     if name not in apps:
         raise SettingsError(f"{source} has no Gateway named '{name}'; {_advice(source, module, apps)}")
-    return Target(apps[name], [apps[name]])
+    return LoadedTarget(apps[name], [apps[name]])
 
 
 def _is_asgi_app(value: Any) -> bool:

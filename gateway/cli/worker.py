@@ -13,7 +13,7 @@ import uvloop
 
 from gateway.cli.garbage import pace_collections
 from gateway.cli.reloading import Reloader
-from gateway.cli.target import Target
+from gateway.cli.target import LoadedTarget
 from gateway.config.settings import SettingsError
 from gateway.http import foundry
 from gateway.observe import telemetry
@@ -29,7 +29,10 @@ LAST_TASKS_SECONDS = 1  # for the tasks and threads that agents have left runnin
 
 
 def run_worker(
-    target: Target, listener: socket.socket, ready: Callable[[], object], insist: Callable[[int], object]
+    target: LoadedTarget,
+    listener: socket.socket,
+    ready: Callable[[], object],
+    insist: Callable[[int], object],
 ) -> None:
     """Calls `ready` once start-up has succeeded, and `insist` on a second signal."""
     # Each stream is a file, and the usual soft limit is 1,024.
@@ -69,7 +72,7 @@ def exit_despite_threads(status: int) -> None:
     _timer(LAST_TASKS_SECONDS, check).start()
 
 
-async def _serve(target: Target, listener: socket.socket, until: Callable[[], Awaitable[None]]) -> None:
+async def _serve(target: LoadedTarget, listener: socket.socket, until: Callable[[], Awaitable[None]]) -> None:
     certificate = Certificate(target.settings)
     async with contextlib.AsyncExitStack() as lifespans:
         try:

@@ -15,7 +15,7 @@ from gateway.http import socket_frames as frames
 from gateway.http.answering import cancel_and_wait
 from gateway.http.exchange import BaseExchange
 from gateway.http.responses import read_create
-from gateway.http.socket_lanes import Create, Lane, Lanes, LaneTurn
+from gateway.http.socket_lanes import Lane, Lanes, LaneTurn, QueuedTurn
 from gateway.http.socket_steering import Steering, with_steers
 from gateway.models import responses as wire
 from gateway.protocols.responses.encoder import ResponsesEncoder
@@ -36,10 +36,10 @@ async def connect(exchange: BaseExchange, socket: WebSocket) -> None:
     exchange.runtime.reserve_slot(exchange.user).release()  # a server with no room refuses the handshake
     await socket.accept(headers=[(b"x-request-id", exchange.request_id.encode())])
     exchange.info.status = 101
-    await _Connection(exchange, socket).serve()
+    await _ResponsesSocket(exchange, socket).serve()
 
 
-class _Connection:
+class _ResponsesSocket:
     def __init__(self, exchange: BaseExchange, socket: WebSocket) -> None:
         self._exchange = exchange
         self._runtime = runtime = exchange.runtime
@@ -75,22 +75,22 @@ class _Connection:
                 return await self._steering.hear(frame, extra, len(data))
             if frame.background:
                 raise GatewayError("A WebSocket runs no background responses. Use HTTP.", param="background")
-            self._lanes.add(Create(frame, extra, len(data), values=values))
+            self._lanes.add(QueuedTurn(frame, extra, len(data), values=values))
         except GatewayError as error:
             await frames.send_error(self._socket, frames.lane_named_in(data), error)
 
-    async def _answer(self, lane: Lane, create: Create) -> None:
-        earlier = self._lanes.find(create.frame.previous_response_id)
+    async def _answer(self, lane: Lane, queued: QueuedTurn) -> None:
+        earlier = self._lanes.find(queued.frame.previous_response_id)
         # Taken now, so that input which arrives while this turn starts is not cleared with it.
         steers = []
         if earlier and not earlier.run:
             steers, earlier.steers = earlier.steers, []
-        if create.steered and not steers:
+        if queued.steered and not steers:
             return  # another successor has taken them
         try:
             with Reservation(self._exchange.tenant) as reservation:
-                self._runtime.reserve_bytes(reservation, create.size)
-                await self._run(lane, create, earlier, steers)
+                self._runtime.reserve_bytes(reservation, queued.size)
+                await self._run(lane, queued, earlier, steers)
         except Exception as error:
             if not isinstance(error, GatewayError):
                 log.exception("A WebSocket turn failed (%s)", self._exchange.request_id)
@@ -103,12 +103,12 @@ class _Connection:
             await frames.send_error(self._socket, lane.name, error)
 
     async def _run(
-        self, lane: Lane, create: Create, earlier: LaneTurn | None, steers: list[wire.Steer]
+        self, lane: Lane, queued: QueuedTurn, earlier: LaneTurn | None, steers: list[wire.Steer]
     ) -> None:
-        frame = with_steers(create.frame, steers) if steers else create.frame
-        read = partial(read_create, self._exchange, self._headers, frame, create.extra)
-        request = await body_limits.translate(read, create.values)
-        [asked], storage, size = request.turns, request.storage, create.size
+        frame = with_steers(queued.frame, steers) if steers else queued.frame
+        read = partial(read_create, self._exchange, self._headers, frame, queued.extra)
+        request = await body_limits.translate(read, queued.values)
+        [asked], storage, size = request.turns, request.storage, queued.size
         assert storage
         if earlier and earlier.memory is not None:
             storage.unstored_history = decode_items(earlier.memory)
@@ -121,7 +121,7 @@ class _Connection:
             sent = encode((storage.unstored_history or []) + asked.input)  # before an agent can edit it
         encoder = ResponsesEncoder(storage.response_template, lambda event: one_line(encode(event)))
         run = await start_run(self._runtime, request, encoder)
-        before, turn = lane.turn, LaneTurn(request.id, create, run, memory_size=size)
+        before, turn = lane.turn, LaneTurn(request.id, queued, run, memory_size=size)
         lane.turn = turn
         try:
             if before and before.steers:

@@ -16,7 +16,7 @@ MAX_LANES = 32
 MAX_WAITING = 64  # frames of one connection, in all its lanes
 
 
-class Create(Struct):
+class QueuedTurn(Struct):
     frame: wire.CreateFrame
     extra: dict[str, Any]
     size: int
@@ -28,7 +28,7 @@ class LaneTurn(Struct):
     """A lane's running or last turn."""
 
     id: str
-    create: Create
+    queued: QueuedTurn
     run: Run | None  # None once it has ended
     memory: bytes | None = None  # its whole conversation as JSON, if the store does not have it
     state: bytes | None = None  # that conversation's
@@ -39,13 +39,13 @@ class LaneTurn(Struct):
 
 class Lane(Struct):
     name: str | None
-    waiting: deque[Create]
+    waiting: deque[QueuedTurn]
     worker: asyncio.Task[None] | None = None
     turn: LaneTurn | None = None
 
 
 class Lanes:
-    def __init__(self, answer: Callable[[Lane, Create], Awaitable[None]], max_bytes: int) -> None:
+    def __init__(self, answer: Callable[[Lane, QueuedTurn], Awaitable[None]], max_bytes: int) -> None:
         self._answer = answer
         self._max_bytes = max_bytes
         self._lanes: dict[str | None, Lane] = {}
@@ -57,8 +57,8 @@ class Lanes:
     def find(self, id: str | None) -> LaneTurn | None:
         return next((lane.turn for lane in self._lanes.values() if lane.turn and lane.turn.id == id), None)
 
-    def add(self, create: Create, first: bool = False) -> None:
-        name = create.frame.stream_id
+    def add(self, queued: QueuedTurn, first: bool = False) -> None:
+        name = queued.frame.stream_id
         if name and name not in self._lanes and len(self._lanes.keys() - {None}) >= MAX_LANES:
             message = f"A connection has at most {MAX_LANES} stream ids."
             raise GatewayError(message, code="websocket_stream_limit_reached", param="stream_id")
@@ -68,7 +68,7 @@ class Lanes:
                 "Too many turns are waiting on this connection.", status=429, code=RATE_LIMITED
             )
         lane = self._lanes.setdefault(name, Lane(name, deque()))
-        lane.waiting.insert(0 if first else len(lane.waiting), create)
+        lane.waiting.insert(0 if first else len(lane.waiting), queued)
         lane.worker = lane.worker or asyncio.create_task(self._work(lane))
 
     async def _work(self, lane: Lane) -> None:

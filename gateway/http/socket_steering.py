@@ -10,7 +10,7 @@ from starlette.websockets import WebSocket
 from gateway.config.settings import Settings
 from gateway.core.errors import GatewayError
 from gateway.http.socket_frames import send
-from gateway.http.socket_lanes import MAX_WAITING, Create, Lanes, LaneTurn
+from gateway.http.socket_lanes import MAX_WAITING, Lanes, LaneTurn, QueuedTurn
 from gateway.models import responses as wire
 from gateway.protocols.errors import openai_error
 from gateway.protocols.wire import encode
@@ -44,7 +44,7 @@ class Steering:
             error = GatewayError(f"Unknown parameter: '{min(extra)[:256]}'.", code="unknown_parameter")
         elif turn is None:
             error = GatewayError("That is not the latest response of a lane here.", code="response_not_found")
-        elif turn.create.frame.conversation:
+        elif turn.queued.frame.conversation:
             error = GatewayError(
                 "Steer a conversation by creating its next turn.", code="steering_not_supported"
             )
@@ -75,9 +75,9 @@ class Steering:
                 )
         elif turn.steers:
             frame = replace(
-                turn.create.frame, input=[], previous_response_id=turn.id, response_id=None, generate=None
+                turn.queued.frame, input=[], previous_response_id=turn.id, response_id=None, generate=None
             )
-            self._lanes.add(Create(frame, turn.create.extra, 0, steered=True), first=True)
+            self._lanes.add(QueuedTurn(frame, turn.queued.extra, 0, steered=True), first=True)
 
     async def give_back(self, turn: LaneTurn, error: GatewayError) -> None:
         """No turn will take its steering input."""
@@ -90,7 +90,7 @@ class Steering:
 
     async def _send(self, turn: LaneTurn | None, event: Any, steer: wire.Steer, **fields: Any) -> None:
         data = encode(event(sequence_number=next(self._numbers), steer=steer, **fields))
-        await send(self._socket, turn.create.frame.stream_id if turn else None, data)
+        await send(self._socket, turn.queued.frame.stream_id if turn else None, data)
 
 
 def _as_items(input: str | Sequence[str | wire.Item] | None) -> Sequence[str | wire.Item]:

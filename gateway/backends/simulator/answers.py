@@ -60,10 +60,10 @@ class Author:
             question = _question(turn)
             alone = turn.prompt is not None or not question or question == prompt
             asked_tokens = input_tokens if alone else self.tokenizer.count(question)
-            demands = lengths.demands_of(turn, asked_tokens)
+            options = lengths.options_of(turn, asked_tokens)
             seed = crc32(f"{turn.seed} {turn.suffix} {prompt}".encode())
             plan = PlannedAnswer(
-                list(self._invent(turn, demands, question, asked_tokens, seed)), input_tokens, demands.cap
+                list(self._invent(turn, options, question, asked_tokens, seed)), input_tokens, options.cap
             )
         if turn.logprobs is not None:
             # Choices are planned apart, so each answers for those before it too.
@@ -78,15 +78,15 @@ class Author:
         return plan
 
     def _invent(
-        self, turn: Turn, demands: lengths.Demands, question: str, asked_tokens: int, seed: int
+        self, turn: Turn, options: lengths.LengthOptions, question: str, asked_tokens: int, seed: int
     ) -> Iterator[Passage | Line]:
-        spent = lengths.reasoning_length(turn, demands)
+        spent = lengths.reasoning_length(turn, options)
         if spent:
             yield Passage(Reasoning, islice(prose(self._words, seed + 500, turn.choice, False), spent), spent)
         text = prose(self._words, seed, turn.choice, continues=turn.prefill or turn.prompt is not None)
-        least = lengths.least_length(demands, spent)
+        least = lengths.least_length(options, spent)
 
-        tools = calls.candidates(turn, question, seed, 0 if demands.forced else self._tool_rounds)
+        tools = calls.candidates(turn, question, seed, 0 if options.forced else self._tool_rounds)
         if tools and (call := calls.call_one(turn, tools, Random(seed + (turn.choice << 32)))):
             arguments = self._call(call)
             if (missing := least - arguments.length) > 0:
@@ -97,9 +97,9 @@ class Author:
             missing = max(least - len(tokens), 0)
             yield Passage(str, chain(tokens, repeat(" ", missing)), len(tokens) + missing)
         else:
-            length = lengths.text_length(demands, spent, asked_tokens, seed)
+            length = lengths.text_length(options, spent, asked_tokens, seed)
             yield Passage(str, islice(text, length), length)
-            if spent + length == demands.cap:
+            if spent + length == options.cap:
                 yield Finish("length")
 
     def _passage(self, line: Line) -> Passage | Line:

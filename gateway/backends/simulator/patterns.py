@@ -26,7 +26,7 @@ def text_matching(pattern: str, random: Random, budget: Budget, least: int = 0, 
     # Search for the number of optional repeats that gives a length within the bounds.
     low, high, stretch = 0, max(least, 8), 3
     for _ in range(_TRIES):
-        text = _Writer(random, budget, stretch).write(tree)
+        text = _PatternWriter(random, budget, stretch).write(tree)
         if least <= len(text) <= most:
             return text
         low, high = (stretch + 1, high) if len(text) < least else (low, stretch - 1)
@@ -52,7 +52,7 @@ def _in_python_syntax(pattern: str) -> str:
     return "".join(pieces)
 
 
-class _Writer:
+class _PatternWriter:
     def __init__(self, random: Random, budget: Budget, stretch: int) -> None:
         self._random = random
         self._budget = budget

@@ -8,7 +8,7 @@ from gateway.http.exchange import Exchange
 from gateway.http.paging import cursors, page_of, query_of
 from gateway.models import files as wire
 from gateway.store.files.records import StoredFile
-from gateway.store.files.upload import Upload
+from gateway.store.files.upload import FileWriter
 
 MAX_LIMIT = 10_000
 FORM_BYTES = 64 * 1024  # what a form may hold beside its file
@@ -47,7 +47,7 @@ async def delete(exchange: Exchange) -> None:
     await exchange.json(wire.DeletedFile(id=exchange.path["id"]))
 
 
-async def _read_form(exchange: Exchange, upload: Upload) -> dict[str, str]:
+async def _read_form(exchange: Exchange, upload: FileWriter) -> dict[str, str]:
     """Writes the file, and returns the other fields. Each is checked as it comes, which may be before it."""
     fields: dict[str, str] = {}
     seen: set[str] = set()

@@ -177,15 +177,13 @@ class _CallStream:
                 failure = calls.cannot_be_asked(form)
                 break
             await self._ask(form, record)
-            if failure := self._call.failure if self._call.response_ids[-1] == record.id else None:
+            if self._call.response_ids[-1] == record.id and self._call.failure:
+                failure = self._call.failure
                 break
             if self._call.is_cancelled:
                 break
-            position.response, position.response_progress, position.stage = (
-                position.response + 1,
-                0,
-                "running",
-            )
+            position.response += 1
+            position.response_progress, position.stage = 0, "running"
         if self._call.is_cancelled:
             return None
         return await calls.result_of(exchange, self._call, record, self._session.version, failure)

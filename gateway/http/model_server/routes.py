@@ -6,14 +6,8 @@ from gateway.protocols.tgi.errors import tgi_error
 # `protocols/model_server/server.py` says what each takes.
 _TASK_PATHS: tuple[str, ...] = (
     *("/rerank", "/v2/rerank", "/ranking", "/moderations", "/tokenize", "/detokenize", "/images/edits"),
-    *(
-        "/audio/transcriptions",
-        "/audio/translations",
-        "/audio/speech",
-        "/videos",
-        "/infer",
-        "/rag/api/prompt",
-    ),
+    *("/audio/transcriptions", "/audio/translations", "/audio/speech"),
+    *("/videos", "/infer", "/rag/api/prompt"),
 )
 DEPLOYMENT = "/deployments/{deployment:path}"  # where the AzureOpenAI client names the model
 _TASK_PATHS += tuple(DEPLOYMENT + path for path in _TASK_PATHS if path.startswith(("/audio/", "/images/")))

@@ -10,7 +10,7 @@ import msgspec
 from gateway.observe.logs import escape_controls
 from gateway.observe.recorder.counts import write_private
 from gateway.observe.recorder.page import render_page
-from gateway.observe.recorder.summary import Summary, summary_of, summary_path
+from gateway.observe.recorder.summary import RecordSummary, summary_of, summary_path
 from gateway.observe.recorder.text import render_text
 
 
@@ -62,7 +62,7 @@ def _report(path: str, as_json: bool, page: str | None) -> None:
         _print(_json(summary))
 
 
-def _json(summary: Summary) -> bytes:
+def _json(summary: RecordSummary) -> bytes:
     return msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
 
 

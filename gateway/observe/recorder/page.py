@@ -8,11 +8,11 @@ from itertools import pairwise
 
 from gateway.observe.logs import escape_controls
 from gateway.observe.recorder.measures import BUCKETS, Distribution, Quantiles, Vocabulary
-from gateway.observe.recorder.summary import DEFINITIONS, EndpointSummary, Summary
+from gateway.observe.recorder.summary import DEFINITIONS, EndpointSummary, RecordSummary
 from gateway.observe.recorder.text import thousands
 
 
-def render_page(summary: Summary, name: str) -> str:
+def render_page(summary: RecordSummary, name: str) -> str:
     style = files("gateway.observe.recorder").joinpath("page.css").read_text("utf-8")
     endpoints = list(enumerate(summary.per_endpoint.items()))
     links = "".join(

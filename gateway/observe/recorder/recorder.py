@@ -19,7 +19,7 @@ SAVE_SECONDS = 1.0
 SAVE_SHARE = 0.02  # large token counts are saved less often, to take at most this share of the time
 FLUSH_SECONDS = 5.0
 
-# Set once the row of the current info's latest request is in the file.
+# Set once the row of the current request's latest work is in the file.
 _row_written: ContextVar[list[asyncio.Event] | None] = ContextVar("row_written", default=None)
 
 

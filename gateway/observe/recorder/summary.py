@@ -41,7 +41,7 @@ class EndpointSummary(msgspec.Struct):
     min_tokens_count: int = 0
 
 
-class Summary(msgspec.Struct, omit_defaults=True):
+class RecordSummary(msgspec.Struct, omit_defaults=True):
     total_requests: int
     per_endpoint: dict[str, EndpointSummary]
     notes: list[str] = []  # what the figures leave out
@@ -51,7 +51,7 @@ def summary_path(records: str) -> Path:
     return Path(records + ".summary.json")
 
 
-def summary_of(path: str) -> Summary:
+def summary_of(path: str) -> RecordSummary:
     tallies, notes = read_records(path)
     try:
         vocabularies = _vocabularies(path, tallies)
@@ -78,7 +78,7 @@ def summary_of(path: str) -> Summary:
             requested_osl_count=tally.requested_osl.total(),
             min_tokens_count=tally.min_tokens.total(),
         )
-    return Summary(sum(tally.count for tally in tallies.values()), endpoints, notes)
+    return RecordSummary(sum(tally.count for tally in tallies.values()), endpoints, notes)
 
 
 def _tokens(tally: Totals) -> int:
@@ -95,7 +95,7 @@ def _vocabularies(path: str, tallies: dict[str, Totals]) -> dict[str, Vocabulary
     # AIPerf's mock keeps its counts only in its summary. That may be an earlier run's, so it must match.
     found = {}
     if summary_path(path).exists():
-        earlier = msgspec.json.decode(summary_path(path).read_bytes(), type=Summary)
+        earlier = msgspec.json.decode(summary_path(path).read_bytes(), type=RecordSummary)
         for name, endpoint in earlier.per_endpoint.items():
             vocab = endpoint.vocab_distribution
             if (

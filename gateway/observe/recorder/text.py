@@ -6,13 +6,13 @@ from itertools import pairwise
 
 from gateway.observe.logs import escape_controls
 from gateway.observe.recorder.measures import BUCKETS, Distribution, Vocabulary
-from gateway.observe.recorder.summary import DEFINITIONS, EndpointSummary, Summary
+from gateway.observe.recorder.summary import DEFINITIONS, EndpointSummary, RecordSummary
 
 _BAR = 20
 _GLYPHS = " ▁▂▃▄▅▆▇█"
 
 
-def render_text(summary: Summary) -> str:
+def render_text(summary: RecordSummary) -> str:
     lines = [f"Request distribution ({summary.total_requests} requests)", "─" * 46]
     lines += [f"  Note: {note}" for note in summary.notes]
     if summary.per_endpoint:

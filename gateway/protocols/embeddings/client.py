@@ -21,17 +21,17 @@ class _Row(Struct):
     index: int = 0
 
 
-class _Counts(Struct):
+class _EmbeddingsUsage(Struct):
     prompt_tokens: int | None = None
     total_tokens: int | None = None
 
 
-class _Answer(Struct):
+class _EmbeddingsAnswer(Struct):
     data: list[_Row] | None = None
-    usage: _Counts | None = None
+    usage: _EmbeddingsUsage | None = None
 
 
-_decode = msgspec.json.Decoder(_Answer).decode
+_decode = msgspec.json.Decoder(_EmbeddingsAnswer).decode
 
 
 def request(task: EmbeddingTask, dialect: Dialect) -> Request:
@@ -46,7 +46,7 @@ def read(body: bytes) -> Embeddings:
     if answer.data is None:
         raise upstream_error(body)
     rows = sorted(answer.data, key=lambda row: row.index)
-    counts = answer.usage or _Counts()
+    counts = answer.usage or _EmbeddingsUsage()
     usage = Usage(counts.prompt_tokens or counts.total_tokens or 0)
     return Embeddings([_numbers(row.embedding) for row in rows], usage)
 

@@ -27,7 +27,7 @@ def request(task: ImageTask, dialect: Dialect) -> Request:
     return make_request("/images/generations", body, task, dialect)
 
 
-class _Counts(Struct):
+class _ImagesUsage(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -37,7 +37,7 @@ class _Image(Struct):
     revised_prompt: str | None = None
 
 
-class _Answer(_Image):
+class _ImagesAnswer(_Image):
     """A whole answer, or one event."""
 
     type: str = ""
@@ -45,11 +45,11 @@ class _Answer(_Image):
     size: str | None = None
     output_format: str | None = None
     partial_image_index: int = 0
-    usage: _Counts | None = None
+    usage: _ImagesUsage | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Answer).decode
+_decode = msgspec.json.Decoder(_ImagesAnswer).decode
 
 
 class ImageReader(Reader[Drawing | Usage]):
@@ -76,7 +76,7 @@ class ImageReader(Reader[Drawing | Usage]):
             message = f"The upstream made {self._drawn} of {self._task.n} images."
             raise upstream_fault(message)
 
-    def _finish(self, answer: _Answer, images: list[_Image]) -> None:
+    def _finish(self, answer: _ImagesAnswer, images: list[_Image]) -> None:
         for image in images:
             self._draw(answer, image, None)
         if answer.usage:
@@ -84,14 +84,14 @@ class ImageReader(Reader[Drawing | Usage]):
         self._drawn += len(images)
         self.finished = self._drawn >= self._task.n
 
-    def _draw(self, answer: _Answer, image: _Image, partial_index: int | None) -> None:
+    def _draw(self, answer: _ImagesAnswer, image: _Image, partial_index: int | None) -> None:
         if not image.b64_json:  # a URL of the upstream's is neither passed on nor fetched
             raise upstream_fault("The upstream gave no image in base64.")
         format = answer.output_format or self._task.output_format or "png"
         self.events.append(Drawing(image.b64_json, format, answer.size, partial_index, image.revised_prompt))
 
 
-def _checked(data: bytes) -> _Answer:
+def _checked(data: bytes) -> _ImagesAnswer:
     answer = _decode(data)
     if answer.error or answer.type == "error":
         raise upstream_error(data)

@@ -32,8 +32,8 @@ Json = dict[str, Any]
 _ILLEGAL_IN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
-class _Speech(Struct):
-    """One message, with the results of its calls, which must come directly after it."""
+class _Draft(Struct):
+    """A message that is being written, with the results of its calls, which must come directly after it."""
 
     role: str
     blocks: list[Any] = []
@@ -45,7 +45,7 @@ class _Speech(Struct):
 
 def prompt(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> Json:
     """For a turn that has been `fitted`."""
-    writer = _Writer(dialect, tool_names, as_sent=turn.protocol == PROTOCOL)
+    writer = _MessagesWriter(dialect, tool_names, as_sent=turn.protocol == PROTOCOL)
     writer.system += _blocks([Text(text) for text in _instructions(turn)])
     for item in turn.input:
         writer.add(item)
@@ -66,59 +66,57 @@ def _instructions(turn: Turn) -> list[str]:
     return billing + (texts if "\n".join(texts) == turn.instructions else [turn.instructions or ""])
 
 
-class _Writer:
+class _MessagesWriter:
     def __init__(self, dialect: Dialect, tool_names: ToolNameMap, as_sent: bool) -> None:
         self.system: list[Any] = []
         self._dialect = dialect
         self._tool_names = tool_names
         self._as_sent = as_sent
-        self._speeches: list[_Speech] = []
-        self._callers: dict[str, _Speech] = {}
+        self._drafts: list[_Draft] = []
+        self._callers: dict[str, _Draft] = {}
 
     def add(self, item: Item) -> None:
         match item:
             case Message():
                 self._add_message(item)
             case ToolCall():
-                speech = self._callers[item.call_id] = self._speech("assistant")
-                (speech.blocks if self._as_sent else speech.calls).append(self._use(item))
-                speech.awaited += 1
+                draft = self._callers[item.call_id] = self._draft("assistant")
+                (draft.blocks if self._as_sent else draft.calls).append(self._use(item))
+                draft.awaited += 1
             case ToolResult():
                 if caller := self._callers.pop(item.call_id, None):
                     caller.awaited -= 1
-                (caller.results if caller else self._speech("user").blocks).append(self._result(item))
+                (caller.results if caller else self._draft("user").blocks).append(self._result(item))
             # Anthropic refuses thinking that it did not sign. Other servers read it.
             case Reasoning() if item.signature or (item.text and self._dialect.reasoning_fields):
                 block = msgspec.to_builtins(thinking_block(item)) | item.native_to(PROTOCOL)
-                self._speech("assistant").blocks.append(
-                    block if item.signature else block | {"signature": ""}
-                )
+                self._draft("assistant").blocks.append(block if item.signature else block | {"signature": ""})
             case Opaque() if native := item.native_to(PROTOCOL):
-                self._speech("assistant").blocks.append(native)
+                self._draft("assistant").blocks.append(native)
             case Compaction():
                 raise GatewayError("This model cannot read another server's compaction item.", param="input")
 
     def messages(self) -> list[Json]:
         messages: list[Json] = []
         results: list[Json] = []
-        for speech in self._speeches:
+        for draft in self._drafts:
             # Anthropic refuses a message that ends in thinking, as one does that the cap cut short.
-            while not speech.calls and speech.blocks and _is_thinking(speech.blocks[-1]):
-                speech.blocks.pop()
-            if not (speech.blocks or speech.calls or speech.fields):
+            while not draft.calls and draft.blocks and _is_thinking(draft.blocks[-1]):
+                draft.blocks.pop()
+            if not (draft.blocks or draft.calls or draft.fields):
                 continue
-            if results and speech.role != "user":
+            if results and draft.role != "user":
                 messages.append({"role": "user", "content": results})
                 results = []
-            content = _content(results + speech.blocks + speech.calls)
-            messages.append({"role": speech.role, "content": content, **speech.fields})
-            results = speech.results
+            content = _content(results + draft.blocks + draft.calls)
+            messages.append({"role": draft.role, "content": content, **draft.fields})
+            results = draft.results
         return [*messages, {"role": "user", "content": results}] if results else messages
 
-    def _speech(self, role: str) -> _Speech:
-        last = self._speeches[-1] if self._speeches else None
+    def _draft(self, role: str) -> _Draft:
+        last = self._drafts[-1] if self._drafts else None
         if last is None or last.role != role or (last.results and not last.awaited):
-            self._speeches.append(last := _Speech(role))
+            self._drafts.append(last := _Draft(role))
         return last
 
     def _add_message(self, message: Message) -> None:
@@ -126,16 +124,16 @@ class _Writer:
         blocks, fields = _blocks(message.content), message.native_to(PROTOCOL)
         if role in ("system", "developer"):
             is_text = all(isinstance(part, Text) for part in message.content)
-            if is_text and not (self._speeches or fields):
+            if is_text and not (self._drafts or fields):
                 self.system += blocks
                 return
             role = "system" if self._as_sent or (is_text and self._dialect.late_system) else "user"
-        if not blocks and message.role == "user" and not (self._speeches and self._speeches[-1].results):
+        if not blocks and message.role == "user" and not (self._drafts and self._drafts[-1].results):
             blocks = _blocks([Text(BLANK)])
         if blocks or fields:
-            speech = self._speech(role)
-            speech.blocks += blocks
-            speech.fields |= fields
+            draft = self._draft(role)
+            draft.blocks += blocks
+            draft.fields |= fields
 
     def _use(self, call: ToolCall) -> Json:
         arguments = None if call.kind == "custom" else json_object(call.arguments)

@@ -45,7 +45,7 @@ class _Stop(Struct):
     container: Json | None = None
 
 
-class _Piece(_Stop):
+class _BlockFields(_Stop):
     """A delta, or the part of a block that the core has words for."""
 
     type: str = ""
@@ -71,10 +71,10 @@ class _Message(_Stop):
     error: Any = None
 
 
-class _Event(Struct):
+class _MessagesEvent(Struct):
     type: str = ""
     index: int = 0
-    delta: _Piece = field(default_factory=_Piece)
+    delta: _BlockFields = field(default_factory=_BlockFields)
     content_block: Json | None = None
     message: _Message | str | None = None
     usage: Json | None = None
@@ -82,12 +82,12 @@ class _Event(Struct):
     error: Any = None
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = msgspec.json.Decoder(_MessagesEvent).decode
 _decode_message = msgspec.json.Decoder(_Message).decode
 
 _MESSAGE_KEYS = frozenset({"id", "type", "role", "model", *_Message.__struct_fields__})
-_EVENT_KEYS = frozenset(_Event.__struct_fields__)
-_BLOCK_KEYS = frozenset(_Piece.__struct_fields__)
+_EVENT_KEYS = frozenset(_MessagesEvent.__struct_fields__)
+_BLOCK_KEYS = frozenset(_BlockFields.__struct_fields__)
 
 
 class MessagesReader(IndexedReader):
@@ -206,7 +206,7 @@ class MessagesReader(IndexedReader):
                 raise cannot_be_carried(kind)
             self._vendors[index] = fields, []
             return
-        block = msgspec.convert(fields, _Piece)
+        block = msgspec.convert(fields, _BlockFields)
         unknown = {k: v for k, v in fields.items() if k not in _BLOCK_KEYS and v is not None}
         native = {PROTOCOL: unknown} if unknown and self._as_sent else None
         if kind == "tool_use":
@@ -218,7 +218,7 @@ class MessagesReader(IndexedReader):
                 call.native = merged(native, {PROTOCOL: {"caller": block.caller}})
             self._add(index, call)
             if block.input:
-                self._delta(index, _Piece(partial_json=encode(block.input).decode()))
+                self._delta(index, _BlockFields(partial_json=encode(block.input).decode()))
         elif kind == "redacted_thinking":
             self._add(index, Reasoning(signature=self._signature(REDACTED + block.data), native=native))
         else:
@@ -226,7 +226,7 @@ class MessagesReader(IndexedReader):
                 self._add(index, Text("", native=native) if kind == "text" else Reasoning(native=native))
             self._delta(index, block)
 
-    def _delta(self, index: int, delta: _Piece) -> None:
+    def _delta(self, index: int, delta: _BlockFields) -> None:
         if delta.text:
             self._add(index, delta.text)
         elif index in self._vendors:

@@ -59,7 +59,7 @@ class _FormBody:
                 yield piece
 
 
-class _Counts(Struct):
+class _RelayedUsage(Struct):
     prompt_tokens: int | None = None
     input_tokens: int | None = None
     completion_tokens: int | None = None
@@ -124,7 +124,7 @@ class RelayReader(ByteReader[Payload]):
         if "error" in fields and msgspec.json.decode(fields["error"]):
             raise upstream_error(encode(fields))
         with suppress(KeyError, msgspec.ValidationError):
-            counts = msgspec.json.decode(fields["usage"], type=_Counts)
+            counts = msgspec.json.decode(fields["usage"], type=_RelayedUsage)
             written = counts.completion_tokens or counts.output_tokens or 0
             read = counts.prompt_tokens or counts.input_tokens or (counts.total_tokens or written) - written
             if read > 0 or written > 0:

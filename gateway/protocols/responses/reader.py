@@ -63,7 +63,7 @@ class _Response(Struct):
     error: Any = None
 
 
-class _Event(Struct):
+class _ResponsesEvent(Struct):
     type: str = ""
     output_index: int | None = None
     item_id: str | None = None
@@ -85,7 +85,7 @@ class _Part(Struct):
     logprobs: list[wire.Logprob] | None = None
 
 
-class _Heard(Struct):
+class _StreamedItem(Struct):
     """What the deltas of one item have said, so that its `done` event adds only the rest."""
 
     opened: bool = False
@@ -96,7 +96,7 @@ class _Heard(Struct):
     thought: tuple[str, int] | None = None  # the kind and the number of the last part
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = msgspec.json.Decoder(_ResponsesEvent).decode
 _decode_response = msgspec.json.Decoder(_Response).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_logprobs = msgspec.json.Decoder(list[wire.Logprob] | None).decode
@@ -110,7 +110,7 @@ class ResponsesReader(IndexedReader):
         self._as_sent = turn.protocol == PROTOCOL  # so the client gets the fields that we do not know
         self._logprobs = turn.logprobs is not None
         self._cap = turn.max_output_tokens
-        self._heard: dict[Hashable, _Heard] = {}
+        self._heard: dict[Hashable, _StreamedItem] = {}
         self._usage = Usage()
         self._finish = Finish()
 
@@ -175,10 +175,10 @@ class ResponsesReader(IndexedReader):
                 raise cannot_be_carried(fields.get("type"))
         return item
 
-    def _of(self, item_key: Hashable) -> _Heard:
-        return self._heard.get(item_key) or self._heard.setdefault(item_key, _Heard())
+    def _of(self, item_key: Hashable) -> _StreamedItem:
+        return self._heard.get(item_key) or self._heard.setdefault(item_key, _StreamedItem())
 
-    def _delta(self, item_key: Hashable, event: _Event, delta: str) -> None:
+    def _delta(self, item_key: Hashable, event: _ResponsesEvent, delta: str) -> None:
         kind, heard = event.type, self._of(item_key)
         if kind == "response.output_text.delta":
             logprobs = logprobs_from_wire(_decode_logprobs(event.logprobs) or ()) if self._logprobs else None
@@ -253,7 +253,7 @@ def _name(item: Json) -> str:
     return str(item.get("id") or item.get("call_id"))
 
 
-def _part_lane(item_key: Hashable, event: _Event) -> Hashable:
+def _part_lane(item_key: Hashable, event: _ResponsesEvent) -> Hashable:
     """A further text of a message becomes a message, so that its citations' spans stay true."""
     return (item_key, event.content_index) if event.content_index else item_key
 

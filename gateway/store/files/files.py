@@ -12,7 +12,7 @@ from gateway.core.ids import new_key
 from gateway.store.database import Database, Operation, StoreUnavailable, storable
 from gateway.store.files import erasure
 from gateway.store.files.records import COLUMNS, READABLE, THE_FILE, StoredFile
-from gateway.store.files.upload import FileLimits, Upload
+from gateway.store.files.upload import FileLimits, FileWriter
 
 USE_PRECISION_SECONDS = 60  # of `used_at`, so that most reads write nothing
 
@@ -26,10 +26,10 @@ class Files:
         self._id_suffix: str | None = None
 
     @asynccontextmanager
-    async def upload(self, tenant: str, limits: FileLimits) -> AsyncIterator[Upload]:
+    async def upload(self, tenant: str, limits: FileLimits) -> AsyncIterator[FileWriter]:
         """If the block raises, what it has written is erased."""
         id = f"file-{new_key()}{await self._suffix()}"
-        upload = Upload(self._database, limits, tenant, id)
+        upload = FileWriter(self._database, limits, tenant, id)
         try:
             yield upload
         except BaseException:

@@ -24,7 +24,7 @@ class FileLimits(Struct, frozen=True):
             raise GatewayError(message, status=413, code="file_too_large", param="file")
 
 
-class Upload:
+class FileWriter:
     """It holds one chunk. A file that fits in one takes one commit."""
 
     def __init__(self, database: Database, limits: FileLimits, tenant: str, id: str) -> None:
