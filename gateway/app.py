@@ -15,7 +15,8 @@ from starlette.types import Receive, Scope, Send
 from gateway.backends.agent import Agent
 from gateway.backends.simulator import Simulator, Step
 from gateway.config.keywords import takes_gateway_keywords
-from gateway.config.settings import Settings, Sources, sources
+from gateway.config.settings import Settings
+from gateway.config.sources import Sources, sources
 from gateway.core.backend import Backend
 from gateway.core.errors import unavailable
 from gateway.core.observer import Observer

@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from gateway.cli.config_file import load_config
-from gateway.config.settings import SettingsError, given
+from gateway.config.settings import SettingsError
+from gateway.config.sources import given
 from tests.backends.upstream.clients import Client
 from tests.backends.upstream.conftest import scripted  # noqa: F401
 from tests.backends.upstream.scripted import failing

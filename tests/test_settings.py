@@ -2,7 +2,8 @@ import pytest
 
 from gateway import Gateway
 from gateway.cli.serve import read_arguments
-from gateway.config.settings import SettingsError, all_settings, given
+from gateway.config.settings import SettingsError, all_settings
+from gateway.config.sources import given
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,9 @@ from gateway.app import Gateway
 from gateway.backends.upstream.options import Options, Tier, overridden
 from gateway.backends.upstream.profiles import PROFILES, is_file, load_profile
 from gateway.cli.agents_table import add_agents
-from gateway.config.settings import SettingsError, all_settings, given, refuse_unknown
+from gateway.config.settings import SettingsError, all_settings, refuse_unknown
 from gateway.config.simulator import SimulatorOptions
+from gateway.config.sources import given
 from gateway.config.tables import converted, read_toml, within
 from gateway.pipeline.tools.server import MCPServer
 from gateway.runtime.registry import ANY

@@ -11,9 +11,10 @@ from gateway.cli.messages import announce, refuse, set_log_level
 from gateway.cli.reloading import hangups_held
 from gateway.cli.target import LoadedTarget, load
 from gateway.cli.worker import exit_despite_threads, run_worker
-from gateway.config.settings import Settings, SettingsError, Sources, all_settings, refuse_unknown
+from gateway.config.settings import Settings, SettingsError, all_settings, refuse_unknown
 from gateway.config.simulator import SimulatorOptions
-from gateway.http.access import is_loopback
+from gateway.config.sources import Sources
+from gateway.http.keyless import is_loopback
 from gateway.observe import logs
 from gateway.server.serve import listen
 from gateway.server.tls import tls_context

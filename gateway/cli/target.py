@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from gateway.app import Gateway, mounted_gateways
 from gateway.backends.adapters import adapter_for
 from gateway.cli.importing import import_source
-from gateway.config.settings import Settings, SettingsError, given
+from gateway.config.settings import Settings, SettingsError
+from gateway.config.sources import given
 from gateway.runtime.registry import ANY
 
 _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", importlib.__file__)

@@ -4,10 +4,7 @@ import inspect
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from functools import lru_cache
-from ipaddress import ip_address
 from typing import TYPE_CHECKING, Literal
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
@@ -19,6 +16,7 @@ from gateway.core.errors import RATE_LIMITED, GatewayError, unavailable
 from gateway.core.json_values import check_json
 from gateway.core.run_request import DEFAULT_TENANT, User
 from gateway.http import foundry
+from gateway.http.keyless import KeylessGuard, forbidden
 from gateway.store.accounts.directory import Directory
 from gateway.store.accounts.records import SECRET_PREFIX, digest_of
 from gateway.store.database import storable
@@ -66,9 +64,9 @@ class Access:
         self._user_required = bool(settings.user_header)
         self._no_auth = settings.no_auth
         self.origins = [origin.lower().rstrip("/") for origin in settings.cors_origin]
-        self._origin_hosts = {urlsplit(origin).hostname for origin in self.origins}
+        self._keyless = KeylessGuard(self.origins, allows_remote=bool(settings.no_auth or tenant_of))
         self._rate = settings.rate_limit
-        self._buckets: dict[object, tuple[float, float]] = {}
+        self._buckets: dict[str, tuple[float, float]] = {}
 
     def set_keys(self, settings: Settings) -> None:
         # By digest, so that the time of a lookup says nothing about any key.
@@ -146,7 +144,7 @@ class Access:
             if not (self._has_keys or self._metrics_keys or self._tenant_of):
                 self._without_key(scope, headers, mounted)
                 return
-        refuse = _forbidden if self._holder_of(offered) else _unauthorised
+        refuse = forbidden if self._holder_of(offered) else _unauthorised
         raise refuse("Metrics cover all tenants. Send a --metrics-key or an --api-key to read them.")
 
     @property
@@ -178,31 +176,8 @@ class Access:
         if self._has_keys:
             what = "token or API key" if self.tokens else "API key"
             raise _unauthorised(f"The {what} is missing or wrong. Send it as a Bearer token or as x-api-key.")
-        self._guard_keyless(scope, headers, mounted)
+        self._keyless.check(scope, headers, mounted)
         return _ANYONE
-
-    def _guard_keyless(self, scope: Scope, headers: Mapping[str, str], mounted: bool) -> None:
-        """With no key, only this machine's programs and our own pages get in."""
-        host = headers.get("host", "").lower()
-        if self._no_auth or self._tenant_of:
-            if mounted:
-                return  # the outer app has its own rules for other origins
-        elif _is_remote(scope, headers):
-            raise _forbidden(
-                "This server has no API key, so it answers on loopback only. Set one, or no_auth."
-            )
-        elif not (_is_fixed(host) or _hostname(host) in self._origin_hosts or _is_in_process(scope)):
-            # Whoever owns a DNS name can point it here, and then counts as the same origin.
-            raise _forbidden(
-                "This server has no API key, so it answers only as localhost. Set one, or no_auth."
-            )
-        origin, site = headers.get("origin"), headers.get("sec-fetch-site")
-        if origin is None:
-            foreign = site in ("cross-site", "same-site")
-        else:
-            foreign = site != "same-origin" and origin.lower().partition("://")[2] != host
-        if foreign and origin not in self.origins and "*" not in self.origins:
-            raise _forbidden("A page of another origin cannot use this server. Allow it with --cors-origin.")
 
 
 async def _as_named_by(tenant_of: TenantOf, scope: Scope, caller: User) -> User:
@@ -248,41 +223,6 @@ def _take_credentials(headers: dict[str, str], key_header: str) -> list[str]:
     return [key for key in keys if key]
 
 
-def _is_remote(scope: Scope, headers: Mapping[str, str]) -> bool:
-    """Whether either end of the connection, or the client of a proxy before it, is off loopback."""
-    addresses = [end[0] for end in (scope.get("client"), scope.get("server")) if end]
-    if forwarded := headers.get("x-forwarded-for"):
-        addresses += [address.strip() for address in forwarded.split(",")]
-    return False in map(is_loopback, addresses) and not _is_in_process(scope)
-
-
-def _is_in_process(scope: Scope) -> bool:
-    """A test client has no socket, so it gives a name where a real server gives its address or path."""
-    server = scope.get("server")
-    return bool(scope.get("client") and server and is_loopback(server[0]) is None)
-
-
-@lru_cache(256)
-def is_loopback(address: str) -> bool | None:
-    """None for what is not an IP address."""
-    try:
-        ip = ip_address(address)
-    except ValueError:
-        return None
-    return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
-
-
-def _hostname(host: str) -> str:
-    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-
-
-@lru_cache(256)
-def _is_fixed(host: str) -> bool:
-    """Whether no DNS server decides where this Host leads."""
-    name = _hostname(host)
-    return is_loopback(name) is not None or name in ("localhost", "") or name.endswith(".localhost")
-
-
 def _checked(name: str) -> str:
     if not storable(name):
         raise GatewayError("A user's name has at most 256 printable characters.")
@@ -291,7 +231,3 @@ def _checked(name: str) -> str:
 
 def _unauthorised(message: str) -> GatewayError:
     return GatewayError(message, status=401, code="invalid_api_key")
-
-
-def _forbidden(message: str) -> GatewayError:
-    return GatewayError(message, status=403, code="forbidden")

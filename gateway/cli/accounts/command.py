@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from gateway.accounts import open_accounts
-from gateway.config.settings import SettingsError, Sources
+from gateway.config.settings import SettingsError
+from gateway.config.sources import Sources
 from gateway.config.tables import read_toml, within
 from gateway.core.errors import GatewayError
 from gateway.observe.logs import escape_controls
