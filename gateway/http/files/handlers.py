@@ -32,7 +32,8 @@ async def list_files(exchange: Exchange) -> None:
         exchange.tenant, exchange.query.get("purpose"), page.after, page.limit + 1, page.ascending
     )
     shown = [_to_wire(file) for file in found[: page.limit]]
-    await exchange.json(wire.FileList(data=shown, has_more=len(found) > page.limit, **cursors(shown)))
+    ends = cursors(shown) if shown else {}  # OpenAI's schema for this list allows no null
+    await exchange.json(wire.FileList(data=shown, has_more=len(found) > page.limit, **ends))
 
 
 async def get(exchange: Exchange) -> None:
