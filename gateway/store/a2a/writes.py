@@ -18,11 +18,11 @@ from gateway.store.records import Record
 
 TaskState = Literal["working", "input_required", "completed", "failed", "canceled", "rejected"]
 
-HAS_PAUSE = (
-    "EXISTS (SELECT 1 FROM gw_pauses p"
-    " WHERE p.journal_id = gw_a2a_tasks.journal_id AND p.tenant = gw_a2a_tasks.tenant"
-    " AND (p.expires_at > {now} OR p.answered_by IS NOT NULL))"
+_ITS_PAUSE = (
+    "SELECT 1 FROM gw_pauses p WHERE"
+    " p.journal_id = gw_a2a_tasks.journal_id AND p.tenant = gw_a2a_tasks.tenant"
 )
+HAS_PAUSE = f"EXISTS ({_ITS_PAUSE} AND (p.expires_at > {{now}} OR p.answered_by IS NOT NULL))"
 
 
 class StoredTask(Struct):
@@ -78,9 +78,10 @@ async def end_turn(tx: Transaction, record: Record, answered_journal: str | None
     """
     if answered_journal and record.outcome.is_remembered:
         await _adopt_answer(tx, record, answered_journal)
+    # A pause that has expired already counts too, or a task that asked a question would show as completed.
     rows = await tx.rows(
         "UPDATE gw_a2a_tasks SET updated_at = $4,"
-        f" state = CASE WHEN $3 <> 'canceled' AND {HAS_PAUSE} THEN 'input_required' ELSE $3 END"
+        f" state = CASE WHEN $3 <> 'canceled' AND EXISTS ({_ITS_PAUSE}) THEN 'input_required' ELSE $3 END"
         " WHERE tenant = $1 AND response_id = $2 RETURNING state, journal_id",
         *(record.tenant, record.id, _final_state(record), now()),
     )
