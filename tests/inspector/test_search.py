@@ -283,3 +283,10 @@ async def test_a_search_does_not_read_every_response():
     few, many = await costs_with(range(512)), await costs_with(range(512, 2560))
     await store.database.close()
     assert all(more < 1.5 * less for less, more in zip(few, many, strict=True)), (few, many)
+
+
+@pytest.mark.slow
+async def test_a_sweep_finds_all_where_its_part_ends_among_equal_times(store):
+    records = [record_of(n, 1000.0 + n // 700, "same") for n in range(indexer.SWEEP_ROWS + 800)]
+    await save_all(store, [*records, record_of(0, 5.0, "same", tenant="u")])
+    assert await all_found(store, text="same") == [record.id for record in reversed(records)]

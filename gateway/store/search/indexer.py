@@ -37,7 +37,18 @@ _UNINDEXED = "(SELECT 1 FROM gw_search_entries e WHERE e.response_id = r.id AND 
 _UNSWEPT = "FROM gw_responses r WHERE created_at > $1 AND created_at > 0 AND (tenant, created_at) < ($2, $3)"
 _DOWNWARDS = "ORDER BY tenant DESC, created_at DESC"
 _PART_END = f"SELECT tenant, created_at {_UNSWEPT} {_DOWNWARDS} LIMIT 1 OFFSET {SWEEP_ROWS - 1}"
-_MISSING = f"SELECT tenant, id {_UNSWEPT} AND (tenant, created_at) >= ($4, $5) AND {_UNINDEXED} {_DOWNWARDS}"
+# By a limit, with room for rows that have come since, and then the rows that share the part's last time.
+# Given both ends of the range instead, PostgreSQL reads the whole primary key for it.
+_MISSING = f"""
+    SELECT tenant, id FROM (
+        SELECT * FROM (
+            SELECT tenant, created_at, id {_UNSWEPT} {_DOWNWARDS} LIMIT {SWEEP_ROWS + BLOCK_ENTRIES}
+        ) part
+        UNION
+        SELECT tenant, created_at, id FROM gw_responses
+        WHERE tenant = $4 AND created_at = $5 AND created_at > 0
+    ) r WHERE {_UNINDEXED} {_DOWNWARDS}
+"""
 _LAST_TENANT = "SELECT max(tenant) FROM gw_responses WHERE created_at > 0"
 _BOTTOM = ("", 0.0)
 # What no note in this process tells of: the tenant's newest responses and its running ones, if they have no
