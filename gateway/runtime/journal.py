@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -29,6 +30,18 @@ from gateway.store.turn_queue import QUEUE_TOPIC
 T = TypeVar("T")
 
 UNSTORED_SECONDS = 600  # how long a background response with store:false can be read
+MANY_ITEMS = 2000
+MANY_BYTES = 4 * 2**20
+
+# Its own, since agents can fill the loop's. One thread, since each more would take time from the loop.
+_encoding = ThreadPoolExecutor(1, "gateway-encoding")
+
+
+async def encode_request(record: Record, body_bytes: int) -> EncodedRequest:
+    """A large one is encoded in a thread, so that other streams go on meanwhile."""
+    if len(record.input) <= MANY_ITEMS and body_bytes <= MANY_BYTES:
+        return EncodedRequest.of(record)
+    return await asyncio.get_running_loop().run_in_executor(_encoding, EncodedRequest.of, record)
 
 
 class Journal:
@@ -39,6 +52,7 @@ class Journal:
         runtime: Runtime,
         record: Record,
         idempotency: Idempotency | None = None,
+        request: EncodedRequest | None = None,
         held: HeldLease | None = None,
         logged: int = 0,
     ) -> None:
@@ -48,7 +62,7 @@ class Journal:
         self._runs = runtime.store.runs
         self._idempotency = idempotency
         self._held = held
-        self._request = None if held else EncodedRequest.of(record)
+        self._request = None if held else request or EncodedRequest.of(record)
         self._logged = logged
         self._saved_items = 0  # that its checkpoints have written
         self._writing = asyncio.Lock()
