@@ -88,16 +88,20 @@ def _is_question(item: dict[str, Any]) -> bool:
 
 
 def _reply(last: dict[str, Any], text: str) -> dict[str, Any]:
-    """Anything but yes or no passes over an approval, or a question that asks for one of the two."""
-    choice = YES_OR_NO.get(text.strip().lower())
-    if last.get("type") == APPROVAL_REQUEST and choice is not None:
-        return {"type": APPROVAL_RESPONSE, "approval_request_id": last["id"], "approve": choice}
+    if last.get("type") == APPROVAL_REQUEST:
+        return {"type": APPROVAL_RESPONSE, "approval_request_id": last["id"], "approve": _choice(text)}
     if _is_question(last):
         is_choice = json.loads(last["arguments"])["schema"].get("type") == "boolean"
-        if not is_choice or choice is not None:
-            output = json.dumps(choice) if is_choice else text
-            return {"type": "function_call_output", "call_id": last["call_id"], "output": output}
+        output = json.dumps(_choice(text)) if is_choice else text
+        return {"type": "function_call_output", "call_id": last["call_id"], "output": output}
     return {"role": "user", "content": text}
+
+
+def _choice(text: str) -> bool:
+    """Sent as a new message, a mistyped answer would abandon the question."""
+    if (choice := YES_OR_NO.get(text.strip().rstrip(".!").lower())) is None:
+        raise ChatError("answer yes or no, or leave the question with /new")
+    return choice
 
 
 class Screen:

@@ -11,7 +11,7 @@ import pytest
 
 from gateway import Gateway, GatewayError, Reasoning, ToolCall, tool
 from gateway.cli import main
-from gateway.cli.chat import Chat
+from gateway.cli.chat import Chat, ChatError
 from tests.support import free_port
 
 
@@ -133,6 +133,9 @@ def test_it_keeps_an_agents_state_and_answers_an_approval(app, serve, capsys):
 
     chat = Chat(serve(app).url, None, None)
     chat.model = "shop"
-    for text in ("Pay.", "Yes", "Thanks."):
+    chat.say("Pay.")
+    with pytest.raises(ChatError, match="answer yes or no"):
+        chat.say("maybe")
+    for text in ("Yes.", "Thanks."):
         chat.say(text)
     assert capsys.readouterr().out == "Run pay with {}? Say yes or no.\nDone. 1\nBye. 2\n"
