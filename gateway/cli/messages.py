@@ -6,6 +6,7 @@ import shlex
 import socket
 import sys
 
+from gateway.app import Gateway
 from gateway.cli.target import LoadedTarget
 from gateway.config.settings import Settings, SettingsError
 from gateway.observe.logs import JsonFormatter
@@ -49,7 +50,7 @@ def announce(target: LoadedTarget, listener: socket.socket) -> None:
     # Only a process that serves has read them.
     has_stored_keys = bool(app.loop and app.runtime.accounting.directory.by_id)
     public = {name: kind for name, kind in kinds.items() if name not in app.models.private_names}
-    curl = _curl(app.settings, public, reachable, has_stored_keys)
+    curl = _curl(app, public, reachable, has_stored_keys)
     if _log_is_json():
         fields = {"url": url, "models": kinds, "inspector": inspector, "curl": curl}
         log.info("gateway is listening on %s", url, extra={"fields": fields})
@@ -62,11 +63,11 @@ def announce(target: LoadedTarget, listener: socket.socket) -> None:
         )
 
 
-def _curl(settings: Settings, kinds: dict[str, str], url: str, has_stored_keys: bool) -> str:
-    command = "curl"
+def _curl(app: Gateway, kinds: dict[str, str], url: str, has_stored_keys: bool) -> str:
+    settings, command = app.settings, "curl"
     if settings.keys() or has_stored_keys:
         command += ' -H "authorization: Bearer $GATEWAY_API_KEY"'
-    elif settings.jwt_jwks:
+    elif settings.jwt_jwks or app.tenant_of:
         command += ' -H "authorization: Bearer $TOKEN"'
     if settings.user_header:
         command += f" -H {shlex.quote(f'{settings.user_header}: me')}"

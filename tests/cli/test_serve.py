@@ -13,6 +13,7 @@ import pytest
 from websockets.sync.client import connect
 
 from gateway import Gateway
+from gateway.cli.messages import announce
 from gateway.cli.target import load
 from gateway.config.settings import SettingsError
 from tests.support import Server, eventually, free_port, iter_events
@@ -80,6 +81,13 @@ def test_the_start_up_message_has_a_curl_line_that_works(spawn, agent, has_agent
     env = {"PATH": os.environ["PATH"], "GATEWAY_API_KEY": "sk-secret"}
     done = subprocess.run(curl.split(maxsplit=1)[1], shell=True, env=env, capture_output=True)
     assert json.loads(done.stdout)["status"] == "completed"
+
+
+def test_the_curl_line_has_a_token_for_an_app_with_tenant_of(tmp_path, capsys):
+    (tmp_path / "signed_in.py").write_text("import gateway\napp = gateway.Gateway(tenant_of=lambda _: None)")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        announce(load(str(tmp_path / "signed_in.py"), {}), listener)
+    assert 'curl -H "authorization: Bearer $TOKEN"' in capsys.readouterr().err
 
 
 def test_port_is_read_and_kubernetes_variable_is_not(tmp_path):
