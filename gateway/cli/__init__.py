@@ -12,7 +12,7 @@ from gateway.version import __version__
 COMMANDS = {
     "serve": ("gateway.cli.serve:main", "serve agents, model servers or the simulator"),
     "check": ("gateway.cli.check:main", "load a target, and reach its store and upstreams"),
-    "keys": ("gateway.cli.accounts.keys:main", "create, list and revoke API keys"),
+    "keys": ("gateway.cli.accounts.keys:main", "create, list, revoke and delete API keys"),
     "tenants": ("gateway.cli.accounts.tenants:main", "set the limits of tenants"),
     "usage": ("gateway.cli.accounts.usage:main", "show requests, tokens and costs"),
     "chat": ("gateway.cli.chat:main", "talk to a running server"),

@@ -175,7 +175,10 @@ class Access:
             raise unavailable("The store has not been reached yet, so its API keys are not known. Try again.")
         if self._has_keys:
             what = "token or API key" if self.tokens else "API key"
-            raise _unauthorised(f"The {what} is missing or wrong. Send it as a Bearer token or as x-api-key.")
+            message = f"The {what} is missing or wrong. Send it as a Bearer token or as x-api-key."
+            if self._tenant_of and self._stored.by_id:
+                message += " This server's store has keys, so even a user who is signed in needs one."
+            raise _unauthorised(message)
         self._keyless.check(scope, headers, mounted)
         return _ANYONE
 

@@ -39,6 +39,29 @@ def test_a_store_that_has_had_a_key_never_serves_without_one(store, serve, setti
     assert server.http.get("/metrics").status_code == 401
 
 
+def test_deleting_the_last_key_lets_the_users_of_tenant_of_in_again(store, serve, capsys):
+    server = serve(simulated(store, tenant_of=lambda connection: "ann"))
+    first = new_key(store)
+    assert "first key" in capsys.readouterr().err
+    second = new_key(store)
+    assert "first key" not in capsys.readouterr().err
+    eventually(lambda: "store has keys" in chat(server).text)
+    assert main(["keys", "delete", first["id"], "--store", store]) == 2
+    assert "revoke it first" in capsys.readouterr().err
+
+    for action in ("revoke", "delete"):
+        command(store, "keys", action, first["id"])
+    assert [key["id"] for key in command(store, "keys", "list")] == [second["id"]]
+    eventually(lambda: "missing or wrong" in chat(server.with_key(first["key"])).text)
+    assert chat(server).status_code == 401
+
+    for action in ("revoke", "delete"):
+        command(store, "keys", action, second["id"])
+    assert "no key left" in capsys.readouterr().err
+    eventually(lambda: chat(server).status_code == 200)
+    assert main(["keys", "revoke", second["id"], "--store", store]) == 2
+
+
 def test_nobody_gets_in_without_a_configured_key_until_the_stored_ones_are_known(postgres, serve):
     url = postgres.new_database()
     secret = new_key(url)["key"]

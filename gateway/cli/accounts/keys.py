@@ -12,6 +12,12 @@ from gateway.cli.accounts.output import Row, print_row, print_rows
 
 COLUMNS = ("id", "tenant", "name", "status", "models", "rpm", "tpm", "budget", "spent", "created", "expires")
 
+_FIRST_KEY = (
+    "This is the store's first key. Every request now needs a key or a token, even with tenant_of or"
+    " --no-auth. To undo that, revoke it and run `gateway keys delete ID`."
+)
+_LAST_KEY = "The store has no key left. Its servers now let callers in by their own settings alone."
+
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="gateway keys", description="Manage the API keys in a store.")
@@ -37,10 +43,15 @@ def main(argv: list[str]) -> int:
     revoke = actions.add_parser("revoke", help="refuse a key from now on")
     revoke.add_argument("id", metavar="ID")
     command.add_common(revoke, _revoke)
+
+    delete = actions.add_parser("delete", help="take a revoked or expired key off the list")
+    delete.add_argument("id", metavar="ID")
+    command.add_common(delete, _delete)
     return command.run(parser, argv)
 
 
 async def _create(accounts: Accounts, args: argparse.Namespace) -> None:
+    is_first = not await accounts.keys()
     key, secret = await accounts.create_key(
         args.tenant, name=args.name, models=args.models, expires=args.expires, **command.limits_in(args)
     )
@@ -51,6 +62,8 @@ async def _create(accounts: Accounts, args: argparse.Namespace) -> None:
         print(secret)
     else:
         print_row({"key": secret, **_row(key, {})}, args.format)
+    if is_first:
+        print(_FIRST_KEY, file=sys.stderr)
 
 
 async def _list(accounts: Accounts, args: argparse.Namespace) -> None:
@@ -66,6 +79,13 @@ async def _limit(accounts: Accounts, args: argparse.Namespace) -> None:
 async def _revoke(accounts: Accounts, args: argparse.Namespace) -> None:
     key = await accounts.revoke_key(args.id)
     print_row(_row(key, await accounts.spending()), args.format)
+
+
+async def _delete(accounts: Accounts, args: argparse.Namespace) -> None:
+    key = await accounts.delete_key(args.id)
+    print_row(_row(key, await accounts.spending()), args.format)
+    if not await accounts.keys():
+        print(_LAST_KEY, file=sys.stderr)
 
 
 def _row(key: ApiKey, spending: dict[str, float]) -> Row:

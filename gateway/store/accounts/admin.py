@@ -70,6 +70,18 @@ class Accounts:
 
         return await self._database.write(write)
 
+    async def delete_key(self, id: str) -> ApiKey:
+        """Take a revoked or expired key off the list. With the last one, the store stops requiring keys."""
+
+        async def write(tx: Transaction) -> ApiKey:
+            key = await _find_key(tx, id)
+            if key.status == "active":
+                raise ValueError(f"{id} is active: revoke it first")
+            await records.save(tx, key := replace(key, is_deleted=True))
+            return key
+
+        return await self._database.write(write)
+
     async def limit_key(self, id: str, **limits: Unpack[LimitChanges]) -> ApiKey:
         """A limit that is not given stays as it is, and None removes one."""
         _changed(NO_LIMITS, limits)
@@ -123,12 +135,13 @@ class Accounts:
         return await self._database.read(partial(usage.report, by=by, since=start, until=end))
 
     async def _records(self) -> list[ApiKey | Tenant]:
-        return [each for _, each in await self._database.read(partial(records.changed_since, revision=0))]
+        found = await self._database.read(partial(records.changed_since, revision=0))
+        return [each for _, each in found if not (isinstance(each, ApiKey) and each.is_deleted)]
 
 
 async def _find_key(tx: Transaction, id: str) -> ApiKey:
     key = await records.find_for_change(tx, records.key_scope(id)) if storable(id) else None
-    if not isinstance(key, ApiKey):  # not quoted, since it may be the secret by mistake
+    if not isinstance(key, ApiKey) or key.is_deleted:  # not quoted, since it may be the secret by mistake
         raise ValueError("no key has this id; an id starts with key_")
     return key
 

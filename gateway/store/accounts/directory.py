@@ -41,7 +41,10 @@ class Directory:
         changes = await self._database.read(partial(records.changed_since, revision=self._revision))
         for revision, record in changes:
             self._revision = revision
-            if isinstance(record, ApiKey):
+            if isinstance(record, ApiKey) and record.is_deleted:
+                self.by_digest.pop(record.digest, None)
+                self.by_id.pop(record.id, None)
+            elif isinstance(record, ApiKey):
                 self.by_digest[record.digest] = self.by_id[record.id] = record
             if record.limits == NO_LIMITS:
                 self.limits.pop(record.scope, None)

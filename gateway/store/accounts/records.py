@@ -1,4 +1,4 @@
-"""A key and a tenant, and their rows. No row is ever deleted, so a replica need only read the newer ones."""
+"""A key and a tenant, and their rows. No row is ever removed, so a replica need only read the newer ones."""
 
 import hashlib
 import time
@@ -37,6 +37,7 @@ class ApiKey(Struct, frozen=True, kw_only=True, tag="key"):
     created_at: float
     expires_at: float | None = None
     revoked_at: float | None = None
+    is_deleted: bool = False  # its row stays, so that every replica hears of the deletion
 
     @property
     def scope(self) -> str:
