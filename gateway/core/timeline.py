@@ -63,12 +63,9 @@ class Attempt(Struct, omit_defaults=True):
 class Timeline:
     """`on_change` is called only once there is more to show than the response itself does."""
 
-    def __init__(
-        self, attempt: Attempt, keeps_exceptions: bool, on_change: Callable[["Timeline"], None]
-    ) -> None:
+    def __init__(self, attempt: Attempt, on_change: Callable[["Timeline"], None]) -> None:
         self.attempt = attempt
         self.exceptions: list[Raised] = []
-        self._keeps_exceptions = keeps_exceptions
         self._on_change = on_change
         self._last_raised: tuple[int, str] | None = None
         if attempt.is_resumed:
@@ -89,8 +86,6 @@ class Timeline:
             self._on_change(self)
 
     def add_exception(self, error: BaseException, step: str | None) -> None:
-        if not self._keeps_exceptions:
-            return
         summary = _encodable("".join(traceback.format_exception_only(error)).strip()[:MAX_SUMMARY_CHARS])
         if self._last_raised == (id(error), summary):  # it has come further up, with more frames
             step = self.exceptions.pop().step

@@ -64,6 +64,12 @@ async function watch(id, signal) {
   const read = () => api.patiently(() => api.record(id, signal), signal, (error) => tell(trouble, `${error.message} Trying again…`));
   const parts = { asked: el("div"), timeline: el("div"), exceptions: el("div.output"), prompts: el("div.output") };
   let record = await read();
+  if (record.tenant) {
+    drawOtherTenants(record, parts);
+    await watchTimeline(record, parts, signal);
+    if (api.isRunning(record)) drawOtherTenants(await read(), parts);
+    return;
+  }
   const { output, note } = draw(record, parts);
   const timeline = watchTimeline(record, parts, signal).catch((error) => signal.aborted || tell(trouble, error.message));
   if (api.isRunning(record)) {
@@ -150,6 +156,22 @@ function draw(record, parts) {
   return { output, note };
 }
 
+/** The operator sees how another tenant's response ran, and can do nothing to it. */
+function drawOtherTenants(record, parts) {
+  replace(
+    false,
+    el("div.title", el("span.name", record.model), badge(record.status)),
+    origins(record),
+    el("p.note", "This response is another tenant's, so its input and output are not shown."),
+    whyItEnded(record.response),
+    parts.exceptions,
+    !api.isRunning(record) && figures(record),
+    el("h3", "Timeline"),
+    parts.asked,
+    parts.timeline,
+  );
+}
+
 function chatLink(id, label) {
   const node = link({ chat: id, view: null }, "a.button", label);
   node.addEventListener("click", (event) => {
@@ -160,10 +182,11 @@ function chatLink(id, label) {
   return node;
 }
 
-function origins({ id, created_at, response }) {
+function origins({ id, tenant, created_at, response }) {
   const earlier = response.previous_response_id;
   const lines = [
     ["Id", el("code", id)],
+    ["Tenant", tenant],
     ["Created", new Date(created_at * 1000).toLocaleString()],
     ["Follows", earlier && link({ response: earlier }, "a.link", el("code", earlier))],
     ["Conversation", response.conversation && el("code", response.conversation.id)],

@@ -137,14 +137,15 @@ const newRow = ({ id, created_at }) => ({ id, created_at, node: el("li", link({ 
 function fill(row, summary) {
   if (JSON.stringify(row.summary) === JSON.stringify(summary)) return row;
   row.summary = summary;
-  row.node.firstChild.replaceChildren(
+  const parts = [
     el("span.name", summary.model),
     el("time", moment(summary.created_at)),
-    el("span.preview.input", summary.input || "No text"),
-    el("span.preview", summary.output || (api.isRunning(summary) ? "Running…" : "No text")),
+    el("span.preview.input", summary.tenant ? `Of the tenant ${summary.tenant}` : summary.input || "No text"),
+    !summary.tenant && el("span.preview", summary.output || (api.isRunning(summary) ? "Running…" : "No text")),
     badge(summary.status),
     el("span.took", summary.duration_ms != null && duration(summary.duration_ms)),
     el("code.id", summary.id),
-  );
+  ];
+  row.node.firstChild.replaceChildren(...parts.filter(Boolean));
   return row;
 }

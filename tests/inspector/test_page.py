@@ -349,6 +349,16 @@ class TestInChromium:
         expect(page.locator("#usage tr").last).to_contain_text("gone/1down")
 
     @slow
+    def test_the_operator_finds_another_tenants_traceback(self, page, serve):
+        server = serve(make_app(api_key="op", tenant=["acme=key-a"]), "key-a")
+        page.goto(f"{server.url}/ui/#q={say(server, 'hi', 'billing')}")
+        use_key(page, "op")
+        page.get_by_text("Of the tenant acme").click()
+        expect(page.locator(".exception")).to_contain_text("KeyError")
+        expect(page.locator("#facts")).to_contain_text(re.compile("Tenantacme.*step convert", re.S))
+        expect(page.locator("#facts .button, #cancel:visible")).to_have_count(0)
+
+    @slow
     def test_a_model_that_a_reload_adds_is_listed(self, page, spawn, tmp_path):
         config, table = tmp_path / "gateway.toml", '[models.{}]\nurl = "http://127.0.0.1:{}/v1"\n'
         config.write_text(table.format("one", free_port()))

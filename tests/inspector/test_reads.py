@@ -91,6 +91,22 @@ def test_only_the_operator_sees_exceptions_private_names_and_upstreams(serve, se
     assert server.http.get(f"/ui/api/threads/{id}/state").status_code == (403 if role == "end user" else 200)
 
 
+def test_the_operator_sees_by_its_id_how_another_tenants_response_ran_and_no_more(serve, store_url):
+    operator = serve(make_app(store=store_url, api_key="op", tenant=["a=key-a", "default=key-d"]), "op")
+    id = say(operator.with_key("key-a"), "confidential", "billing", instructions="confidential")
+    paths = [f"responses?q={id}", f"responses/{id}", f"responses/{id}/timeline"]
+    found, record, timeline = [operator.http.get(f"/ui/api/{path}").json() for path in paths]
+    assert (found["data"], record["tenant"]) == ([record], "a")
+    assert timeline["exceptions"][0]["summary"] == "KeyError: 'usd-secret'"
+    assert "confidential" not in str([record, timeline])
+    assert read(operator, "responses")["data"] == read(operator, "responses", q="confidential")["data"] == []
+    for path in (f"/ui/api/threads/{id}", f"/ui/api/threads/{id}/state", f"/responses/{id}"):
+        assert operator.http.get(path).status_code == 404
+    assert read(operator.with_key("key-a"), paths[2])["exceptions"] == []
+    found, *others = [operator.with_key("key-d").http.get(f"/ui/api/{path}") for path in paths]
+    assert (found.json()["data"], [each.status_code for each in others]) == ([], [404, 404])
+
+
 def test_a_tool_that_raises_is_a_failed_span_between_model_calls(serve):
     async def look() -> str:
         raise OSError("the disk is gone \ud800\0")

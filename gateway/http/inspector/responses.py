@@ -19,7 +19,7 @@ from gateway.protocols.responses.items import is_representable, item_to_wire
 from gateway.runtime.stored import StoredResponse
 from gateway.store.database import storable
 from gateway.store.records import Record
-from gateway.store.search.search import Place, Query, Search
+from gateway.store.search.search import Place, Query, Search, owner_of
 from gateway.store.threads import Threads
 
 PAGE_SIZE = 30
@@ -41,6 +41,9 @@ async def search(exchange: Exchange) -> None:
         since=_time(given.get("since", "0"), "since"),
         before=Place(_time(before, "before"), before_id if storable(before_id) else ""),
     )
+    if (tenant := await _tenant_for(exchange, text.strip())) != exchange.tenant:
+        record = await StoredResponse(exchange.runtime, tenant, text.strip()).get()
+        return await exchange.json({"data": [_without_content(record)], "next": None, "is_indexed": True})
     index = Search(store.database, store.responses.each_with_input, store.indexer)
     found = await index.find(exchange.tenant, query, PAGE_SIZE)
     await exchange.json(
@@ -56,7 +59,9 @@ async def search(exchange: Exchange) -> None:
 
 
 async def get(exchange: Exchange) -> None:
-    record = await _stored(exchange).get(with_input=True)
+    record = await (await _stored(exchange)).get(with_input=True)
+    if record.tenant != exchange.tenant:
+        return await exchange.json(_without_content(record))
     threads = Threads(exchange.runtime.store.database, exchange.tenant)
     await exchange.json(
         {
@@ -69,8 +74,8 @@ async def get(exchange: Exchange) -> None:
 
 
 async def timeline(exchange: Exchange) -> None:
-    record, store = await _stored(exchange).get(), exchange.runtime.store
-    attempts = await store.timelines.attempts(exchange.tenant, record.id)
+    record, store = await (await _stored(exchange)).get(), exchange.runtime.store
+    attempts = await store.timelines.attempts(record.tenant, record.id)
     if not is_operator(exchange):
         for span in (span for attempt in attempts for span in attempt.spans):
             span.upstream = None
@@ -79,7 +84,7 @@ async def timeline(exchange: Exchange) -> None:
             elif span.kind in ("model", "agent") and is_hidden(exchange, span.name):
                 span.name = HIDDEN_MODEL
     asker_id = attempts[0].answers if attempts else None
-    asker = await store.responses.get(exchange.tenant, asker_id) if asker_id else None
+    asker = await store.responses.get(record.tenant, asker_id) if asker_id else None
     await exchange.json(
         {
             "status": record.status,
@@ -88,7 +93,7 @@ async def timeline(exchange: Exchange) -> None:
             "now": time.time(),
             "asked": asker and {"id": asker.id, "at": asker.result.ended_at},
             "attempts": attempts,
-            "exceptions": await store.timelines.exceptions(exchange.tenant, record.id)
+            "exceptions": await store.timelines.exceptions(record.tenant, record.id)
             if is_operator(exchange)
             else [],
         }
@@ -114,8 +119,31 @@ def wire_items(items: Sequence[Item]) -> list[Any]:
     return [item_to_wire(item) for item in items if is_representable(item)]
 
 
-def _stored(exchange: Exchange) -> StoredResponse:
-    return StoredResponse(exchange.runtime, exchange.tenant, exchange.path["id"])
+def _without_content(record: Record) -> dict[str, Any]:
+    """What the operator sees of another tenant's response: how it ran, and not what was said."""
+    whole = response(record.response_template, record.outcome)
+    return {
+        "id": record.id,
+        "tenant": record.tenant,
+        "model": whole.get("model"),
+        "status": record.status,
+        "created_at": record.created_at,
+        "ended_at": record.result.ended_at,
+        "first_event_ms": record.result.first_event_ms,
+        "response": {name: whole.get(name) for name in ("usage", "error", "incomplete_details")},
+    }
+
+
+async def _tenant_for(exchange: Exchange, id: str) -> str:
+    """The caller's own, unless the operator names another tenant's response."""
+    if not is_operator(exchange):
+        return exchange.tenant
+    return await owner_of(exchange.runtime.store.database, id, exchange.tenant)
+
+
+async def _stored(exchange: Exchange) -> StoredResponse:
+    id = exchange.path["id"]
+    return StoredResponse(exchange.runtime, await _tenant_for(exchange, id), id)
 
 
 def _time(text: str, param: str) -> float:

@@ -153,6 +153,16 @@ class Search:
         return [listed[id] for id in ids if id in listed]
 
 
+async def owner_of(database: Database, id: str, preferred: str) -> str:
+    """The tenant that has this response, else `preferred`. Several can have an id that a client chose."""
+    sql = (
+        f"SELECT tenant FROM gw_responses r WHERE id = $1 AND {CAN_BE_OPENED}"
+        " ORDER BY tenant = $2 DESC, created_at DESC LIMIT 1"
+    )
+    rows = await database.rows(sql, id, preferred) if storable(id) else ()
+    return str(rows[0][0]) if rows else preferred
+
+
 def _terms(query: Query) -> list[str]:
     """There are none for a text that has no word."""
     if len(words := words_in(query.text)) > MAX_WORDS:

@@ -13,7 +13,6 @@ from typing import Any
 
 import msgspec
 
-from gateway.core.run_request import DEFAULT_TENANT
 from gateway.core.timeline import Attempt, Raised, Timeline
 from gateway.store.database import Database, Priority, Row, StoreUnavailable, Transaction, to_json
 from gateway.store.records import Record
@@ -45,10 +44,8 @@ class Timelines:
         self._writing = asyncio.Lock()
 
     def start(self, record: Record, is_resumed: bool, answers: str | None) -> Timeline:
-        # The operator reads only the default tenant's responses, so nobody could see another's exceptions.
         return Timeline(
             Attempt(time.time(), is_resumed, answers),
-            record.tenant == DEFAULT_TENANT,
             partial(self._note_change, (record.tenant, record.id, record.created_at), record.background),
         )
 
