@@ -5,6 +5,7 @@ import json
 import random
 import time
 
+import asyncpg
 import pytest
 
 from gateway.core.errors import GatewayError
@@ -152,6 +153,25 @@ async def test_replicas_that_store_and_delete_one_history_lose_and_leak_nothing(
     await asyncio.gather(work(store), work(other), work(other))
     await other.database.close()
     assert await leftovers(store) == []
+
+
+async def test_deleting_spares_a_new_holder_whatever_the_databases_isolation_level(postgres):
+    url = postgres.new_database()
+    postgres.execute(
+        f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation = 'repeatable read'"
+    )
+    store, other = Store(url), await asyncpg.connect(url)
+    first = await saved(store, history(range(12)))
+    async with other.transaction():  # it holds the deletion up after that has begun
+        await other.execute("SELECT 1 FROM gw_chunk_holders FOR UPDATE")
+        deleting = asyncio.create_task(store.responses.delete("t", first.id))
+        while not await other.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"):
+            await asyncio.sleep(0.01)
+        second = await saved(store, history(range(12)))
+    assert await deleting
+    assert await store.responses.get("t", second.id, with_input=True) == second
+    await other.close()
+    await store.database.close()
 
 
 async def test_history_limit_counts_a_chunk_each_time_that_it_is_held(store_url):

@@ -95,3 +95,25 @@ async def test_they_share_commits_and_a_locked_conversation_holds_up_no_later_tu
     await blocked
     await other.close()
     await store.database.close()
+
+
+async def test_locked_conversation_holds_up_no_turn_that_shares_its_transaction(postgres):
+    store, other = Store(url := postgres.new_database()), await asyncpg.connect(url)
+    ids = await conversations(store, 3)
+    runs = await asyncio.gather(*(admitted(store, conversation_id=id) for id in ids))
+    async with other.transaction():
+        await other.execute("SELECT 1 FROM gw_conversations WHERE id = $1 FOR UPDATE", ids[1])
+        ends = [asyncio.create_task(store.runs.finish(*run, NO_FRAMES)) for run in runs]
+        await asyncio.gather(ends[0], ends[2])
+        assert not ends[1].done()
+    await ends[1]
+    await other.close()
+    await store.database.close()
+
+
+async def test_value_that_the_driver_cannot_encode_spares_the_others(postgres):
+    store = Store(postgres.new_database())
+    reads = (store.database.rows_together("SELECT $1::text", text) for text in ("a", "\ud800", "b"))
+    first, bad, last = await asyncio.gather(*reads, return_exceptions=True)
+    assert (first[0][0], last[0][0]) == ("a", "b") and isinstance(bad, Exception)
+    await store.database.close()

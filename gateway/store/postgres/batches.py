@@ -17,6 +17,8 @@ from gateway.store.database import Operation, Priority, Row, Transaction
 MAX_OPERATIONS = 64
 SLOW_SECONDS = 0.1  # a slower transaction may be waiting for a lock, so the next starts beside it
 
+Perform = Callable[[Operation[Any], Priority], Awaitable[Any]]
+
 
 class _Statement(NamedTuple):
     sql: str
@@ -50,7 +52,7 @@ class _SteppedTransaction:
 
 
 class _MustRunAlone(Exception):
-    """One of the operations has failed, and the others are not to fail with it."""
+    """One of the operations has failed or must wait, and the others are not to suffer for it."""
 
 
 class _Waiting(NamedTuple):
@@ -63,8 +65,9 @@ class _Waiting(NamedTuple):
 class Batches:
     """What arrives during one transaction of its kind goes into the next."""
 
-    def __init__(self, perform: Callable[[Operation[Any], Priority], Awaitable[Any]]) -> None:
-        self._perform = perform
+    def __init__(self, perform_alone: Perform, perform_shared: Perform) -> None:
+        self._perform_alone = perform_alone
+        self._perform_shared = perform_shared
         self._queues: dict[tuple[asyncio.AbstractEventLoop, str], list[_Waiting]] = {}
         self._tasks = TaskOwner()
 
@@ -97,9 +100,9 @@ class Batches:
         priority, operations = min(each.priority for each in group), [each.operation for each in group]
         try:
             if len(group) == 1:
-                results = [await self._perform(operations[0], priority)]
+                results = [await self._perform_alone(operations[0], priority)]
             else:
-                results = await self._perform(partial(run_in_step, operations=operations), priority)
+                results = await self._perform_shared(partial(run_in_step, operations=operations), priority)
         except _MustRunAlone:
             await asyncio.gather(*(self._run([each]) for each in group))
         except Exception as error:
@@ -136,7 +139,7 @@ async def run_in_step(tx: Transaction, operations: Sequence[Operation[Any]]) -> 
             sql, has_result = which = min(stopped, key=lambda each: len(stopped[each]))
             for number, rows in (await _send(tx, sql, has_result, stopped.pop(which))).items():
                 go_on(number, rows)
-    except asyncpg.PostgresError as error:  # it may be due to one operation's values
+    except asyncpg.PostgresError as error:  # it may be due to one operation's values or locks
         raise _MustRunAlone from error
     finally:
         for coroutine in coroutines:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import asyncpg
@@ -23,6 +23,11 @@ CHANNEL = "gateway"
 OPERATION_SECONDS = 10
 TIDY_SECONDS = 10
 MIGRATION_LOCK = 0x6761746577617921
+
+# Whatever the database's default is: a statement must see what was committed while it waited for a lock.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+# When one of its operations waits this long, each is run alone, so that the others do not wait with it.
+_BEGIN_SHARED = f"{_BEGIN}; SET LOCAL lock_timeout = '500ms'"
 
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _MISCONFIGURED = (
@@ -95,8 +100,8 @@ class Postgres(Database):
         self._opening: asyncio.Task[None] | None = None
         self._upkeep: asyncio.Task[None] | None = None
         self._last_complaint = 0.0
-        self._writes = Batches(self.write)
-        self._reads = Batches(lambda operation, _: self.read(operation))
+        self._writes = Batches(self.write, partial(self._write, begin=_BEGIN_SHARED))
+        self._reads = Batches(self._read, self._read)
 
     async def open(self) -> None:
         await self._on_own_loop(self._open())
@@ -108,11 +113,10 @@ class Postgres(Database):
             loop.call_soon_threadsafe(loop.stop)
 
     async def read(self, operation: Operation[T]) -> T:
-        return await self._on_own_loop(self._perform(operation, Priority.REQUEST, begins=False))
+        return await self._read(operation, Priority.REQUEST)
 
     async def write(self, operation: Operation[T], priority: Priority = Priority.REQUEST) -> T:
-        # Shielded: a commit that is cancelled half way leaves nobody knowing its result.
-        return await asyncio.shield(self._on_own_loop(self._perform(operation, priority, begins=True)))
+        return await self._write(operation, priority, _BEGIN)
 
     async def write_together(
         self, operation: Operation[T], kind: str, key: str, priority: Priority = Priority.REQUEST
@@ -133,7 +137,14 @@ class Postgres(Database):
         async def insert(tx: Any) -> int:
             return len(await tx.rows_for_each(f"{sql} RETURNING {returned}", parameters))
 
-        return await self._on_own_loop(self._perform(insert, Priority.BACKGROUND, begins=False))
+        return await self._on_own_loop(self._perform(insert, Priority.BACKGROUND, begin=None))
+
+    def _read(self, operation: Operation[T], priority: Priority) -> asyncio.Future[T]:
+        return self._on_own_loop(self._perform(operation, priority, begin=None))
+
+    def _write(self, operation: Operation[T], priority: Priority, begin: str) -> asyncio.Future[T]:
+        # Shielded: a commit that is cancelled half way leaves nobody knowing its result.
+        return asyncio.shield(self._on_own_loop(self._perform(operation, priority, begin)))
 
     def _on_own_loop(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         with self._starting:
@@ -164,7 +175,7 @@ class Postgres(Database):
                 raise ValueError(f"its encoding is {encoding}, which cannot hold all text. Use UTF8")
             if connection_limit is not None:  # half, less the listener's, so that a second replica fits
                 self._pool.max_size = min(self._pool.max_size, max(2, connection_limit // 2 - 1))
-            async with connection.transaction():
+            async with connection.transaction(isolation="read_committed"):
                 await migrate(_Transaction(connection))
         except BaseException:
             connection.terminate()
@@ -184,8 +195,8 @@ class Postgres(Database):
         self._pool.close_idle()
         self._pool = ConnectionPool(self._connector)
 
-    async def _perform(self, operation: Operation[T], priority: Priority, begins: bool) -> T:
-        """Unless it `begins` a transaction, the operation must be safe to repeat."""
+    async def _perform(self, operation: Operation[T], priority: Priority, begin: str | None) -> T:
+        """With no statement to `begin` a transaction, the operation must be safe to repeat."""
         tries = 2  # for a deadlock, or a connection that died in the pool
         while True:
             committing = False
@@ -197,9 +208,9 @@ class Postgres(Database):
                     try:
                         await pool.renew_plans(connection)
                         tx = _Transaction(connection)
-                        if not begins:
+                        if begin is None:
                             return await operation(tx)
-                        await connection.execute("BEGIN")
+                        await connection.execute(begin)
                         result = await operation(tx)
                         await tx.send_notices()
                         committing = True
