@@ -8,6 +8,7 @@ from functools import partial
 
 import msgspec
 
+from gateway.core.assembler import Assembler
 from gateway.core.errors import SERVER_ERROR, GatewayError
 from gateway.core.events import Finish, Usage
 from gateway.core.ids import new_id
@@ -17,13 +18,14 @@ from gateway.runtime.capacity import Reservation
 from gateway.runtime.choices import Choices
 from gateway.runtime.durable.answers import AnsweredPause
 from gateway.runtime.durable.turn_state import Resumption
+from gateway.runtime.durable.uncommitted import Uncommitted
 from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.journal import Journal
 from gateway.runtime.leases import RENEWALS_PER_LEASE
 from gateway.runtime.run import Run
 from gateway.runtime.runtime import Runtime
-from gateway.store import pauses
-from gateway.store.database import StoreUnavailable, Transaction
+from gateway.store import pauses, states
+from gateway.store.database import Operation, StoreUnavailable, Transaction
 from gateway.store.lease import LeaseLost
 from gateway.store.log_entries import LogEncoder
 from gateway.store.orphans import Claim, Orphan
@@ -121,10 +123,19 @@ class Recovery:
         except (GatewayError, msgspec.DecodeError) as error:
             cause = f"This response could not be resumed. {error}"
         frames = FrameBuffer()
+        assembler = Assembler(answer=Answer(record.output, usage=resumption.usage))
         if encoder:
             encoder.begin(frames.put, Usage())
-        outcome = _outcome(claim, Answer(record.output, usage=resumption.usage), cause)
-        await journal.finish(outcome, frames, [partial(_end_journal, claim=claim, outcome=outcome)])
+            assembler.listener = encoder.listener(0)
+        uncommitted = Uncommitted.latest_in(resumption.steps, record.id)
+        for run in uncommitted.runs_missing_from(record.output):
+            assembler.feed(run)
+        assembler.close()
+        outcome = _outcome(claim, assembler.answer, cause)
+        writes: list[Operation[None]] = [partial(_end_journal, claim=claim, outcome=outcome)]
+        if uncommitted.state_row:
+            writes.append(partial(states.put, row=uncommitted.state_row))
+        await journal.finish(outcome, frames, writes)
         return False
 
     async def _plan(
