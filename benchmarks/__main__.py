@@ -29,6 +29,7 @@ SUITES = {
     "throughput": ("replicas:throughput", [], 3),
     "replicas": ("replicas:replicas", [], 1),
     "features": ("features:features", [], 1),
+    "interfaces": ("interfaces:interfaces", [], 1),
     "waiting": ("durable:waiting", [], 1),
     "streams": ("scale:streams", [], 1),
     "growth": ("scale:growth", [], 1),

@@ -107,7 +107,9 @@ def test_the_operator_sees_by_its_id_how_another_tenants_response_ran_and_no_mor
     assert (found.json()["data"], [each.status_code for each in others]) == ([], [404, 404])
 
 
-def test_a_tool_that_raises_is_a_failed_span_between_model_calls(serve):
+def test_a_tool_that_raises_is_a_failed_span_between_model_calls(serve, caplog):
+    caplog.set_level("CRITICAL", "gateway")  # pytest-xdist cannot send a log that holds a lone surrogate
+
     async def look() -> str:
         raise OSError("the disk is gone \ud800\0")
 
