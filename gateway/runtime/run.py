@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
+from gateway.core.assembler import Assembler
 from gateway.core.encoder import Encoder
 from gateway.core.errors import SERVER_ERROR, GatewayError, masked
 from gateway.core.events import Checkpoint, Usage
+from gateway.core.held_runs import remaining_tool_runs
 from gateway.core.items import ToolRun
 from gateway.core.observer import RunInfo, current_response_id
 from gateway.core.outcome import Answer, Outcome
@@ -62,6 +64,7 @@ class Run:
         self._must_replan = must_replan
         self._max_seconds = runtime.settings.max_run_seconds
         self._has_stream = False
+        self._held_runs: list[ToolRun] = []
         self._stopped: StopReason | None = None
         self._backend: asyncio.Task[None] | None = None
         self._backend_done = self.frames.loop.create_future()
@@ -237,25 +240,30 @@ class Run:
         pace_at = -1  # until the first output
         try:
             async with aclosing(choice.events()) as events:
-                async for event in events:
-                    # A tool run that the handler had held back is kept, if it comes before the commit.
-                    if self._stopped and type(event) is ToolRun and not self._backend_done.done():
+                try:
+                    async for event in events:
+                        if self._stopped and type(event) is ToolRun and not self._backend_done.done():
+                            self._keep_late_run(assembler, event)
+                            continue
+                        if self._stopped:  # the handler swallowed its cancellation
+                            return
+                        if pace_at < 0:
+                            # A plain answer never begins: a model's failure is an HTTP error.
+                            if self._encoder:
+                                self._begin(event if isinstance(event, Usage) else assembler.answer.usage)
+                            if not isinstance(event, Usage):
+                                info.first_event = info.first_event or time.monotonic()
+                                pace_at = min(PACE_CHARS, limit)
                         assembler.feed(event)
-                        continue
-                    if self._stopped:  # the handler swallowed its cancellation
-                        return
-                    if pace_at < 0:
-                        if self._encoder:  # a plain answer never begins: a model's failure is an HTTP error
-                            self._begin(event if isinstance(event, Usage) else assembler.answer.usage)
-                        if not isinstance(event, Usage):
-                            info.first_event = info.first_event or time.monotonic()
-                            pace_at = min(PACE_CHARS, limit)
-                    assembler.feed(event)
-                    if assembler.size > pace_at > 0:
-                        pace_at = min(assembler.size + PACE_CHARS, limit)
-                        await self._pace(limit)
-                    if type(event) is Checkpoint or type(event) is ToolRun:
-                        await self._checkpoint(choice, event)
+                        if assembler.size > pace_at > 0:
+                            pace_at = min(assembler.size + PACE_CHARS, limit)
+                            await self._pace(limit)
+                        if type(event) is Checkpoint or type(event) is ToolRun:
+                            await self._checkpoint(choice, event)
+                finally:
+                    if self._stopped and not self._backend_done.done():
+                        for run in await remaining_tool_runs(events, choice.ctx):
+                            self._keep_late_run(assembler, run)
             if not self._stopped:
                 if self._encoder:
                     self._begin(assembler.answer.usage)
@@ -266,20 +274,13 @@ class Run:
         except BaseException as error:  # an agent may raise anything, even SystemExit or CancelledError
             if not (self._stopped and isinstance(error, asyncio.CancelledError)):
                 self._fail(error)
-        finally:
-            if self.choices.answer_info.unsent_runs:
-                self._keep_unsent_runs(choice)
 
-    def _keep_unsent_runs(self, choice: Choice) -> None:
-        """Not past a hook, which may hide them. A replay may have brought some that the answer has."""
-        info, assembler = self.choices.answer_info, choice.assembler
-        runs, info.unsent_runs = info.unsent_runs, []
-        is_over = self._stopped and not (choice.ctx.will_resume or self._backend_done.done())
-        if is_over and not self._runtime.models.hooks:
-            known = {(i.call_id, i.arguments) for i in assembler.answer.items if type(i) is ToolRun}
-            for run in runs:
-                if (run.call_id, run.arguments) not in known:
-                    assembler.feed(run)
+    def _keep_late_run(self, assembler: Assembler, run: ToolRun) -> None:
+        """One that the backend had held back. If the run is resumed, its client gets it from the replay."""
+        if self.state in (State.PARKING, State.HANDING_OVER):
+            self._held_runs.append(run)
+        elif not self._backend_done.done():
+            assembler.feed(run)
 
     async def _pace(self, limit: int) -> None:
         if sum(assembler.size for assembler in self.choices.assemblers) > limit:
@@ -335,6 +336,8 @@ class Run:
 
     async def _end(self, info: RunInfo) -> None:
         journal = self._journal
+        if self.state in (State.HANDED_OVER, State.WAITING) and journal:
+            await self._save_uncommitted(journal)
         if self.state is State.HANDED_OVER and journal:
             self.outcome.status = "cancelled"
             return await journal.hand_over()
@@ -359,6 +362,13 @@ class Run:
         elif self.state is State.ENDED and self._encoder and not self.background:
             self._start_stream()
             self.frames.put(self._encoder.end(self.outcome))
+
+    async def _save_uncommitted(self, journal: Journal) -> None:
+        state, history = self.choices.state, self.choices.history
+        output, position = self.choices.assemblers[0].answer.items, history.position if history else None
+        if state and (step := state.uncommitted(output, self._held_runs, position)):
+            with suppress(LeaseLost, GatewayError):  # whoever resumes the run does not need it
+                await journal.add_step(state.steps.journal_id, step)
 
     async def _commit(self, info: RunInfo) -> None:
         self._start_stream()
