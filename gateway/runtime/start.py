@@ -19,7 +19,7 @@ from gateway.runtime.context import ChoiceScope, RunContext, TurnScope
 from gateway.runtime.durable.answers import AnsweredPause, read_answers, settings_set_aside
 from gateway.runtime.durable.turn_state import check_same_conversation, saved_request
 from gateway.runtime.inputs import give_ids, refuse_instructions_from_a_token, resolve_references
-from gateway.runtime.journal import Journal
+from gateway.runtime.journal import Journal, encode_request
 from gateway.runtime.run import Run
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.work import plan_work, run_inline
@@ -58,7 +58,8 @@ async def start_run(runtime: Runtime, request: RunRequest, encoder: Encoder | No
             )
         else:
             return Run(runtime, choices, encoder)
-        journal = Journal(runtime, record, storage.idempotency if storage else None)
+        encoded = await encode_request(record, request.size)
+        journal = Journal(runtime, record, storage.idempotency if storage else None, encoded)
         if not _needs_row_first(runtime, choices):
             return Run(runtime, choices, encoder, journal)
     except BaseException:
