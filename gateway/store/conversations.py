@@ -111,6 +111,11 @@ async def between(
 async def erase(tx: Transaction, tenant: str, id: str) -> None:
     await tx.run("DELETE FROM gw_conversations WHERE tenant = $1 AND id = $2", tenant, id)
     await tx.run(f"DELETE FROM {_IN_ORDER}", tenant, id)
+    await erase_turn_data(tx, tenant, id)
+
+
+async def erase_turn_data(tx: Transaction, tenant: str, id: str) -> None:
+    """What its turns keep under its id beside the items: the state, pauses and tasks."""
     await tx.run("DELETE FROM gw_states WHERE tenant = $1 AND owner = $2", tenant, id)
     await pauses.delete_where(tx, tenant, "conversation_id", [id])
     await a2a_tasks.erase_conversation(tx, tenant, id)
