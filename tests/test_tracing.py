@@ -180,3 +180,13 @@ async def main():
 asyncio.run(main())
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_route_that_is_no_chat_has_its_own_operation(exporter, app, serve):
+    exporter.open.set()
+    app.simulator("fake", fast=True)
+    server = serve(app)
+    server.post("/generate", inputs="Hi", parameters={"max_new_tokens": 1}).raise_for_status()
+    server.post("/rerank", model="fake", query="a", documents=["a", "b"]).raise_for_status()
+    operations = [span.attributes.get("gen_ai.operation.name") for span in exporter.get_finished_spans()]
+    assert list(filter(None, operations)) == ["text_completion", "rerank"]

@@ -27,7 +27,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Overwrite, Send, interrupt
 
-from gateway import Context, Delay, GatewayError, ToolCall, Usage, relay
+from gateway import Context, Delay, File, GatewayError, ToolCall, Usage, relay
 from gateway.backends.adapters.langgraph import values
 from gateway.backends.adapters.langgraph.journal import GraphJournal
 from gateway.core.json_values import check_json
@@ -96,6 +96,16 @@ def test_a_graph_without_a_checkpointer_gets_the_history_and_keeps_nothing(serve
     server = served(echo_graph(seen := [], checkpointer=None))
     assert (texts(ask(server, "b", ask(server, "a"))), seen[1]) == (["Turn 1."], ["a", "Turn 1.", "b"])
     assert "x-gateway-ignored" not in chat(server, "a", "b", "c").headers
+
+
+def test_an_answer_that_is_only_a_file_gives_the_thread_no_empty_message(app, served):
+    @app.agent("other")
+    async def other(ctx):
+        yield File.from_bytes(b"a,b", "report.csv")
+
+    server = served(echo_graph(seen := []))
+    assert texts(ask(server, "b", ask(server, "a", model="other"))) == ["Turn 1."]
+    assert seen == [["a", "b"]]
 
 
 def test_other_models_turns_and_added_items_reach_the_thread_once(app, served):
