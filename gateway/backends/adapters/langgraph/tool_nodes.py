@@ -41,7 +41,8 @@ def _copy_of(part: Any) -> Any:
 
 def _copy_of_node(node: ToolNode) -> ToolNode:
     """A built node takes no wrapper, so its copy gets other tools, and methods that are bound to itself."""
-    # A wrapper may redact a result. If that cannot be told, the node is taken to have one.
+    # A wrapper may redact a result, and LangGraph has no public way to ask for one. If these attributes go,
+    # the node is taken to have a wrapper, and the test of a cancelled turn's results fails.
     is_final = type(node) is ToolNode and all(
         getattr(node, name, True) is None for name in ("_wrap_tool_call", "_awrap_tool_call")
     )
