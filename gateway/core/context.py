@@ -241,11 +241,6 @@ class Context(ABC):
 
     @property
     @abstractmethod
-    def will_resume(self) -> bool:
-        """For an agent that is being cancelled: whether it will be called again, as after a handover."""
-
-    @property
-    @abstractmethod
     def is_pausing(self) -> bool:
         """For an agent that is being cancelled: whether that is because it has asked a question."""
 

@@ -14,6 +14,8 @@ from gateway.core.items import ToolRun
 
 MAX_EVENTS = 10_000  # for an agent that swallows the cancel, and yields without end
 
+STOPPED = "This call was stopped while it ran, and may have taken effect."
+
 
 async def remaining_tool_runs(events: Events, ctx: Context) -> list[ToolRun]:
     """Cancel a stream that its reader is about to close, and return the tool runs that it yields then."""

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.core.events import Usage
-from gateway.core.items import Item, ToolRun
+from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.prices import ListPrice, Price
 from gateway.core.rates import RateLeft
@@ -32,8 +32,6 @@ class AnswerInfo(Struct):
     added_usage: Usage | None = None  # what an agent has passed to `add_usage`, until the ledger takes it
     # Set if an agent has reported no usage: it enters the run's estimate in the ledger.
     record_estimate: Callable[[Usage], None] | None = None
-    # What a framework's agent had yet to yield when it was closed. A stopped run keeps these.
-    unsent_runs: list[ToolRun] = []
 
     def named(self, verdict: str) -> list[str]:
         return [name for name, given in self.verdicts.items() if given == verdict]

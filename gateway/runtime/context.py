@@ -113,10 +113,6 @@ class RunContext(Context):
         return self._choice.state.conversation.id if self._choice.state else None
 
     @property
-    def will_resume(self) -> bool:
-        return bool(self._choice.state and self._choice.state.steps.is_suspended)
-
-    @property
     def is_pausing(self) -> bool:
         suspension = self._choice.state and self._choice.state.waits.suspension
         return bool(suspension and suspension.questions and self._steps.is_suspended)

@@ -84,15 +84,6 @@ def relay(agent: object, ctx: Context, **options: Any) -> Events:
     adapter = adapter_for(agent)
     if adapter is None:
         raise TypeError(f"relay() takes another framework's agent, not {type(agent).__name__}")
-    events = _relayed(AdaptedAgent(adapter, agent, (), options), ctx)
+    events = AdaptedAgent(adapter, agent, (), options).answer(ctx)
     ctx.close_at_end(events)
     return events
-
-
-async def _relayed(agent: AdaptedAgent, ctx: Context) -> Events:
-    try:
-        async with aclosing(agent.answer(ctx)) as events:
-            async for event in events:
-                yield event
-    finally:
-        ctx.answer_info.unsent_runs.clear()  # the caller may hide tool runs, so none must pass it by

@@ -1,10 +1,12 @@
 """What all adapters do alike."""
 
-from collections.abc import Collection, Mapping
+import asyncio
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from typing import Any
 
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
+from gateway.core.held_runs import STOPPED
 from gateway.core.history import paired_calls
 from gateway.core.items import Audio, File, Image, Message, Text, ToolCall, ToolResult, ToolRun
 from gateway.core.turn import Turn
@@ -73,6 +75,25 @@ def check_honours(honours: Collection[str], settings: Collection[str]) -> None:
 def model_settings(turn: Turn, honours: Collection[str], names: Mapping[str, str]) -> dict[str, Any]:
     """The honoured settings that the client sent, under the framework's names."""
     return {names[name]: value for name in honours if (value := getattr(turn, name)) not in (None, [])}
+
+
+def count_letters(text: str) -> int:
+    """White space does not count, since protocols join an answer's messages in different ways."""
+    return sum(map(len, text.split()))
+
+
+async def all_answers(questions: Iterable[Awaitable[Any]]) -> list[Any]:
+    """Asks them together, and leaves none open if one cannot be asked."""
+    tasks = [asyncio.ensure_future(question) for question in questions]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def stopped_run(name: str, arguments: Any, call_id: str) -> ToolRun:
+    return ToolRun(name, arguments or "{}", call_id, output=STOPPED, is_error=True)
 
 
 def tool_run(name: str, arguments: Any, call_id: str, output: str, failed: bool) -> ToolRun:

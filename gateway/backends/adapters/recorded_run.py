@@ -17,6 +17,7 @@ from msgspec.structs import astuple
 from gateway.backends.adapters.inner_agents import CallScope, enclosing_call
 from gateway.core.context import Context
 from gateway.core.events import Event, Events, Progress, Usage
+from gateway.core.held_runs import raise_pending_cancel
 from gateway.core.ids import new_key
 from gateway.core.items import ToolRun
 from gateway.core.questions import Approval, ToolUse
@@ -40,6 +41,7 @@ class RecordedRun:
         self._total_usage = total_usage
         self._counted = Usage()
         self._waiting: deque[Event | asyncio.Future[None]] = deque()
+        self._running: dict[str, ToolRun] = {}  # by step, what the answer gets if the call is stopped
         self._has_news = asyncio.Event()
         self._names: Counter[str] = Counter()
         # An agent may relay several runs in one turn. The key tells apart those inside different steps.
@@ -72,20 +74,19 @@ class RecordedRun:
                     await self._has_news.wait()
                 elif not isinstance(entry := self._waiting.popleft(), asyncio.Future):
                     yield entry
+                    await raise_pending_cancel()
                 elif not entry.done():
                     entry.set_result(None)
             task.result()
         except asyncio.CancelledError:
             # A tool that ran is not forgotten, even if its run was held back or still waits here.
+            stopped = [] if self.ctx.is_pausing else list(self._running.values())
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
-            for tool_run in self._waiting_runs():
+            finished = [entry for entry in self._waiting if isinstance(entry, ToolRun)]
+            ids = {each.call_id for each in finished}  # a tool may end though it is cancelled
+            for tool_run in [*finished, *(each for each in stopped if each.call_id not in ids)]:
                 yield tool_run
-            raise
-        except GeneratorExit:  # the cancel came while the reader was busy
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
-            self.ctx.answer_info.unsent_runs += self._waiting_runs()
             raise
         finally:
             task.cancel()
@@ -137,11 +138,17 @@ class RecordedRun:
         call: Callable[[], Awaitable[T]],
         encode: Callable[[T], Any],
         decode: Callable[[Any], T],
+        if_stopped: ToolRun | None = None,
     ) -> T:
-        """Run the call once. The first time, the result is the tool's own object, not a decoded copy."""
+        """Run the call once. The first time, the result is the tool's own object, not a decoded copy.
+
+        `if_stopped` goes into the answer if the turn is cancelled while the call runs.
+        """
 
         async def announced() -> T:
             self.emit(Progress(f"Calling {name}"))
+            if if_stopped:
+                self._running[step] = if_stopped
             token = _run_of_tool.set(self)
             try:
                 result = await call()
@@ -152,9 +159,12 @@ class RecordedRun:
 
         step = self.step_name("tool", name, call_id)
         await self.flush()
-        return await CallScope(self.ctx, self._count).call_once(
-            step, name, self.has_own_spans, announced, encode, decode
-        )
+        try:
+            return await CallScope(self.ctx, self._count).call_once(
+                step, name, self.has_own_spans, announced, encode, decode
+            )
+        finally:
+            self._running.pop(step, None)
 
     async def approve(self, name: str, call_id: str, arguments: str, server: str = "agent") -> Approval:
         step = self.step_name("approve", name, call_id)
@@ -180,9 +190,6 @@ class RecordedRun:
     def skip_usage(self) -> None:
         """The framework has restored a total whose tokens were counted before."""
         self._counted = self._total_usage()
-
-    def _waiting_runs(self) -> list[ToolRun]:
-        return [entry for entry in self._waiting if isinstance(entry, ToolRun)]
 
     def _count(self, usage: Usage) -> None:
         self._counted += usage

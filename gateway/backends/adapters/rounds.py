@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from msgspec import json
+from msgspec import DecodeError, json
 
 from gateway.backends.adapters import common
 from gateway.backends.adapters.recorded_run import RecordedRun
@@ -21,18 +22,38 @@ from gateway.runtime.durable import values
 _questions_asked: WeakKeyDictionary[Context, Counter[str]] = WeakKeyDictionary()
 
 
+@dataclass(eq=False)
+class OpenCall:
+    """A tool's call that has not been reported. Parallel agents may use the same id."""
+
+    caller: Any  # what tells its agent from those that run beside it
+    id: str
+    name: str
+    arguments: Any
+    has_begun: bool = False
+    has_run: bool = False
+
+
+@dataclass
+class _Decision:
+    id: str
+    name: str
+    arguments: Any
+    approval: Approval
+    is_used: bool = False
+
+
 class RoundRunner:
     """A `RecordedRun` for a framework that stops to ask, and shows its tools' results only in later hooks."""
 
     def __init__(self, ctx: Context, agent_name: str) -> None:
-        self.finished: set[str] = set()  # the ids of the calls that have run
         self._ctx = ctx
         self._run = RecordedRun(ctx, agent_name)
         self._round = 0
         self._spans = ExitStack()
         self._names: Counter[str] = Counter()
-        self._calls: dict[str, tuple[str, Any]] = {}  # begun and not yet reported: the name and arguments
-        self._approvals: dict[str, Approval] = {}
+        self._calls: list[OpenCall] = []
+        self._decisions: list[_Decision] = []
 
     @property
     def sent(self) -> list[Event]:
@@ -43,9 +64,14 @@ class RoundRunner:
             try:
                 with self._spans:
                     await work()
-            except (Exception, asyncio.CancelledError):
-                for id in [id for id in self._calls if id in self.finished and not self._ctx.will_resume]:
-                    self._run.emit(self._take_run(id, common.RESULT_WITHHELD))
+            except (Exception, asyncio.CancelledError) as error:
+                for call in () if self._ctx.is_pausing else list(self._calls):
+                    if call.has_run:
+                        self._run.emit(self._take_run(call, common.RESULT_WITHHELD))
+                    elif call.has_begun and isinstance(error, asyncio.CancelledError):
+                        self._run.emit(
+                            self._labelled(call, common.stopped_run(call.name, call.arguments, call.id))
+                        )
                 raise
 
         return self._run.events(run)
@@ -84,38 +110,53 @@ class RoundRunner:
             await self._ctx.save(name, {"sent": sent, "snapshot": snapshot})
         return snapshot
 
-    async def begin_call(self, id: str, name: str, arguments: Any) -> None:
-        self._calls[id] = name, arguments
-        self.finished.discard(id)
+    async def begin_call(self, caller: Any, id: str, name: str, arguments: Any) -> OpenCall:
+        self._calls.append(call := OpenCall(caller, id, name, arguments))
         self._run.emit(BREAK, Progress(f"Calling {name}"))
         await self._run.flush()
+        call.has_begun = True
+        return call
 
-    @property
-    def unreported_calls(self) -> list[str]:
-        return list(self._calls)
+    def open_calls(self, caller: Any) -> list[OpenCall]:
+        return [call for call in self._calls if call.caller == caller]
 
-    async def report_call(self, id: str, output: str, failed: bool = False) -> None:
-        """Does nothing for a call that was not begun, or has been reported."""
-        if id in self._calls:
-            await self.send(self._take_run(id, output, failed))
+    async def report_call(self, call: OpenCall, output: str, failed: bool = False) -> None:
+        """Does nothing for a call that has been reported."""
+        if call in self._calls:
+            await self.send(self._take_run(call, output, failed))
 
-    def _take_run(self, id: str, output: str, failed: bool = False) -> ToolRun:
-        run = common.tool_run(*self._calls.pop(id), id, output, failed)
-        return self._approvals.pop(id).label(run) if id in self._approvals else run
+    def forget_call(self, call: OpenCall) -> None:
+        self._calls.remove(call)
 
-    def forget_call(self, id: str) -> None:
-        self._calls.pop(id, None)
+    def _take_run(self, call: OpenCall, output: str, failed: bool = False) -> ToolRun:
+        self.forget_call(call)
+        return self._labelled(call, common.tool_run(call.name, call.arguments, call.id, output, failed))
+
+    def _labelled(self, call: OpenCall, run: ToolRun) -> ToolRun:
+        decision = self._decision_on(call.id, call.name, call.arguments)
+        if decision is None or decision.is_used or not decision.approval:
+            return run
+        decision.is_used = True
+        return decision.approval.label(run)
 
     async def approve(self, id: str, name: str, arguments: str) -> Approval:
-        approval = self._approvals[id] = await self._run.approve(name, id, arguments)
+        approval = await self._run.approve(name, id, arguments)
+        self._decisions.append(_Decision(id, name, _parsed(arguments), approval))
         return approval
 
-    def take_denial(self, id: str) -> str | None:
+    def take_denial(self, id: str, name: str, arguments: Any) -> str | None:
         """Words for the model, if this call was denied with a reason. The framework has no place for one."""
-        approval = self._approvals.get(id)
-        if approval is None or approval or not approval.reason:
+        decision = self._decision_on(id, name, arguments)
+        if decision is None or decision.is_used or decision.approval or not decision.approval.reason:
             return None
-        return f"The reason: {self._approvals.pop(id).reason}"
+        decision.is_used = True
+        return f"The reason: {decision.approval.reason}"
+
+    def _decision_on(self, id: str, name: str, arguments: Any) -> _Decision | None:
+        """The arguments need not be the same, since a framework may fill in defaults."""
+        candidates = [each for each in reversed(self._decisions) if (each.id, each.name) == (id, name)]
+        given = _parsed(arguments) if candidates else None
+        return max(candidates, key=lambda each: (each.arguments == given, not each.is_used), default=None)
 
     async def ask(self, name: str, question: str, schema: Any) -> Any:
         """The client sees the name, so it gets a number only if it has been used in this turn."""
@@ -127,11 +168,8 @@ class RoundRunner:
         return await self._ctx.interrupt(name if number == 1 else f"{name}.{number}", question, schema)
 
 
-async def all_answers(questions: Sequence[Awaitable[Any]]) -> list[Any]:
-    """Asks them together, and leaves none open if one cannot be asked."""
-    tasks = [asyncio.ensure_future(question) for question in questions]
+def _parsed(arguments: Any) -> Any:
     try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
+        return json.decode(arguments) if isinstance(arguments, str) else arguments
+    except DecodeError:
+        return arguments

@@ -58,7 +58,7 @@ class KeptSession:
         self._kept |= {
             "count": len(self._items),
             "digest": _digest(self._items),
-            "answer_size": sum(_visible_size(event) for event in answer if isinstance(event, str)),
+            "answer_size": sum(common.count_letters(event) for event in answer if isinstance(event, str)),
             "runs": [event.name for event in answer if isinstance(event, ToolRun)],
             "open_calls": {call.call_id: call.name for call in answer if isinstance(call, ToolCall)},
         }
@@ -75,14 +75,10 @@ class KeptSession:
             elif isinstance(item, ToolCall) and not new and item.call_id in self.open_calls:
                 continue
             elif isinstance(item, Message) and item.role == "assistant" and left > 0 and not new:
-                left -= _visible_size(item.text)
+                left -= common.count_letters(item.text)
             elif position not in own_results:
                 new.append(item)
         return new
-
-
-def _visible_size(text: str) -> int:
-    return sum(map(len, text.split()))
 
 
 def check_state(values: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from gateway.core.context import Context
 from gateway.core.conversation import CONVERSATION_HEADER
 from gateway.core.errors import RETRIED_STATUSES, GatewayError, not_to_be_retried
 from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
-from gateway.core.held_runs import raise_pending_cancel
+from gateway.core.held_runs import STOPPED, raise_pending_cancel
 from gateway.core.items import Item, Opaque, ToolCall, ToolRun
 from gateway.core.outcome import Answer
 from gateway.core.questions import ToolUse
@@ -228,8 +228,11 @@ class Rounds(Struct, kw_only=True):
     async def _carry_out_granted(self, ctx: Context) -> Events:
         runs: list[ToolRun] = []
         for granted in self.granted:
-            runs.append(await _run_once(granted, ctx))
-            yield replace(runs[-1], native={PROTOCOL: {"approval_request_id": granted.id}})
+            with ctx.holding_tool_runs():
+                async with aclosing(_together({0: _run_once(granted, ctx)})) as finished:
+                    async for _, run in finished:
+                        runs.append(run)
+                        yield replace(run, native={PROTOCOL: {"approval_request_id": granted.id}})
         self._record(spelled_out(runs, self.name_of), [self.name_of(run) for run in runs])
 
 
@@ -243,11 +246,24 @@ async def _run_once(granted: Granted, ctx: Context) -> ToolRun:
 
 
 async def _run_as_step(name: str, tool: Runnable, arguments: str, call_id: str, ctx: Context) -> ToolRun:
+    """If the call is cancelled once it has begun, this returns its run. `_together` raises the cancel."""
+    run: ToolRun | None = None
+
     async def call(arguments: str) -> ToolRun:
-        return await _run(tool, arguments, call_id, ctx)
+        nonlocal run
+        run = ToolRun(
+            tool.definition.name, arguments, call_id, output=STOPPED, is_error=True, server=tool.label
+        )
+        run = await _run(tool, arguments, call_id, ctx)
+        return run
 
     call.tool_name = tool.definition.name  # type: ignore[attr-defined]
-    return await ctx.step(name, call, arguments)
+    try:
+        return await ctx.step(name, call, arguments)
+    except asyncio.CancelledError:
+        if run is None or ctx.is_pausing:
+            raise
+        return run
 
 
 async def _run(tool: Runnable, arguments: str, call_id: str, ctx: Context) -> ToolRun:
@@ -278,9 +294,15 @@ async def _together(work: Mapping[int, Coroutine[Any, Any, T]]) -> AsyncGenerato
                 yield pending.pop(task), task.result()
                 await raise_pending_cancel()
     except (Exception, asyncio.CancelledError):
-        for task in [task for task in pending if task.done() and not (task.cancelled() or task.exception())]:
-            yield pending.pop(task), task.result()
+        await _cancel_all(pending)
+        for task, index in pending.items():
+            if not (task.cancelled() or task.exception()):
+                yield index, task.result()
         raise
     finally:
-        if unfinished := [task for task in pending if task.cancel()]:
-            await asyncio.wait(unfinished)
+        await _cancel_all(pending)
+
+
+async def _cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    if unfinished := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(unfinished)

@@ -17,7 +17,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import ToolNode
 from langgraph.types import RetryPolicy, interrupt
 
-from gateway import Context, ToolCall
+from gateway import Context, ToolCall, relay
 from tests.backends.adapters.langgraph_support import (  # noqa: F401
     ask,
     chain,
@@ -167,7 +167,7 @@ def test_a_cancelled_turn_remembers_the_calls_that_had_finished(redacts, served)
     link = {"conversation": server.post("/conversations").json()["id"]}
     response = ask(server, background=True, **link)
     eventually(lambda: shop.started["stalled"])
-    [(_, output)] = runs(server.post(f"/responses/{response['id']}/cancel").json())
+    [(_, output), _] = runs(server.post(f"/responses/{response['id']}/cancel").json())
     assert output.startswith("The tool ran" if redacts else "Bought tea")
     assert output in texts(ask(server, "Well?", **link))[0]
 
@@ -190,7 +190,8 @@ def test_a_nodes_retry_makes_its_calls_anew(served):
     assert tries == ["tea", "tea"]
 
 
-def test_a_handover_between_a_node_and_its_edge_does_not_end_the_graph(replicas):
+@pytest.mark.parametrize("has_own_saver", [False, True])
+def test_a_handover_between_a_node_and_its_edge_does_not_end_the_graph(has_own_saver, replicas):
     shop = Shop()
 
     async def route(state):
@@ -199,7 +200,13 @@ def test_a_handover_between_a_node_and_its_edge_does_not_end_the_graph(replicas)
 
     graph = chain(planning("tea"), ("tools", ToolNode([shop.buy]))).builder.add_node(summary)
     graph.add_conditional_edges("tools", route)
-    response = across_a_handover(replicas(graph.compile), shop)
+    compiled = graph.compile(checkpointer=InMemorySaver())
+
+    async def on_own_thread(ctx):
+        async for part in relay(compiled, ctx, config={"configurable": {"thread_id": "mine"}}):
+            yield part
+
+    response = across_a_handover(replicas(lambda: on_own_thread if has_own_saver else compiled), shop)
     assert (texts(response), shop.started["tea"]) == (["Bought tea"], 1)
 
 

@@ -94,7 +94,9 @@ class AdkAnswer:
                 self.open_calls[call.id] = call, event
         elif response := part.function_response:
             self.open_calls.pop(response.id, None)
-            await self._rounds.report_call(response.id, result_text(response.response))
+            for begun in self._rounds.open_calls((event.node_info.path, event.author)):
+                if (begun.id, begun.name) == (response.id, response.name):
+                    return await self._rounds.report_call(begun, result_text(response.response))
         elif (blob := part.inline_data) and (blob.mime_type or "").startswith("image/"):
             await self._rounds.send(Picture(blob.data, blob.mime_type.removeprefix("image/")))
 

@@ -21,7 +21,7 @@ from msgspec import json
 
 from gateway.backends.adapters import client_tools, spans
 from gateway.backends.adapters.adk.contents import dump, load, result_text, to_items, to_usage
-from gateway.backends.adapters.rounds import RoundRunner
+from gateway.backends.adapters.rounds import OpenCall, RoundRunner
 from gateway.backends.adapters.sessions import NOT_MADE
 from gateway.core.context import Context
 from gateway.core.items import Item, Tool
@@ -78,7 +78,8 @@ class CallRecorder(BasePlugin):
         self._model_calls: dict[Any, _ModelCall] = {}  # the latest of each agent
         # ADK always makes spans, but they are exported only with a global provider.
         self._tracer = ctx.call_tracer if ctx.call_tracer and not ctx.call_tracer.is_global else None
-        self._tool_spans: dict[str, spans.CallSpan] = {}  # by step
+        self._tool_spans: dict[str, spans.CallSpan] = {}  # by step, as is the next
+        self._shown_calls: dict[str, OpenCall] = {}
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> Any:
         place = self._place(callback_context)
@@ -121,7 +122,8 @@ class CallRecorder(BasePlugin):
         is_shown = not (self._enclosing_tool() or isinstance(tool, _ClientTool) or tool.name == OUTPUT_TOOL)
         _tool_steps.set((*_tool_steps.get(), (self, step)))
         if is_shown and not _is_rejected(tool_context):
-            await self._rounds.begin_call(id, tool.name, as_json(tool_args))
+            caller = tool_context.node_path, tool_context.agent_name
+            self._shown_calls[step] = await self._rounds.begin_call(caller, id, tool.name, as_json(tool_args))
         if not (saved := self._ctx.saved(step)):
             if not (isinstance(tool, _ClientTool) or _is_rejected(tool_context)):
                 self._tool_spans[step] = self._rounds.until_end(
@@ -140,8 +142,9 @@ class CallRecorder(BasePlugin):
         if span := self._tool_spans.pop(step, None):
             span.end()
         id, actions = tool_context.function_call_id, tool_context.actions
-
-        if isinstance(result, dict) and "error" in result and (denial := self._rounds.take_denial(id)):
+        call = self._shown_calls.pop(step, None)
+        is_error = isinstance(result, dict) and "error" in result
+        if is_error and (denial := self._rounds.take_denial(id, tool.name, tool_args)):
             result["error"] = f"{result['error']} {denial}"
 
         async def record() -> Any:
@@ -149,15 +152,17 @@ class CallRecorder(BasePlugin):
 
         record.hidden_from = Observer  # type: ignore[attr-defined]  # the call has had its span
         if id in actions.requested_tool_confirmations or isinstance(tool, _ClientTool):
-            return self._rounds.forget_call(id)
+            if call:
+                self._rounds.forget_call(call)
+            return
         # The calls of an agent that is a tool are recorded one by one.
         if not (isinstance(tool, AgentTool) and tool.include_plugins):
             await self._rounds.step(step, record)
-        if not self._enclosing_tool() and result is not None:
-            self._rounds.finished.add(id)
+        if call and result is not None:
+            call.has_run = True
             agent = tool_context.get_invocation_context().agent
             if self._is_alone and not getattr(agent, "after_tool_callback", None):
-                await self._rounds.report_call(id, result_text(result))
+                await self._rounds.report_call(call, result_text(result))
 
     def _enclosing_tool(self) -> str | None:
         return next((step for owner, step in reversed(_tool_steps.get()) if owner is self), None)

@@ -2,6 +2,7 @@
 """One turn of an ADK app."""
 
 import os
+from collections import defaultdict, deque
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from gateway.backends.adapters.adk.node_journal import NodeJournal
 from gateway.backends.adapters.adk.recorder import CallRecorder, RequestAdditions
 from gateway.backends.adapters.adk.session_service import ConversationSessions
 from gateway.backends.adapters.adk.shapes import can_stream, is_one_conversation
-from gateway.backends.adapters.rounds import RoundRunner, all_answers
+from gateway.backends.adapters.rounds import RoundRunner
 from gateway.backends.adapters.sessions import KeptSession
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
@@ -88,15 +89,14 @@ class AdkRun:
         # The runner is not closed: that would close the toolsets and plugins, which all turns share.
         self._start = partial(runner.run_async, user_id=user_id, session_id=session_id, run_config=config)
 
-        message = self._add_history(kept)
-        while True:
+        messages = deque([self._add_history(kept)])
+        while messages:
             start = len(sessions.added)
-            if not (stop := await self._rounds.run_round(partial(self._run_round, message, options))):
-                break
-            if len(sessions.added) == start:  # the round is from the record
-                sessions.restore(stop["events"])
-            parts = await all_answers([self._respond(call, node) for call, node in stop["calls"]])
-            message, options = types.Content(role="user", parts=parts), {}
+            if stop := await self._rounds.run_round(partial(self._run_round, messages.popleft(), options)):
+                if len(sessions.added) == start:  # the round is from the record
+                    sessions.restore(stop["events"])
+                messages += await self._messages_that_answer(stop["calls"])
+            options = {}
         await self._answer.finish()
         for call in self._answer.client_calls:
             await self._rounds.send(call)
@@ -142,8 +142,18 @@ class AdkRun:
         await answer.send_held_text(is_final=not answer.open_calls)
         if not answer.open_calls:
             return None
-        calls = [[dump(call), event.node_info.name] for call, event in answer.open_calls.values()]
+        calls = [
+            [dump(call), event.node_info.name, event.author] for call, event in answer.open_calls.values()
+        ]
         return {"events": sessions.added[start:], "calls": calls}
+
+    async def _messages_that_answer(self, calls: list[Any]) -> list[Any]:
+        """One for each agent. Outside a workflow, ADK gives a message to one agent and drops the rest."""
+        parts = await common.all_answers([self._respond(call, node) for call, node, _ in calls])
+        by_agent = defaultdict(list)
+        for (_, _, author), part in zip(calls, parts, strict=True):
+            by_agent[None if self._is_workflow else author].append(part)
+        return [types.Content(role="user", parts=parts) for parts in by_agent.values()]
 
     async def _respond(self, data: dict[str, Any], node: str) -> Any:
         call = load(types.FunctionCall, data)

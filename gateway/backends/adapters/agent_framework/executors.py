@@ -64,7 +64,8 @@ class RecordedExecutors:
         inner = InnerAgents(self._ctx, self._rounds, step, self._instructions, is_workflows_agent=True)
         with inner.recording(executor.agent):
             await run(state=state, runner_context=runner)
-        await report_results(self._rounds, (await executor.on_checkpoint_save()).get("full_conversation", ()))
+        said = (await executor.on_checkpoint_save()).get("full_conversation", ())
+        await report_results(self._rounds, said, step)
 
     async def _run_once(
         self, executor: Any, step: str, run: Callable[..., Awaitable[None]], state: Any, runner: Any

@@ -5,7 +5,7 @@ It is innermost, so the user's own middleware runs again on a replay, and sees w
 """
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,13 +32,15 @@ _RESULTS = ("function_result", "mcp_server_tool_result")
 inner_agents: ContextVar["InnerAgents | None"] = ContextVar("inner_agents", default=None)
 
 
-async def report_results(rounds: RoundRunner, messages: Sequence[Any]) -> None:
-    """As the user's middleware left them. The newest counts, since some servers reuse a call's id."""
-    if rounds.unreported_calls:
-        results = {c.call_id: c for m in messages for c in m.contents if c.type in _RESULTS}
-        for id in rounds.unreported_calls:
-            if result := results.get(id):
-                await rounds.report_call(id, _text_of(result), failed=result.exception is not None)
+async def report_results(rounds: RoundRunner, messages: Sequence[Any], place: str | None = None) -> None:
+    """As the user's middleware left them. The newest count, since some servers reuse a call's id."""
+    if calls := rounds.open_calls(place):
+        results = defaultdict(list)
+        for content in (each for message in messages for each in message.contents if each.type in _RESULTS):
+            results[content.call_id].append(content)
+        paired = [(call, results[call.id].pop()) for call in reversed(calls) if results[call.id]]
+        for call, result in reversed(paired):
+            await rounds.report_call(call, _text_of(result), failed=result.exception is not None)
 
 
 def _text_of(result: Any) -> str:
@@ -49,8 +51,11 @@ def _text_of(result: Any) -> str:
 
 
 def _add_denials(rounds: RoundRunner, messages: Sequence[Any]) -> None:
-    for content in (each for message in reversed(messages) for each in message.contents):
-        if content.type == "function_result" and (denial := rounds.take_denial(content.call_id)):
+    contents = [each for message in messages for each in message.contents]
+    calls = {each.call_id: each for each in contents if each.type == "function_call"}
+    for content in reversed(contents):
+        call = calls.pop(content.call_id, None) if content.type == "function_result" else None
+        if call and (denial := rounds.take_denial(call.call_id, call.name, call.arguments or {})):
             content.result = f"{content.result} {denial}"
             content.items = [af.Content.from_text(content.result)]
 
@@ -74,18 +79,18 @@ class ModelCallRecorder(af.ChatMiddleware):
         self.was_called = False
         self._ctx = ctx
         self._rounds = rounds
-        self._place = [place] if place else []
+        self._place = place
         self._may_be_parallel = may_be_parallel
         self._answers: Counter[str] = Counter()  # a call that fails leaves its number to the retry
         self._latest: Any = None
 
     async def process(self, context: Any, call_next: CallNext) -> None:
         self.was_called = True
-        if not self._may_be_parallel:  # else its calls are not shown, and may have the ids of some that are
-            await report_results(self._rounds, context.messages)
+        if not self._may_be_parallel:  # else its calls are not shown
+            await report_results(self._rounds, context.messages, self._place)
             _add_denials(self._rounds, context.messages)
         stem = self._rounds.name_stem(
-            "model", *self._place, *(_identity_of(context) if self._may_be_parallel else ())
+            "model", *filter(None, [self._place]), *(_identity_of(context) if self._may_be_parallel else ())
         )
         if saved := self._ctx.saved(f"{stem}.{self._answers[stem] + 1}"):
             self._answers[stem] += 1
@@ -123,8 +128,10 @@ class ModelCallRecorder(af.ChatMiddleware):
         """Those of MCP tools that the model's service has run. Middleware may yet redact a result."""
         for each in (content for message in response.messages for content in message.contents):
             if each.type == "mcp_server_tool_call" and not self._may_be_parallel:
-                await self._rounds.begin_call(each.call_id, each.tool_name, each.arguments)
-                self._rounds.finished.add(each.call_id)
+                call = await self._rounds.begin_call(
+                    self._place, each.call_id, each.tool_name, each.arguments
+                )
+                call.has_run = True
 
 
 class ToolCallRecorder(af.FunctionMiddleware):
@@ -171,11 +178,10 @@ class ToolCallRecorder(af.FunctionMiddleware):
         spans.as_tool_call(call, name, has_own_span=not _tracer_of(self._ctx))
         arguments = as_json(context.arguments)
         step = self._rounds.step_name("tool", name, id, arguments, *filter(None, [self._place]))
-        if self._is_shown:
-            await self._rounds.begin_call(id, name, arguments)
+        shown = await self._rounds.begin_call(self._place, id, name, arguments) if self._is_shown else None
         record = await self._rounds.step(step, call)
-        if self._is_shown:
-            self._rounds.finished.add(id)
+        if shown:
+            shown.has_run = True
         # State is kept at once, so that a turn which then fails does not forget what its tools did.
         _apply(self._kept_state, deepcopy(record["changed"]), record["removed"])
         result = af.Content.from_dict(record["result"])
@@ -183,8 +189,8 @@ class ToolCallRecorder(af.FunctionMiddleware):
             context.result = result.items
             changed = af.AgentSession.from_dict({"session_id": id, "state": record["changed"]}).state
             _apply(session.state if session else {}, changed, record["removed"])
-        if self._is_alone:
-            await self._rounds.report_call(id, result.result or "")
+        if shown and self._is_alone:
+            await self._rounds.report_call(shown, result.result or "")
 
     def _state_of(self, session: Any) -> dict[str, Any]:
         part = af.AgentSession()

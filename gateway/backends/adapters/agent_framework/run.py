@@ -20,7 +20,7 @@ from gateway.backends.adapters.agent_framework.middleware import (
     inner_agents,
     report_results,
 )
-from gateway.backends.adapters.rounds import RoundRunner, all_answers
+from gateway.backends.adapters.rounds import RoundRunner
 from gateway.backends.adapters.sessions import NOT_MADE, KeptSession, check_state
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
@@ -62,7 +62,7 @@ class AgentFrameworkRun:
             while stop := await self._rounds.run_round(partial(self._run_round, messages)):
                 self._session = af.AgentSession.from_dict(stop["session"])
                 requests = [af.Content.from_dict(request) for request in stop["requests"]]
-                messages = await all_answers([self._respond(request) for request in requests])
+                messages = await common.all_answers([self._respond(request) for request in requests])
         except ChatClientContentFilterException:
             return await self._rounds.send(Finish("content_filter"))
         calls = [

@@ -15,13 +15,14 @@ from gateway.backends.adapters.agent_framework.contents import to_event, to_mess
 from gateway.backends.adapters.agent_framework.copies import executors_of, for_one_turn
 from gateway.backends.adapters.agent_framework.executors import RecordedExecutors, is_output
 from gateway.backends.adapters.agent_framework.run import respond
-from gateway.backends.adapters.rounds import RoundRunner, all_answers
+from gateway.backends.adapters.rounds import RoundRunner
 from gateway.backends.adapters.sessions import KeptSession
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Events, Finish
 
-_EXECUTOR_STATES = "_executor_state"  # their key in a checkpoint's state
+# Their key in a checkpoint's state, which the framework does not export. A test fails if it changes.
+_EXECUTOR_STATES = "_executor_state"
 _WITH_TEXT = (af.Content, af.Message, af.AgentResponse)
 _CALLS = ("function_call", "function_result", "function_approval_request", "function_approval_response")
 
@@ -80,7 +81,7 @@ class WorkflowRun:
             await self._send([event.data for event in result if is_output(event)], is_final)
             if is_final:
                 break
-            answers = await all_answers([self._answer(request) for request in requests])
+            answers = await common.all_answers([self._answer(request) for request in requests])
             responses = {
                 request.request_id: answer for request, answer in zip(requests, answers, strict=True)
             }

@@ -1,11 +1,11 @@
 """A graph's interrupts as the turn's questions and approvals."""
 
-import asyncio
-from collections.abc import Awaitable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from langgraph.types import Command, Interrupt, PregelTask
 
+from gateway.backends.adapters.common import all_answers
 from gateway.backends.adapters.langgraph.shown import Shown
 from gateway.core.context import Context
 from gateway.core.questions import ToolUse
@@ -19,16 +19,7 @@ async def resume_command(ctx: Context, shown: Shown, tasks: Iterable[PregelTask]
         for task in tasks
         for each in task.interrupts
     }
-    return Command(resume=dict(zip(answers, await _all(answers.values()), strict=True)))
-
-
-async def _all(answers: Iterable[Awaitable[Any]]) -> list[Any]:
-    tasks = [asyncio.ensure_future(each) for each in answers]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
+    return Command(resume=dict(zip(answers, await all_answers(answers.values()), strict=True)))
 
 
 async def _answer(ctx: Context, shown: Shown, name: str, interrupt: Interrupt[Any]) -> Any:
@@ -39,7 +30,7 @@ async def _answer(ctx: Context, shown: Shown, name: str, interrupt: Interrupt[An
                 _decision(ctx, shown, f"{name}.{number}", call, review["allowed_decisions"])
                 for number, (call, review) in enumerate(zip(calls, reviews, strict=True))
             ]
-            return {"decisions": await _all(decisions)}
+            return {"decisions": await all_answers(decisions)}
         case {"type": "tool_approval", "name": _, "args": _} if isinstance(schema, dict):
             if (allowed := _decisions_in(schema)) >= {"approve", "reject"}:
                 return await _decision(ctx, shown, name, interrupt.value, allowed)

@@ -83,6 +83,14 @@ class GraphOutput:
             if not (id in self._calls and self._shown.has_run(self._calls[id].key)):
                 yield run
 
+    def at_cancel(self) -> Iterator[ToolRun]:
+        yield from (event for event in self.at_failure() if isinstance(event, ToolRun))
+        for id, started in self._started.items():
+            if id not in self._unshown and not (
+                id in self._calls and self._shown.has_run(self._calls[id].key)
+            ):
+                yield self._shown.labelled(common.stopped_run(started.name, started.arguments, id))
+
     def note_result(self, id: str, name: str, result: Any) -> None:
         """A tool has returned. `result` is None if its node may yet change it."""
         if isinstance(result, ToolMessage) and id in self._calls and not self._shape.rewrites_results:
@@ -175,6 +183,8 @@ class GraphOutput:
             yield Progress(f"Running {event['tool_name']}")
         elif event["event"] == "tool-finished" and id in self._started:
             self._unshown.setdefault(id, self._started.pop(id))
+        elif event["event"] == "tool-error":
+            self._started.pop(id, None)
 
     def _without_result(self, id: str, name: str) -> ToolRun:
         # Its arguments may hold what was injected, so only those that the model wrote are shown.

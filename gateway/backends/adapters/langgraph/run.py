@@ -19,16 +19,16 @@ from gateway.backends.adapters.langgraph.interrupts import resume_command
 from gateway.backends.adapters.langgraph.journal import GraphJournal
 from gateway.backends.adapters.langgraph.messages import messages_in
 from gateway.backends.adapters.langgraph.output import GraphOutput
-from gateway.backends.adapters.langgraph.saver import ROOT, GraphSaver
+from gateway.backends.adapters.langgraph.saver import ROOT, GraphSaver, ignoring_cancelled_nodes
 from gateway.backends.adapters.langgraph.shape import GraphShape
 from gateway.backends.adapters.langgraph.shown import Shown
-from gateway.backends.adapters.langgraph.thread import Heard, ThreadInput, count_letters, from_kept, to_kept
+from gateway.backends.adapters.langgraph.thread import Heard, ThreadInput, from_kept, to_kept
 from gateway.backends.adapters.langgraph.tool_nodes import RECORDER, recording_nodes
 from gateway.backends.adapters.langgraph.tool_recorder import ToolRecorder
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events
-from gateway.core.items import ToolRun
+from gateway.core.held_runs import raise_pending_cancel
 from gateway.core.timeline import current_timeline
 
 STRUCTURED = "structured_response"
@@ -87,7 +87,9 @@ class GraphRun:
                 "Another turn has changed this conversation while this one was cut off.", status=409
             )
         changes: dict[str, Any] = {"nodes": recording_nodes(graph)}
-        if not self._has_users_saver:
+        if self._has_users_saver:
+            changes["checkpointer"] = ignoring_cancelled_nodes(graph.checkpointer)
+        else:
             if graph.checkpointer and self._part is None:
                 ctx.answer_info.verdicts["state"] = "ignored"
             changes["checkpointer"] = GraphSaver(self._journal, from_kept(namespaces), self._part is not None)
@@ -103,7 +105,7 @@ class GraphRun:
             async with aclosing(self._events()) as events:
                 async for event in events:
                     if type(event) is str:
-                        letters += count_letters(event)
+                        letters += common.count_letters(event)
                     yield event
         finally:
             self._keep(letters)
@@ -150,18 +152,15 @@ class GraphRun:
         modes += ["tasks"] if self._shape.model_node else []
         self._has_stopped = self._meter.is_stopped = False
         self._tools.start_again()
-        is_closed = False
         stream = self._graph.astream(given, self._config, stream_mode=modes, subgraphs=True, **self._options)
         try:
             async for namespace, mode, data in stream:
                 self._has_stopped |= mode == "updates" and not namespace and "__interrupt__" in data
                 for event in output.events(namespace, mode, data):
                     yield event
+                await raise_pending_cancel()
                 if (mode == "updates" or self._shown.has_new_run) and not output.is_mid_message:
                     await self._shown.commit()
-        except GeneratorExit:
-            is_closed = True
-            raise
         except Exception:
             self._tools.forget_errors()
             for event in output.at_failure():
@@ -169,18 +168,13 @@ class GraphRun:
             raise
         except asyncio.CancelledError:
             await self._tools.finish()
-            for event in () if self._ctx.will_resume else output.at_failure():
-                if isinstance(event, ToolRun):
-                    yield event
+            for run in () if self._ctx.is_pausing else output.at_cancel():
+                yield run
             raise
         finally:
             self._meter.is_stopped = True
             await stream.aclose()
             await self._tools.finish()
-            if is_closed:  # the cancel came while the reader was busy
-                self._ctx.answer_info.unsent_runs += [
-                    e for e in output.at_failure() if isinstance(e, ToolRun)
-                ]
 
     async def _input(self) -> dict[str, Any]:
         graph, config = self._graph, self._config

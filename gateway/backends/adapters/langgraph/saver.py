@@ -6,6 +6,8 @@ The turn's journal gets each checkpoint's difference from the one before it, and
 import asyncio
 import threading
 from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import wraps
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -119,10 +121,7 @@ class GraphSaver(BaseCheckpointSaver[int]):
     def _add_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> None:
-        if any(isinstance(value, asyncio.CancelledError) for _, value in writes):
-            # A node may be cancelled between its update and its edges. LangGraph would take it for
-            # finished, and end the graph there.
-            writes = [write for write in writes if write[0] in WRITES_IDX_MAP]
+        writes = _unless_cancelled(writes)
         if not any(channel in _UNFINISHED for channel, _ in writes):
             self._journal.add_state_changes()
         entry = {
@@ -164,6 +163,29 @@ class GraphSaver(BaseCheckpointSaver[int]):
                 known[str(WRITES_IDX_MAP[write[0]])] = write
             else:
                 known.setdefault(str(index), write)
+
+
+def ignoring_cancelled_nodes(saver: Any) -> Any:
+    """A copy of the user's own checkpointer, which stores no update of a node that was cancelled."""
+
+    @wraps(saver.put_writes)  # LangGraph reads the signature
+    def put_writes(config: RunnableConfig, writes: Any, *args: Any, **keywords: Any) -> None:
+        saver.put_writes(config, _unless_cancelled(writes), *args, **keywords)
+
+    @wraps(saver.aput_writes)
+    async def aput_writes(config: RunnableConfig, writes: Any, *args: Any, **keywords: Any) -> None:
+        await saver.aput_writes(config, _unless_cancelled(writes), *args, **keywords)
+
+    made = copy(saver)
+    vars(made).update(put_writes=put_writes, aput_writes=aput_writes)
+    return made
+
+
+def _unless_cancelled(writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
+    """LangGraph takes a node that was cancelled between its update and its edges for the graph's last."""
+    if any(isinstance(value, asyncio.CancelledError) for _, value in writes):
+        return [write for write in writes if write[0] in WRITES_IDX_MAP]
+    return writes
 
 
 def in_order_of(old: Mapping[str, Any], new: dict[str, Any]) -> dict[str, Any]:

@@ -50,10 +50,14 @@ class Shown:
             joined.append(Text(whole) if kind is str else kind(whole))
         self._new.append(self._note(ShownEntry(joined, digest(text))))
 
-    def add_run(self, key: str, run: ToolRun) -> None:
+    def labelled(self, run: ToolRun) -> ToolRun:
+        """With the id of the request that approved it, if one did."""
         call = digest(run.name, run.arguments)
         request_id = next((id for id, approved in self._approved.items() if approved == call), None)
-        Approval(True, request_id=request_id).label(run)
+        return Approval(True, request_id=request_id).label(run)
+
+    def add_run(self, key: str, run: ToolRun) -> None:
+        self.labelled(run)
         self._new.append(self._note(ShownEntry([msgspec.structs.replace(run)], key)))
         self.has_new_run = True
 

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from msgspec import Struct
 
-from gateway.backends.adapters.common import Said
+from gateway.backends.adapters.common import Said, count_letters
 from gateway.backends.adapters.langgraph.messages import digest, to_messages
 from gateway.backends.adapters.langgraph.saver import ROOT, in_order_of
 from gateway.core.items import Item, Message, ToolCall, ToolResult
@@ -121,10 +121,6 @@ def from_kept(kept: dict[str, Any]) -> dict[str, Any]:
     latest = kept[ROOT]["latest"]
     channels = latest["channel_values"] | {"messages": instructions + latest["channel_values"]["messages"]}
     return kept | {ROOT: kept[ROOT] | {"latest": latest | {"channel_values": channels}}}
-
-
-def count_letters(text: str) -> int:
-    return sum(map(len, text.split()))
 
 
 def _letters(items: list[Said]) -> int:

@@ -96,7 +96,7 @@ class AgentsTurn:
             self._output.withhold()
             self.run.emit(Refusal(error.refusal))
         except asyncio.CancelledError:
-            if not self._ctx.will_resume:
+            if not self._ctx.is_pausing:
                 self._output.add_unreported_calls()
             self._output.withhold()
             raise

@@ -10,13 +10,14 @@ from typing import Any
 
 import agents
 
-from gateway.backends.adapters import client_tools
+from gateway.backends.adapters import client_tools, common
 from gateway.backends.adapters.openai_agents.inner import attach_to_agents_of
 from gateway.backends.adapters.openai_agents.models import RecordedModels
 from gateway.backends.adapters.openai_agents.output import AgentsOutput
 from gateway.backends.adapters.openai_agents.tools import LocalTools, invoke_function, with_invoker
 from gateway.backends.adapters.recorded_run import RecordedRun
 from gateway.core.items import Tool
+from gateway.pipeline.tools.values import as_text
 
 
 class RecordingCopies:
@@ -107,7 +108,10 @@ class RecordingCopies:
     async def _record(
         self, name: str, call_id: str, arguments: Any, call: Any, encode: Any, decode: Any
     ) -> Any:
-        return await self._run.call_tool(name, call_id, call, encode, decode)
+        stopped = common.stopped_run(name, as_text(arguments), call_id)
+        if approval := self._output.approvals.get(call_id):
+            approval.label(stopped)
+        return await self._run.call_tool(name, call_id, call, encode, decode, stopped)
 
 
 def _client_tool(tool: Tool) -> agents.FunctionTool:

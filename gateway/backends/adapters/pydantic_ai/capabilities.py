@@ -23,7 +23,7 @@ from pydantic_ai import messages as m
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler
 from pydantic_ai.models import ModelRequestContext
 
-from gateway.backends.adapters import client_tools, spans
+from gateway.backends.adapters import client_tools, common, spans
 from gateway.backends.adapters.inner_agents import CallScope, agents_of
 from gateway.backends.adapters.pydantic_ai.messages import from_json, to_items, to_json
 from gateway.backends.adapters.pydantic_ai.output import PydanticOutput
@@ -118,8 +118,11 @@ class Recording(AbstractCapability[Any]):
         self.run.has_own_spans = _is_instrumented(ctx)
         # A tool that asks for approval itself is called twice.
         key = f"{call.tool_call_id}.{ctx.tool_call_approved}"
+        stopped = common.stopped_run(call.tool_name, call.args_as_json_str(), call.tool_call_id)
+        if approval := self.output.approvals.get(call.tool_call_id):
+            approval.label(stopped)
         result = await self.run.call_tool(
-            call.tool_name, key, outcome, _encode_outcome, partial(_replayed, ctx)
+            call.tool_name, key, outcome, _encode_outcome, partial(_replayed, ctx), stopped
         )
         return _returned(result)
 

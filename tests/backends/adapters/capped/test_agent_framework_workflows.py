@@ -14,6 +14,7 @@ pytest.importorskip("agent_framework")
 import agent_framework as af
 
 from gateway import GatewayError, ToolCall, Usage, relay
+from gateway.backends.adapters.agent_framework.workflow import _EXECUTOR_STATES, LatestCheckpoint
 from tests.backends.adapters.capped.kits import (
     AgentFrameworkKit,
     Chain,
@@ -222,6 +223,16 @@ def test_a_tool_is_remembered_when_the_model_then_fails(kit, sim, served):
     chain.post("well?", **link)
     assert (transcript(sim.asked[2]), effects) == (["go", "note()", "noted x", "well?"], ["x"])
     assert prompt_of(sim.asked[2])[0].count("Be brief.") == 1
+
+
+def test_a_checkpoint_has_the_executors_states_under_the_key_that_we_read():
+    storage, workflow = LatestCheckpoint(), line(Counting("count"), telling)
+
+    async def run():
+        await workflow.run([af.Message("user", ["a"])], checkpoint_storage=storage)
+
+    asyncio.run(run())
+    assert storage.latest.state[_EXECUTOR_STATES]["count"] == {"turns": 1}
 
 
 @pytest.mark.parametrize("is_inner", [False, True])

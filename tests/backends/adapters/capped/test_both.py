@@ -508,5 +508,6 @@ def test_a_cancel_does_not_forget_a_tool_whose_result_was_yet_to_be_redacted(kit
     id = chain.say("go", background=True)["id"]
     eventually(lambda: started)
     response = chain.server.post(f"/responses/{id}/cancel").json()
-    assert [run["name"] for run in items(response, "mcp_call")] == ["look"]
+    runs = [(run["name"], run["status"]) for run in items(response, "mcp_call")]
+    assert runs == [("look", "completed"), ("wait", "failed")]
     assert "secret" not in str(response)
