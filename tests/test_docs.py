@@ -12,7 +12,7 @@ import pytest
 from codegen.reference.__main__ import PAGES as GENERATED_PAGES
 from gateway import Gateway
 from gateway.backends.agent import Agent
-from gateway.cli.chat import Chat
+from gateway.cli.chat import TerminalChat
 from tests.support import ROOT
 
 DEFAULT_URL = "http://127.0.0.1:8088"
@@ -27,7 +27,7 @@ def test_readmes_first_screen(spawn, capsys):
     example = ROOT / blocks(PAGES[0], "sh")[0].split()[-1]
     assert example.read_text().endswith(blocks(PAGES[0], "python")[0])
     _, *session = blocks(PAGES[0], "console")[0].splitlines(keepends=True)
-    chat = Chat(spawn(example).url, None, None)
+    chat = TerminalChat(spawn(example).url, None, None)
     chat.model = "refund"
     for line in session[::2]:
         chat.say(line.removeprefix("> ").strip())

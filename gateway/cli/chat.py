@@ -24,7 +24,7 @@ class ChatError(Exception):
     """One line for the user."""
 
 
-class Chat:
+class TerminalChat:
     def __init__(self, url: str, key: str | None, instructions: str | None) -> None:
         self.model = ""
         self.forget()
@@ -158,7 +158,7 @@ def _screen() -> Iterator[Screen]:
 
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
-    chat = Chat(options.url, options.api_key, options.instructions)
+    chat = TerminalChat(options.url, options.api_key, options.instructions)
     is_interactive = sys.stdin.isatty() and not options.prompt
     try:
         chat.model = options.model or _choose(chat.models(), is_interactive)
@@ -179,7 +179,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _converse(chat: Chat) -> None:
+def _converse(chat: TerminalChat) -> None:
     with suppress(ImportError):
         import readline  # noqa: F401  # gives input() editing and recall
     _tell(f"Talking to {chat.model}. {HELP}")

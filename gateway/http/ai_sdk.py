@@ -8,7 +8,7 @@ from gateway.core.history import is_user_message
 from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.questions import pause_of
-from gateway.http.chats import Chat, send_no_content
+from gateway.http.chats import Chat
 from gateway.http.exchange import Exchange
 from gateway.http.sse import relay
 from gateway.models import ai_sdk as wire
@@ -50,7 +50,7 @@ async def send(exchange: Exchange) -> None:
 async def resume(exchange: Exchange) -> None:
     chat = await Chat(exchange, exchange.path["chat"], "chat").read()
     if not (chat.running and (items := _last_turn(chat))):
-        return await send_no_content(exchange)
+        return await exchange.send_empty(204)
     writer = ChunkWriter(exchange.base_url)
     writer.replay(items)
     await _stream(exchange, writer, answer_id(items), chat.running_response)

@@ -226,9 +226,4 @@ def _with_storable_id(message: Message) -> Message:
 async def cancel(exchange: Exchange) -> None:
     chat = await Chat(exchange, exchange.path["chat"], "chat").read()
     await chat.cancel()
-    await send_no_content(exchange)
-
-
-async def send_no_content(exchange: Exchange) -> None:
-    await exchange.start(204, ())
-    await exchange.write(b"", last=True)
+    await exchange.send_empty(204)

@@ -1,22 +1,15 @@
 """What the AI SDK's stream and AG-UI share: a browser sends its whole chat, and only what is new counts."""
 
-import re
 from collections.abc import Iterable
-from mimetypes import guess_type
-from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from gateway.core.files import UNKNOWN_TYPE, file_link, linked_file
 from gateway.core.items import (
     Audio,
     File,
     Image,
     Item,
     Message,
-    Part,
-    Picture,
     Text,
     ToolCall,
     ToolResult,
@@ -25,8 +18,7 @@ from gateway.core.items import (
 from gateway.core.paths import without_indexes
 from gateway.core.questions import APPROVALS_PROTOCOL, Approval, approval_in, question_in
 from gateway.core.turn import Turn
-
-_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+from gateway.protocols.media import media_of
 
 
 class SentMessage(Struct):
@@ -104,26 +96,6 @@ class RunIds:
         return self.note((run.id or "") if run.call_id in self._shown else run.call_id), False
 
 
-def media_part(url: str, media_type: str | None, name: str | None, base_url: str) -> Part:
-    """The address of one of our own files stands for that file."""
-    media_type, file_id = (media_type or "").lower(), linked_file(url, base_url)
-    if media_type in _AUDIO_FORMATS and url.startswith("data:"):
-        return Audio(url.partition(",")[2], _AUDIO_FORMATS[media_type])
-    address = None if file_id else url
-    return Image(address, file_id) if media_type.startswith("image") else File(address, file_id, name)
-
-
-def media_of(part: Image | File | Audio | Picture, base_url: str) -> tuple[str, str]:
-    """Its URL and its media type."""
-    if isinstance(part, (Audio, Picture)):
-        media_type = f"{'audio' if isinstance(part, Audio) else 'image'}/{part.format}"
-        return f"data:{media_type};base64,{part.data}", media_type
-    url = part.url or file_link(part.file_id or "", base_url)
-    if declared := re.match(r"data:([^;,]+)", url):
-        return url, declared[1]
-    return url, "image/*" if isinstance(part, Image) else guess_type(part.name or "")[0] or UNKNOWN_TYPE
-
-
 def reads_the_same(first: Message, second: Message) -> bool:
     """In all that a page is shown of them."""
     shown = [
@@ -135,13 +107,6 @@ def reads_the_same(first: Message, second: Message) -> bool:
         for message in (first, second)
     ]
     return shown[0] == shown[1]
-
-
-def json_or_text(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
-        return text
 
 
 def names_of(paths: Iterable[str]) -> list[str]:

@@ -69,6 +69,13 @@ def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def json_or_text(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+
+
 def file_url(data: str, name: str | None) -> str:
     """OpenAI's `file_data`, which is a data URL or bare base64, as a data URL."""
     if data.startswith("data:"):

@@ -11,7 +11,7 @@ import pytest
 
 from gateway import Gateway, GatewayError, Reasoning, ToolCall, tool
 from gateway.cli import main
-from gateway.cli.chat import Chat, ChatError
+from gateway.cli.chat import ChatError, TerminalChat
 from tests.support import free_port
 
 
@@ -131,7 +131,7 @@ def test_it_keeps_an_agents_state_and_answers_an_approval(app, serve, capsys):
             yield part
         yield f" {turns}"
 
-    chat = Chat(serve(app).url, None, None)
+    chat = TerminalChat(serve(app).url, None, None)
     chat.model = "shop"
     chat.say("Pay.")
     with pytest.raises(ChatError, match="answer yes or no"):

@@ -128,8 +128,13 @@ class Probes:
         return False
 
     async def _cap(self) -> bool:
+        # An answer that ends by itself before the cap would show nothing.
+        question = (
+            f"{STORY} Make it at least three hundred words long, with a beginning, a middle and an end."
+        )
+
         async def is_cut() -> bool:
-            reply = await self._ask(STORY, max_output_tokens=16, temperature=None, limit=64)
+            reply = await self._ask(question, max_output_tokens=16, temperature=None, limit=64)
             return reply.finish.reason == "length" and reply.usage.output_tokens <= 17
 
         return await self._first_that_works("cap_field", ["max_tokens", "max_completion_tokens"], is_cut)
@@ -243,6 +248,8 @@ class Probes:
         low, high = [await self._ask(STORY, reasoning_effort=e, thinking=None) for e in ("low", "high")]
         if not (low.reasoning or high.reasoning):
             return None
+        if low.reasoning == high.reasoning and high.finish.reason == "length":
+            return None  # they may have differed after the cap
         return low.reasoning != high.reasoning
 
     async def _prefill(self) -> bool | None:

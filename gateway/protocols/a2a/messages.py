@@ -7,18 +7,18 @@ from os.path import splitext
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.files import UNKNOWN_TYPE, linked_file
-from gateway.core.items import Audio, File, Image, Message, Part, Text
+from gateway.core.files import UNKNOWN_TYPE
+from gateway.core.items import Message, Part, Text
 from gateway.core.turn import Turn
 from gateway.models import a2a as wire
 from gateway.protocols.a2a.errors import CONTENT_TYPE_NOT_SUPPORTED, push_not_supported
 from gateway.protocols.a2a.protojson import JSON_NULL
+from gateway.protocols.media import media_part
 from gateway.protocols.wire import encode
 
 PROTOCOL = "a2a"  # also the key of `ctx.metadata` that holds A2A's own fields
 
 _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]{1,127}/[\w!#$&^.+-]{1,127}", re.ASCII)
-_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 
 
 def check_request(request: wire.SendMessageRequest) -> None:
@@ -81,18 +81,10 @@ def _content(part: wire.Part, param: str, base_url: str) -> Part:
         return Text(part.text)
     if part.data is not None:
         return Text(encode(part.data).decode())
-    media_type, url, file_id = _media_type(part, param), part.url, None
-    if part.raw is not None:
-        if format := _AUDIO_FORMATS.get(media_type):
-            return Audio(part.raw, format)
-        url = f"data:{media_type};base64,{part.raw}"
-    elif not url:
+    media_type = _media_type(part, param)
+    if not (url := part.url if part.raw is None else f"data:{media_type};base64,{part.raw}"):
         raise GatewayError(f"'{param}.url' is empty.", param=f"{param}.url")
-    elif ours := linked_file(url, base_url):
-        url, file_id = None, ours  # only the gateway can read it without the caller's key
-    return (
-        Image(url, file_id) if media_type.startswith("image/") else File(url, file_id, part.filename or None)
-    )
+    return media_part(url, media_type, part.filename or None, base_url)
 
 
 def _media_type(part: wire.Part, param: str) -> str:

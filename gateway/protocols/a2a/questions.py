@@ -12,7 +12,7 @@ from gateway.core.questions import Question, answer_item, approval_item, questio
 from gateway.core.turn import Turn
 from gateway.models import a2a as wire
 from gateway.protocols.a2a.messages import PROTOCOL
-from gateway.protocols.wire import encode
+from gateway.protocols.wire import encode, json_or_text
 
 QUESTION_ID = "questionId"
 
@@ -39,7 +39,7 @@ def question_parts(questions: dict[str, Question]) -> list[wire.Part]:
     for id, question in questions.items():
         data = {QUESTION_ID: id, "name": question.name, "question": question.text, "schema": question.schema}
         if tool := question.tool:
-            data["tool"] = {"name": tool.name, "arguments": _parsed(tool.arguments)}
+            data["tool"] = {"name": tool.name, "arguments": json_or_text(tool.arguments)}
         parts += [wire.Part(text=question.text), wire.Part(data=data)]
     return parts
 
@@ -116,9 +116,3 @@ def _decision(value: Any) -> _Decision:
         return msgspec.convert({"approved": value} if isinstance(value, bool) else value, _Decision)
     message = 'Answer with the text yes or no, or with a data part such as true or {"approved": false}.'
     raise GatewayError(message, param="message.parts")
-
-
-def _parsed(arguments: str) -> Any:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(arguments)
-    return arguments

@@ -11,7 +11,8 @@ from gateway.core.files import UNKNOWN_TYPE, file_link
 from gateway.core.items import Citation, Item, Logprob, Message, Picture, Reasoning, ToolCall, ToolRun
 from gateway.core.questions import pause_of, question_in
 from gateway.models import ag_ui as wire
-from gateway.protocols.browser import RunIds, denial_in, media_of
+from gateway.protocols.browser import RunIds, denial_in
+from gateway.protocols.media import media_of
 
 RESULT_SUFFIX = "-result"  # after the id of a tool run, for the message with its result
 DECLINED = "The user declined this call."

@@ -9,7 +9,8 @@ from gateway.core.items import Audio, File, Image, Item, Message, Part, Refusal,
 from gateway.core.questions import pause_of
 from gateway.models import ag_ui as wire
 from gateway.protocols.ag_ui.events import EventWriter, Retraction
-from gateway.protocols.browser import media_of, replied_id
+from gateway.protocols.browser import replied_id
+from gateway.protocols.media import media_of
 
 
 def snapshot(items: list[Item], base_url: str) -> list[wire.Message]:

@@ -12,14 +12,8 @@ from gateway.core.questions import Question, answer_item, approval_item, questio
 from gateway.core.turn import Turn
 from gateway.models import ag_ui as wire
 from gateway.protocols.ag_ui.events import RESULT_SUFFIX, ApprovalPayload
-from gateway.protocols.browser import (
-    BrowserRequest,
-    SentMessage,
-    media_part,
-    names_of,
-    open_calls,
-    replied_id,
-)
+from gateway.protocols.browser import BrowserRequest, SentMessage, names_of, open_calls, replied_id
+from gateway.protocols.media import media_part
 from gateway.protocols.wire import encode
 
 

@@ -5,7 +5,7 @@ from gateway.core.items import Audio, File, Image, Item, Message, Text
 from gateway.core.questions import pause_of
 from gateway.models import ai_sdk as wire
 from gateway.protocols.ai_sdk.stream import ChunkWriter
-from gateway.protocols.browser import media_of
+from gateway.protocols.media import media_of
 
 # An answer's id is that of the user's message with this after it, so any replica knows it with no lookup.
 ANSWER_SUFFIX = "-answer"

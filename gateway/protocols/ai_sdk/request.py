@@ -8,7 +8,8 @@ from gateway.core.questions import approval_item, pause_of
 from gateway.core.turn import Turn
 from gateway.models import ai_sdk as wire
 from gateway.protocols.ai_sdk.messages import ANSWER_SUFFIX
-from gateway.protocols.browser import BrowserRequest, SentMessage, media_part, names_of
+from gateway.protocols.browser import BrowserRequest, SentMessage, names_of
+from gateway.protocols.media import media_part
 from gateway.protocols.wire import encode
 
 

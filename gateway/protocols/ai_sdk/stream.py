@@ -28,13 +28,9 @@ from gateway.core.questions import (
     without_repeated_questions,
 )
 from gateway.models import ai_sdk as wire
-from gateway.protocols.browser import (
-    RunIds,
-    denial_in,
-    json_or_text,
-    media_of,
-    replied_id,
-)
+from gateway.protocols.browser import RunIds, denial_in, replied_id
+from gateway.protocols.media import media_of
+from gateway.protocols.wire import json_or_text
 
 RESTARTED = "A server failed, and this answer began again. Resume the stream, or load the chat again."
 

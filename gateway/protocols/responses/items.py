@@ -32,7 +32,7 @@ from gateway.core.items import (
 )
 from gateway.models import responses as wire
 from gateway.protocols.responses.tools import PROTOCOL, SEARCH_TOOL, tools_from_wire, tools_to_wire
-from gateway.protocols.wire import carried, file_url, with_native
+from gateway.protocols.wire import carried, file_url, json_or_text, with_native
 
 # What a server put on an item, and a client merely sends back.
 _ECHOED = frozenset({"id", "status", "created_by", "response_id", "agent_reference"})
@@ -158,7 +158,7 @@ def item_to_wire(item: Item) -> Any:
             struct = wire.Reasoning(summary=summary, encrypted_content=item.signature)
         case ToolCall(kind="search"):
             struct = wire.ToolSearchCall(
-                call_id=item.call_id, execution="client", arguments=_parsed(item.arguments)
+                call_id=item.call_id, execution="client", arguments=json_or_text(item.arguments or "{}")
             )
         case ToolCall(kind="custom"):
             struct = wire.CustomToolCall(
@@ -202,13 +202,6 @@ def item_to_wire(item: Item) -> Any:
 def is_representable(item: Item) -> bool:
     """False for an item that only another protocol knows."""
     return type(item) is not Opaque or bool(item.native_to(PROTOCOL))
-
-
-def _parsed(arguments: str) -> Any:
-    try:
-        return msgspec.json.decode(arguments or "{}")
-    except msgspec.DecodeError:
-        return arguments
 
 
 def part_to_wire(part: Part, said_by_assistant: bool = True) -> Any:

@@ -57,3 +57,10 @@ def test_it_prints_and_writes_what_the_server_honours(scripted, tmp_path, monkey
 def test_a_server_that_does_not_answer_gives_no_profile(scripted, tmp_path, capsys):
     assert main(["probe", scripted(failing(401)).url, "--model", "m", "-o", str(tmp_path / "p.toml")]) == 1
     assert "HTTP 401" in capsys.readouterr().err and not (tmp_path / "p.toml").exists()
+
+
+def test_the_simulator_is_not_said_to_ignore_what_it_obeys(app, serve, tmp_path, capsys):
+    app.simulator("m", fast=True)
+    assert main(["probe", f"{serve(app).url}/v1", "-o", str(tmp_path / "found.toml")]) == 0
+    results = dict(line.split()[:2] for line in capsys.readouterr().out.splitlines() if line)
+    assert (results["max_output_tokens"], results["reasoning_effort"]) == ("honoured", "unclear")
