@@ -22,6 +22,7 @@ from gateway.fields.cuts import CapCheck, Cut, StopCheck
 from gateway.fields.estimates import estimated
 from gateway.fields.output import Check, ConstraintViolation, unpacked, written
 from gateway.fields.resolver import OutputConstraints, ResolvedRequest
+from gateway.fields.table import NAME_THE_STOP
 from gateway.fields.think_tags import with_think_tags_read
 from gateway.tokens import estimate_prompt, estimate_text
 
@@ -202,8 +203,8 @@ def _nearly_over(turn: Turn, last: Event, violation: ConstraintViolation | None)
     """Whether a model has probably written all already, so that its own usage costs no wait."""
     if isinstance(last, Finish):
         return True
-    # An upstream streams for a plain Messages request with stop sequences, to learn which one matched.
-    return not turn.stream and bool(violation or (turn.stop and turn.protocol != "messages"))
+    # In these protocols, an upstream streams even for a plain request with stop sequences.
+    return not turn.stream and bool(violation or (turn.stop and turn.protocol not in NAME_THE_STOP))
 
 
 async def _last_usage(events: Events) -> tuple[Usage, bool]:

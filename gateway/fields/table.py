@@ -17,6 +17,8 @@ PROTOCOLS = {
     "images": "Images",
 }
 OPENAI = ("responses", "chat")
+# These tell a client which stop sequence matched. If a server does not say, the gateway reads its stream.
+NAME_THE_STOP = ("messages", "tgi")
 
 
 class FieldRow(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import pytest
 
 from gateway import Gateway, GatewayError
-from tests.backends.upstream.scripted import DONE, Scripted, frame, plain, stream, usage
+from tests.backends.upstream.scripted import DONE, Scripted, failing, frame, plain, stream, usage
 from tests.support import iter_events
 
 
@@ -87,9 +87,7 @@ def test_a_failure_in_mid_stream_is_the_last_event(app, serve):
     assert events(serve(app), inputs="hi")[-1] == {"error": "Lost the GPU.", "error_type": "generation"}
 
 
-def test_an_upstream_continues_the_prompt_with_its_default_model(serve, request):
-    upstream = Scripted()
-    request.addfinalizer(upstream.close)
+def test_an_upstream_continues_the_prompt_with_its_default_model(serve, upstream):
     server = serve(Gateway(store="memory", drain=0, upstream=upstream.url, profile="vllm"))
     choice = {"index": 0, "text": " there", "finish_reason": "stop"}
     upstream.will(plain({"choices": [choice]}), stream(frame({"choices": [choice]}), usage(), DONE))
@@ -118,3 +116,31 @@ def test_decoding_is_greedy_unless_the_request_asks_for_sampling(app, serve):
         model.say("ok")
         assert server.post("/generate", inputs="hi", **body).status_code == 200
         assert model.asked[-1].temperature == temperature, body
+
+
+@pytest.fixture
+def upstream():
+    server = Scripted()
+    yield server
+    server.close()
+
+
+def text_frame(text, finish=None):
+    return frame({"choices": [{"index": 0, "text": text, "finish_reason": finish}]})
+
+
+def test_a_plain_answer_ends_at_its_stop_sequence_and_counts_nothing_after_it(serve, upstream):
+    server = serve(Gateway(store="memory", drain=0, upstream=upstream.url))
+    upstream.will(stream(text_frame("one END"), text_frame(" more", "length"), usage(5, 500), DONE))
+    parameters = {"stop": ["END"], "details": True}
+    answer = server.post("/generate", inputs="hi", parameters=parameters).json()
+    assert (answer["generated_text"], "stop" in upstream.sent) == ("one END", False)
+    assert answer["details"]["generated_tokens"] < 5
+
+
+def test_a_lowered_cap_is_named_as_tgi_spells_it(serve, upstream):
+    server = serve(Gateway(store="memory", drain=0, upstream=upstream.url))
+    refusal = failing(400, "This model supports at most 64 completion tokens.")
+    upstream.will(refusal, stream(text_frame("ok", "stop"), usage(), DONE))
+    answer = server.post("/generate", inputs="hi", parameters={"max_new_tokens": 100})
+    assert answer.headers["x-gateway-lowered"] == "max_new_tokens=64"

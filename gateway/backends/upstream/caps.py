@@ -13,6 +13,8 @@ LEAST_THINKING_BUDGET = 1024  # Anthropic's
 ESTIMATE_MARGIN = 1.15
 TEMPLATE_TOKENS = 64
 
+_CAP_NAMES = {"responses": "max_output_tokens", "tgi": "max_new_tokens"}
+
 
 def with_lower_cap(turn: Turn, refusal: CapTooLarge) -> Turn | None:
     """None if no lower cap would help. After a second refusal with the same numbers, the cap is halved."""
@@ -32,7 +34,7 @@ def cap_name(turn: Turn) -> str:
     """As the client's protocol has it."""
     if "max_completion_tokens" in turn.spelled:
         return "max_completion_tokens"
-    return "max_output_tokens" if turn.protocol == "responses" else "max_tokens"
+    return _CAP_NAMES.get(turn.protocol, "max_tokens")
 
 
 def _room(turn: Turn, refusal: CapTooLarge) -> int:

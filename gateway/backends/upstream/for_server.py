@@ -11,7 +11,7 @@ from gateway.backends.upstream.profiles import Profile
 from gateway.core.backend import Abilities
 from gateway.core.events import Event
 from gateway.core.turn import Turn
-from gateway.fields.table import known_names
+from gateway.fields.table import NAME_THE_STOP, known_names
 from gateway.protocols.client import Counting, Reader, Request, Translation
 
 
@@ -65,7 +65,7 @@ def translation_of(protocol: str) -> Any:
 
 def _adapted(turn: Turn, profile: Profile) -> Turn:
     """A plain request stays plain, which is cheapest, unless its answer must be read as it comes."""
-    if turn.stop and turn.protocol in ("messages", "tgi") and not profile.names_stop:
+    if turn.stop and turn.protocol in NAME_THE_STOP and not profile.names_stop:
         # The client must be told which sequence it was. The gateway's own check can say.
         turn = replace(turn, stop=[], prefers_stream=True)
     stream = turn.stream or turn.prefers_stream or turn.prefill  # llama.cpp repeats a prefill in a plain one
