@@ -20,6 +20,7 @@ ANTHROPIC_VERSION = "2023-06-01"
 KEYS_HIDDEN = 8  # an error may quote a key that was replaced while its request was under way
 
 _ENDPOINT = re.compile(r"/(chat/completions|completions|responses|messages|embeddings|models)$")
+_SCHEME = re.compile(r"^(bearer|basic|token|api-key) +", re.I)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
@@ -75,6 +76,7 @@ class Server:
         self._keys.append(key)
         parts = urlsplit(self.base)
         values = [*self.target.headers.values(), *(pair.partition("=")[2] for pair in self.query.split("&"))]
+        values += [_SCHEME.sub("", value) for value in values]  # a server quotes a token without its scheme
         # A short value, or a host of one word, would match ordinary words.
         secrets = [*filter(None, self._keys), *(value for value in values if len(value) >= 8)]
         secrets += [host for host in (parts.netloc, parts.hostname or "") if "." in host or ":" in host]

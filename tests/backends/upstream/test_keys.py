@@ -34,6 +34,13 @@ def test_a_file_is_read_again_when_it_changes(app, serve, scripted, tmp_path, ca
     assert client.post("m").json()["error"]["message"] == "[hidden] and [hidden]"
 
 
+def test_a_token_in_a_configured_header_is_hidden_also_without_its_scheme(app, serve, upstream):
+    app.upstream("m", upstream.url, headers={"authorization": "Bearer token-of-the-operator"})
+    upstream.will(failing(400, "token-of-the-operator has no access to this model"))
+    message = Client(serve(app), "chat", False).post("m").json()["error"]["message"]
+    assert message == "[hidden] has no access to this model"
+
+
 @pytest.mark.parametrize("content", [None, b"", b"one\ntwo", "key".encode("utf-16")])
 async def test_a_file_without_a_key_stops_the_start(app, tmp_path, content):
     if content is not None:
