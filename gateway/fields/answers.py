@@ -1,14 +1,12 @@
 """The checks on an answer's text: its JSON format, and its logprobs."""
 
-import re
 from collections.abc import Iterable
 
 from gateway.core.events import Break, Event, Finish
 from gateway.core.items import Citation, Message, Refusal, Text, ToolCall
+from gateway.core.json_text import inside_fence
 from gateway.fields.output import Check, ConstraintViolation, text_in
 from gateway.fields.resolver import FormatRules
-
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 # A server may send a token's text a little before its logprob.
 LOGPROB_PATIENCE = 8
@@ -70,14 +68,15 @@ class JsonCheck(Check):
     def _settle(self, optional: bool) -> list[Event]:
         """Decide on the text so far. If it is optional, bad text is left out instead of failing."""
         text = "".join(self._pieces)
-        fenced = None if self._flowing else _FENCED.fullmatch(text.strip())
-        body = fenced[1].strip() if fenced else text
+        fenced = None if self._flowing else inside_fence(text)
+        body = text if fenced is None else fenced
         fault = self._rules.validate(body)
         if fault and not optional and self._rules.promised:
             raise self._violation(fault)
         held = self._take()
         self._pieces, self._flowing = [], None
-        if not self._rules.promised if fault else not fenced:
+        is_unchanged = not self._rules.promised if fault else fenced is None
+        if is_unchanged:
             return held
         rest: list[Event] = [
             event

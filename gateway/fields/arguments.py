@@ -9,17 +9,15 @@ from msgspec.structs import replace
 
 from gateway.core.events import Arguments, Break, Event, Finish
 from gateway.core.items import ToolCall
+from gateway.core.json_text import inside_fence, is_json, is_json_object
 from gateway.fields.output import Check, ConstraintViolation, text_in
 
 MAX_LITERAL = 65_536  # characters that are read as Python
 
 _OPENING = re.compile(r'\s*\{\s*"')
 _FIRST_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _STRING_OR_LAST_COMMA = re.compile(r'"(?:\\.|[^"\\])*"?|,(?=\s*[}\]])', re.DOTALL)
 _ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
-
-_any_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class ArgumentsCheck(Check):
@@ -98,7 +96,7 @@ def mended(pieces: list[str]) -> str | None:
     text = "".join(pieces)
     if text.strip() in ("", "null"):
         return "{}"
-    if _is_json(text):
+    if is_json(text):
         if not text.lstrip().startswith('"'):
             return text
         return _as_object(msgspec.json.decode(text)) or text  # encoded twice
@@ -109,36 +107,23 @@ def mended(pieces: list[str]) -> str | None:
 
 def _last_snapshot(pieces: list[str]) -> str | None:
     """The last piece, if it is whole, and all before it only led up to it."""
-    if len(pieces) < 2 or not _is_object(last := pieces[-1]):
+    if len(pieces) < 2 or not is_json_object(last := pieces[-1]):
         return None
     are_snapshots = all(last.startswith(piece.rstrip('"]} ')) for piece in pieces[:-1])
     return last if are_snapshots or last.startswith("".join(pieces[:-1])) else None
 
 
 def _as_object(text: str) -> str | None:
-    if fenced := _FENCED.fullmatch(text.strip()):
-        text = fenced[1].strip()
+    text = inside_fence(text) or text
     # Without the comma before a closing bracket, and with the control characters in strings escaped.
     tidied = _STRING_OR_LAST_COMMA.sub(
         lambda found: "" if found[0] == "," else found[0].translate(_ESCAPES), text
     )
     for candidate in (tidied, tidied.rstrip().removesuffix("}")):
-        if _is_object(candidate):
+        if is_json_object(candidate):
             return candidate
     try:
         value = ast.literal_eval(text.strip()) if len(text) <= MAX_LITERAL else None
         return msgspec.json.encode(value).decode() if isinstance(value, dict) else None
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return None
-
-
-def _is_object(text: str) -> bool:
-    return text.lstrip().startswith("{") and _is_json(text)
-
-
-def _is_json(text: str) -> bool:
-    try:
-        _any_json(text)
-    except (ValueError, RecursionError):
-        return False
-    return True

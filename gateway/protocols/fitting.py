@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Collection
 from hashlib import sha256
 
-import msgspec
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
 from gateway.core.history import without_unmade_calls
 from gateway.core.items import Item, Message, Opaque, Reasoning, Text, ToolCall, ToolResult, ToolRun
+from gateway.core.json_text import is_json_object
 from gateway.core.turn import Turn
 from gateway.protocols.client import Dialect
 from gateway.protocols.replay import retold
@@ -23,8 +23,6 @@ from gateway.protocols.tool_schemas import with_schema_fitted
 from gateway.protocols.wire import encode
 
 NO_RESULT = "This call was not run."
-
-_any_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def fitted(turn: Turn, dialect: Dialect, protocol: str, own_servers: Collection[object] = ()) -> Turn:
@@ -139,11 +137,4 @@ def _as_json(arguments: str) -> str:
     """Servers parse earlier arguments for their chat template."""
     if not arguments.strip():
         return "{}"
-    try:
-        _any_json(arguments)
-    except (msgspec.DecodeError, RecursionError):
-        pass
-    else:
-        if arguments.lstrip().startswith("{"):
-            return arguments
-    return encode({"input": arguments}).decode()
+    return arguments if is_json_object(arguments) else encode({"input": arguments}).decode()

@@ -3,12 +3,12 @@
 from collections import deque
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Arguments, Event
 from gateway.core.items import Reasoning, ToolCall
+from gateway.core.json_text import is_json
 from gateway.protocols.chat.signatures import EXTRA_CONTENT, SignedFields
 from gateway.protocols.choices import PROTOCOL
 from gateway.protocols.tool_names import ToolNameMap, raw_input
@@ -18,8 +18,6 @@ from gateway.protocols.wire import encode
 # What waits here has not yet been counted against a run's limit.
 MAX_CHARS = 64 << 20
 _WEIGHT = 32
-
-_any_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class Body(Struct, gc=False):
@@ -49,13 +47,7 @@ class _Call(Struct, eq=False):
     @property
     def is_whole(self) -> bool:
         text = "".join(self.pieces).rstrip()
-        if self.raw or not text.endswith("}"):
-            return False
-        try:
-            _any_json(text)
-        except (msgspec.DecodeError, RecursionError):
-            return False
-        return True
+        return not self.raw and text.endswith("}") and is_json(text)
 
     @property
     def is_wrapped(self) -> bool:
