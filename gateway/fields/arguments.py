@@ -1,6 +1,7 @@
 """The check that a model's call has JSON arguments, and the mending of those that nearly are."""
 
 import ast
+import json
 import re
 from collections.abc import Iterable
 
@@ -124,6 +125,8 @@ def _as_object(text: str) -> str | None:
             return candidate
     try:
         value = ast.literal_eval(text.strip()) if len(text) <= MAX_LITERAL else None
-        return msgspec.json.encode(value).decode() if isinstance(value, dict) else None
+        # Unlike msgspec, this refuses a set, bytes and infinity, whose JSON form would be a guess.
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return None
+    return text if is_json_object(text) else None

@@ -111,6 +111,12 @@ def test_arguments_that_cannot_be_mended_are_asked_for_again(client, upstream, t
     assert client.ask(tools=["f"]).calls == [("c", "f", {"port": "Bodø"})]
 
 
+@pytest.mark.parametrize("value", ["1e999", "b'x'", "{2, 1}", r"'\ud800'"])
+def test_python_values_that_json_lacks_are_not_turned_into_others(value):
+    result = run(Deaf([ToolCall("a", f"{{'x': {value}}}"), Finish()]), tools=TOOLS)
+    assert (result.error.code, result.calls) == ("invalid_tool_arguments", [])
+
+
 def test_a_call_that_stops_half_way_never_completes(client, upstream):
     upstream.will(calling('{"port":', '"Bo'))
     with pytest.raises((*ERRORS, Failed), match="not JSON"):
