@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gateway.core.events import BREAK, Arguments, Break, Event, Finish
 from gateway.core.items import Opaque, Reasoning, Refusal, ToolCall, ToolRun
 from gateway.fields.output import Check, ConstraintViolation, text_in
-from gateway.fields.resolver import CallRules, ToolKey, Validate
+from gateway.fields.resolver import CallRules, Validate, key_of
 
 
 class CallCheck(Check):
@@ -82,7 +82,7 @@ class CallCheck(Check):
 
     def _open(self, call: ToolCall) -> list[Event]:
         rules = self._rules
-        key = _key(call)
+        key = key_of(call)
         if rules.allowed is not None and key not in rules.allowed:
             if rules.allowed:
                 message = f"called a tool that is not allowed, '{call.name[:256]}'"
@@ -99,7 +99,7 @@ class CallCheck(Check):
         return [BREAK]
 
     def _fault(self, call: ToolCall) -> str | None:
-        validate: Validate = self._rules.strict[_key(call)]
+        validate: Validate = self._rules.strict[key_of(call)]
         return validate("".join(self._arguments) or "{}")
 
     def _close(self) -> list[Event]:
@@ -114,7 +114,3 @@ class CallCheck(Check):
             return []
         self._calls += 1
         return [replace(call, arguments="".join(self._arguments))]
-
-
-def _key(call: ToolCall) -> ToolKey:
-    return call.namespace, call.name

@@ -72,7 +72,7 @@ def judge_markers(resolver: FieldResolver[Turn], carrier: Carrier) -> None:
     for name, value in carrier.native_to(resolver.work.protocol).items():
         if name in ECHOES or not value or (name == "citations" and isinstance(value, list)):
             continue
-        honoured = resolver.native or (name in resolver.honours and resolver.abilities.kind != "upstream")
+        honoured = resolver.native or (name in resolver.honours and not resolver.upstream)
         taken = resolver.abilities.limits.message_fields
         if name == "name" and taken is not None and name not in taken:
             honoured = honoured and getattr(carrier, "role", "tool") not in (

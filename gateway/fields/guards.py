@@ -6,45 +6,41 @@ from functools import lru_cache
 from typing import Any
 
 from gateway.fields.schemas import objects_in
-
-
-def _names(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
+from gateway.fields.table import name_set
 
 # Keys under which a vendor's own tools and blocks name something in the upstream's account.
-RESOURCES = _names("""file_id file_ids vector_store_ids container container_id skill_id server_url
+RESOURCES = name_set("""file_id file_ids vector_store_ids container container_id skill_id server_url
     connector_id tunnel_id mcp_server_name library_ids""")
 
 # Any profile may stand before any server, so each guards the fields of all of them.
 GUARDED = RESOURCES.union(
     # Another model, adapter or route.
-    _names("""model models model_list fallbacks context_window_fallbacks content_policy_fallbacks route
+    name_set("""model models model_list fallbacks context_window_fallbacks content_policy_fallbacks route
         provider preset deployment_id engine agent_id agent_reference lora lora_path lora_request adapter_id
         compound_custom"""),
     # Another address, key or account.
-    _names("""api_base base_url api_key api_version custom_llm_provider user_config headers extra_headers
+    name_set("""api_base base_url api_key api_version custom_llm_provider user_config headers extra_headers
         workspace_id user_profile_id billing_policy fallback_credit_token kv_transfer_params bootstrap_host
         bootstrap_port bootstrap_room"""),
     # Data and tools that the account has, and what the server keeps of other requests.
-    _names("""data_sources datasources plugins mcp_servers cached_content prompt_id store background
+    name_set("""data_sources datasources plugins mcp_servers cached_content prompt_id store background
         conversation previous_response_id thread resumption session_params id_slot slot_id rid request_id"""),
     # Templates, code and tensors that the server would run or load, and its settings.
-    _names("""chat_template logits_processors custom_logit_processor prompt_embeds image_embeds audio_embeds
+    name_set("""chat_template logits_processors custom_logit_processor prompt_embeds image_embeds audio_embeds
         vllm_xargs priority guardrails"""),
     # A second prompt, cap or count, which would overrule the one that the gateway has checked.
-    _names("""prompt messages input input_ids stream n n_cmpl best_of use_beam_search max_tokens
+    name_set("""prompt messages input input_ids stream n n_cmpl best_of use_beam_search max_tokens
         max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict"""),
 )
 
 # vLLM finds cached media by a part's `uuid`, whoever sent it first.
-_GUARDED_IN_LISTS = RESOURCES | _names("uuid model models image_embeds audio_embeds prompt_embeds")
+_GUARDED_IN_LISTS = RESOURCES | name_set("uuid model models image_embeds audio_embeds prompt_embeds")
 
 # Servers spread these objects over their own settings.
 _SPREAD = ("extra_body", "chat_template_kwargs")
 
 # The fields of messages, parts and tools that a client would miss.
-_NAMES_IN_LISTS = _names("""content tool_calls tool_call_id tool_use_id is_error cache_control description
+_NAMES_IN_LISTS = name_set("""content tool_calls tool_call_id tool_use_id is_error cache_control description
     parameters input_schema arguments strict detail filename""")
 
 _SEPARATORS = re.compile(r"[_\- ]")

@@ -199,7 +199,7 @@ def _prompt(resolver: FieldResolver[Turn], turn: Turn) -> None:
 def _thinking(resolver: FieldResolver[Turn], mode: str) -> None:
     row = ROWS.get(f"thinking.{mode}", ROWS["thinking"])
     general = "thinking" in resolver.honours
-    if mode == "between_tools" and resolver.abilities.kind == "upstream":
+    if mode == "between_tools" and resolver.upstream:
         general = general and resolver.native
     nearest = resolver.abilities.limits.thinking_modes.get(mode, mode)
     if not resolver.rule(row, bool(nearest) and (general or row.name in resolver.honours)):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gateway.core.backend import Abilities
 from gateway.core.errors import GatewayError
+from gateway.core.items import Tool, ToolCall
 from gateway.core.turn import Turn, Work
 from gateway.fields.table import FieldRow, known_names
 
@@ -18,6 +19,10 @@ Validate = Callable[[str], str | None]
 
 # A tool's namespace and name.
 ToolKey = tuple[str | None, str]
+
+
+def key_of(tool: Tool | ToolCall) -> ToolKey:
+    return tool.namespace, tool.name
 
 
 class CallRules(Struct):
@@ -110,7 +115,7 @@ class FieldResolver(Generic[W]):
     @property
     def may_name_resources(self) -> bool:
         """Only an upstream has an account that tenants share."""
-        return self.abilities.named_resources or self.abilities.kind != "upstream"
+        return self.abilities.named_resources or not self.upstream
 
     def declares(self, part_type: str) -> bool:
         """Whether an agent or a simulator lists a kind of content part that the core has no word for."""

@@ -33,6 +33,10 @@ class FieldRow(Struct, frozen=True):
     details: dict[str, Any] | None = None  # of the refusal
 
 
+def name_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 def _row(name: str, otherwise: Verdict, where: str, note: str, **more: Any) -> FieldRow:
     """`where` lists `protocol`, if it spells the field as `name`, or else `protocol=spelling|spelling`."""
     places = (place.partition("=") for place in where.split())
@@ -271,11 +275,9 @@ TURN_ROWS = {row.name: row for row in OUTPUT + TOOLS + SAMPLING + REASONING + CO
 OTHER_ROWS = {(protocol, row.name): row for row in OTHER for protocol in row.wire}
 
 # Fields of items and parts that answers carry and SDKs send back. They ask for nothing.
-ECHOES = frozenset(
-    "type id role status phase caller annotations logprobs parsed parsed_arguments index created_by "  # noqa: SIM905
-    "toolset_name execution summary content error refusal async async_ "
-    "internal_chat_message_metadata_passthrough".split()
-)
+ECHOES = name_set("""type id role status phase caller annotations logprobs parsed parsed_arguments index
+    created_by toolset_name execution summary content error refusal async async_
+    internal_chat_message_metadata_passthrough""")
 
 
 @cache

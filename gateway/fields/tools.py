@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gateway.core.items import Item, Tool, ToolOffer, ToolResult
 from gateway.core.turn import ToolChoice, Turn
 from gateway.fields.content import is_native, judge_markers, named_resource, vendor_type
-from gateway.fields.resolver import CallRules, FieldResolver, ToolKey, invalid
+from gateway.fields.resolver import CallRules, FieldResolver, invalid, key_of
 from gateway.fields.schemas import ANY_OBJECT, refusal, refuse_outside_references, validator
 from gateway.fields.strict_schemas import is_taken_as_strict
 from gateway.fields.table import TURN_ROWS as ROWS
@@ -56,10 +56,6 @@ def judge_tools(resolver: FieldResolver[Turn], offers: list[Tool]) -> None:
         resolver.constraints.calls = None
 
 
-def _key(tool: Tool) -> ToolKey:
-    return tool.namespace, tool.name
-
-
 def _given(tools: list[Tool], given: dict[int, Tool]) -> list[Tool]:
     return [given[id(tool)] for tool in tools if id(tool) in given]
 
@@ -79,7 +75,7 @@ def _tool(resolver: FieldResolver[Turn], tool: Tool, rules: CallRules, loaded: b
     if tool.strict and tool.kind != "custom":
         schema = tool.parameters or ANY_OBJECT
         if resolver.abilities.enforces:
-            rules.strict[_key(tool)] = validator(schema, resolver.spell(ROWS["tools"]), tool.name)
+            rules.strict[key_of(tool)] = validator(schema, resolver.spell(ROWS["tools"]), tool.name)
         is_taken = resolver.native or is_taken_as_strict(schema, resolver.abilities.limits.strict_schemas)
         resolver.rule_checked(ROWS["strict"], is_taken and "strict" in resolver.honours)
         if not is_taken:
@@ -96,7 +92,7 @@ def _tool(resolver: FieldResolver[Turn], tool: Tool, rules: CallRules, loaded: b
 def _runs(resolver: FieldResolver[Turn], tool: Tool) -> bool:
     """Whether the backend runs this server tool."""
     kind = vendor_type(tool)
-    if resolver.abilities.kind == "upstream":
+    if resolver.upstream:
         runs = is_native(resolver, tool)
         if runs and (key := named_resource(resolver, tool)):
             way_out = f"The '{kind}' tool's '{key}' names a resource of the upstream's account. Remove it."
@@ -136,7 +132,7 @@ def _choose(
         if unknown := names.difference(*map(_names, sent)):
             raise invalid(rules.param, f"the tool '{min(unknown)[:256]}' is not in 'tools'.")
         allowed = {key: tool for key, tool in given.items() if not names.isdisjoint(_names(tool))}
-        rules.allowed = {_key(tool) for tool in allowed.values()}
+        rules.allowed = {key_of(tool) for tool in allowed.values()}
     if choice.mode == "required":
         if not sent or choice.names == []:
             raise invalid(rules.param, "a tool call is required, but no tool is offered.")
@@ -147,7 +143,7 @@ def _choose(
         rules.served = {name for tool in allowed.values() if tool.kind == "server" for name in _names(tool)}
         # A vendor's toolset has members whose names only the vendor knows.
         if rules.allowed is None and not (resolver.agent or rules.served):
-            rules.allowed = {_key(tool) for tool in allowed.values()}
+            rules.allowed = {key_of(tool) for tool in allowed.values()}
 
     kind = "required" if choice.names is None else "named" if choice.named else "allowed"
     # An upstream would refuse a choice that lists a tool which was withheld from it.

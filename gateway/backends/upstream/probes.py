@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from gateway.backends.upstream.pool import MISADDRESSED
 from gateway.backends.upstream.probe_client import ProbeClient, Reply
 from gateway.core.errors import CONTEXT_LENGTH, SERVER_ERROR, GatewayError
 from gateway.core.items import Image, Item, Message, Reasoning, Text, Tool, ToolCall, ToolResult, user_message
@@ -352,7 +353,7 @@ async def _outcome(probe: Probe) -> tuple[Result, str]:
     try:
         passed = await probe()
     except GatewayError as error:
-        deliberate = error.status in (400, 404) or error.code in (SERVER_ERROR, "upstream_not_found")
+        deliberate = error.status in (400, 404) or error.code in (SERVER_ERROR, MISADDRESSED)
         return "refused" if deliberate else "unclear", error.message
     return "unclear" if passed is None else "honoured" if passed else "ignored", ""
 

@@ -15,7 +15,7 @@ from gateway.config.settings import SettingsError, refuse_unknown
 from gateway.config.tables import converted, read_toml, within
 from gateway.core.backend import Limits
 from gateway.fields.guards import GUARDED
-from gateway.fields.table import known_names, wire_names
+from gateway.fields.table import known_names, name_set, wire_names
 from gateway.protocols.client import Dialect
 
 __all__ = ["HOMES", "PROFILES", "Profile", "ProfileSource", "UpstreamProtocol", "is_file", "load_profile"]
@@ -70,22 +70,18 @@ class Changes(msgspec.Struct):
 PROFILES = {name: replace(Profile(vendor=name), **table) for name, table in TABLES.items()}
 
 
-def _names(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 # What comes with speaking a protocol, and what that protocol has no field for.
 _IMPLIED = {
-    "chat": _names(""),
-    "responses": _names("reasoning_effort reasoning.summary include prompt_cache_key"),
-    "messages": _names("""top_k prefill thinking thinking_budget hide_reasoning reasoning_effort cache_control
-        metadata anthropic-beta"""),
+    "chat": name_set(""),
+    "responses": name_set("reasoning_effort reasoning.summary include prompt_cache_key"),
+    "messages": name_set("""top_k prefill thinking thinking_budget hide_reasoning reasoning_effort
+        cache_control metadata anthropic-beta"""),
 }
 _UNSPOKEN = {
-    "chat": _names("thinking_budget hide_reasoning"),
-    "responses": _names("""n stop seed top_k logit_bias presence_penalty frequency_penalty prefill audio
+    "chat": name_set("thinking_budget hide_reasoning"),
+    "responses": name_set("""n stop seed top_k logit_bias presence_penalty frequency_penalty prefill audio
         thinking thinking_budget hide_reasoning"""),
-    "messages": _names("""n seed logit_bias presence_penalty frequency_penalty logprobs audio json_object
+    "messages": name_set("""n seed logit_bias presence_penalty frequency_penalty logprobs audio json_object
         grammar tool_choice.allowed prompt prompt_tokens echo suffix"""),
 }
 

@@ -2,21 +2,19 @@
 
 from typing import Any
 
+from gateway.fields.table import name_set
+
 Table = dict[str, Any]
 
 
-def _names(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 # What every known server does, refuses aloud, or is caught leaving undone by the gateway's own checks.
-_COMMON = _names("""max_output_tokens temperature top_p presence_penalty frequency_penalty seed stop logprobs
-    json_schema tool_choice.required images prompt dimensions images.n size""")
-_PENALTIES = _names("presence_penalty frequency_penalty")
-_CHOICES = _names("tool_choice.none tool_choice.named")
+_COMMON = name_set("""max_output_tokens temperature top_p presence_penalty frequency_penalty seed stop
+    logprobs json_schema tool_choice.required images prompt dimensions images.n size""")
+_PENALTIES = name_set("presence_penalty frequency_penalty")
+_CHOICES = name_set("tool_choice.none tool_choice.named")
 
-_ENGINE = _COMMON | _names("top_k logit_bias prefill prompt_tokens reasoning_effort thinking")
-_ENGINE_FIELDS = _names("min_p ignore_eos chat_template_kwargs")
+_ENGINE = _COMMON | name_set("top_k logit_bias prefill prompt_tokens reasoning_effort thinking")
+_ENGINE_FIELDS = name_set("min_p ignore_eos chat_template_kwargs")
 _ENGINE_KEYS: Table = {
     "thinking_body": {"chat_template_kwargs": {"enable_thinking": True}},
     "no_thinking_body": {"chat_template_kwargs": {"enable_thinking": False}},
@@ -25,7 +23,7 @@ _ENGINE_KEYS: Table = {
 }
 
 # A hosted API has no raw prompts, unless its profile says so, and checks a history strictly.
-_HOSTED = _COMMON - _names("prompt images.n size") | _CHOICES | _names("json_object reasoning_effort")
+_HOSTED = _COMMON - name_set("prompt images.n size") | _CHOICES | name_set("json_object reasoning_effort")
 _HOSTED_KEYS: Table = {
     "reasoning_fields": (),
     "signed_fields": (),
@@ -38,7 +36,7 @@ _HOSTED_KEYS: Table = {
 _OPENAI: Table = _HOSTED_KEYS | {
     "honours": _COMMON - {"stop"}
     | _CHOICES
-    | _names("""n json_object tool_choice.allowed parallel_tool_calls strict grammar logit_bias
+    | name_set("""n json_object tool_choice.allowed parallel_tool_calls strict grammar logit_bias
         reasoning_effort files audio file_ids prompt_tokens echo suffix best_of service_tier prediction
         prompt_cache_key prompt_cache_retention prompt_cache_options user safety_identifier verbosity
         text.verbosity reasoning.summary reasoning.generate_summary reasoning.context reasoning.mode
@@ -81,9 +79,9 @@ TABLES: dict[str, Table] = {
     "generic": {"honours": _COMMON, "trims": True, "vendor": None, "least_cap": 16},
     "vllm": _ENGINE_KEYS
     | {
-        "honours": _ENGINE | _CHOICES | _names("n json_object echo audio"),
+        "honours": _ENGINE | _CHOICES | name_set("n json_object echo audio"),
         "extra_fields": _ENGINE_FIELDS
-        | _names("""min_tokens repetition_penalty stop_token_ids skip_special_tokens bad_words
+        | name_set("""min_tokens repetition_penalty stop_token_ids skip_special_tokens bad_words
             structured_outputs priority cache_salt mm_processor_kwargs"""),
         "reasoning_fields": ("reasoning", "reasoning_content"),
         "continues_last": False,
@@ -92,9 +90,9 @@ TABLES: dict[str, Table] = {
     },
     "sglang": _ENGINE_KEYS
     | {
-        "honours": _ENGINE - {"seed"} | _CHOICES | _names("n json_object echo audio"),
+        "honours": _ENGINE - {"seed"} | _CHOICES | name_set("n json_object echo audio"),
         "extra_fields": _ENGINE_FIELDS
-        | _names("min_tokens repetition_penalty stop_token_ids skip_special_tokens regex ebnf priority"),
+        | name_set("min_tokens repetition_penalty stop_token_ids skip_special_tokens regex ebnf priority"),
         "reasoning_fields": ("reasoning_content",),
         "continues_last": False,
         "prefill_body": {"continue_final_message": True},
@@ -103,16 +101,16 @@ TABLES: dict[str, Table] = {
     "llama.cpp": _ENGINE_KEYS
     | {
         # Not `n`: it refuses more choices than it has slots, and its usage counts only the first.
-        "honours": _ENGINE - _names("reasoning_effort dimensions images.n size") | {"audio"},
+        "honours": _ENGINE - name_set("reasoning_effort dimensions images.n size") | {"audio"},
         "extra_fields": _ENGINE_FIELDS
-        | _names("""repeat_penalty repeat_last_n typical_p cache_prompt mirostat mirostat_tau mirostat_eta
+        | name_set("""repeat_penalty repeat_last_n typical_p cache_prompt mirostat mirostat_tau mirostat_eta
             dry_multiplier dry_base xtc_probability xtc_threshold samplers"""),
         "reasoning_fields": ("reasoning_content",),
         "streams_tool_logprobs": False,
     },
     "ollama": {
         # Not `reasoning_effort`: it refuses that for a model which cannot think, and coding agents send it.
-        "honours": _COMMON - {"tool_choice.required"} | _names("json_object suffix"),
+        "honours": _COMMON - {"tool_choice.required"} | name_set("json_object suffix"),
         "reasoning_fields": ("reasoning",),
         "signed_fields": (),
         "efforts": {"minimal": "low", "xhigh": "max"},
@@ -125,7 +123,7 @@ TABLES: dict[str, Table] = {
         "protocol": "messages",
         "honours": _COMMON
         | _CHOICES
-        | _names("""parallel_tool_calls strict files file_ids service_tier speed inference_geo
+        | name_set("""parallel_tool_calls strict files file_ids service_tier speed inference_geo
             context_management output_config.task_budget container mcp_servers user_profile_id"""),
         "efforts": {"none": "low", "minimal": "low"},
         "blank_stops": False,
@@ -137,7 +135,7 @@ TABLES: dict[str, Table] = {
     },
     "gemini": _HOSTED_KEYS
     | {
-        "honours": _HOSTED - _PENALTIES - _names("seed logprobs") | _names("audio images.n size"),
+        "honours": _HOSTED - _PENALTIES - name_set("seed logprobs") | name_set("audio images.n size"),
         "base_path": "/v1beta/openai",
         "efforts": {"xhigh": "high", "max": "high"},
         "max_stops": 5,
@@ -152,9 +150,9 @@ TABLES: dict[str, Table] = {
     "openrouter": _HOSTED_KEYS
     | {
         "honours": _HOSTED
-        | _names("""prompt top_k logit_bias parallel_tool_calls strict files audio prefill modalities user
+        | name_set("""prompt top_k logit_bias parallel_tool_calls strict files audio prefill modalities user
             prediction prompt_cache_key service_tier thinking"""),
-        "extra_fields": _names("min_p top_a repetition_penalty"),
+        "extra_fields": name_set("min_p top_a repetition_penalty"),
         "base_path": "/api/v1",
         "reasoning_fields": ("reasoning",),
         "signed_fields": ("reasoning_details",),
@@ -165,8 +163,8 @@ TABLES: dict[str, Table] = {
     "mistral": _HOSTED_KEYS
     | {
         # Not `reasoning_effort`: it refuses that for most of its models, and coding agents send it.
-        "honours": _HOSTED - _names("reasoning_effort logprobs dimensions")
-        | _names("n parallel_tool_calls strict prediction"),
+        "honours": _HOSTED - name_set("reasoning_effort logprobs dimensions")
+        | name_set("n parallel_tool_calls strict prediction"),
         "renames": {"seed": "random_seed"},
         "stream_usage": False,  # it has no `stream_options`, and sends the usage unasked
         "max_temperature": 1.5,
@@ -177,8 +175,8 @@ TABLES: dict[str, Table] = {
     },
     "groq": _HOSTED_KEYS
     | {
-        "honours": _HOSTED - _PENALTIES - _names("logprobs json_schema reasoning_effort dimensions")
-        | _names("parallel_tool_calls user"),
+        "honours": _HOSTED - _PENALTIES - name_set("logprobs json_schema reasoning_effort dimensions")
+        | name_set("parallel_tool_calls user"),
         "base_path": "/openai/v1",
         "cap_field": "max_completion_tokens",
         "reasoning_fields": ("reasoning",),
@@ -195,7 +193,7 @@ TABLES: dict[str, Table] = {
     "deepseek": _HOSTED_KEYS
     | {
         # It thinks by default, and then refuses a forced call.
-        "honours": _names("""max_output_tokens temperature top_p stop logprobs json_object tool_choice.none
+        "honours": name_set("""max_output_tokens temperature top_p stop logprobs json_object tool_choice.none
             reasoning_effort thinking"""),
         "reasoning_fields": ("reasoning_content",),
         "caller_defaults": {"reasoning_content": ""},

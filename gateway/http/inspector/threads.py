@@ -10,14 +10,18 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError, not_found
-from gateway.core.items import Item, Message, ToolCall, ToolResult
+from gateway.core.items import Item, Message, ToolCall
 from gateway.core.outcome import RUNNING
-from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, APPROVALS_PROTOCOL, pause_of
+from gateway.core.questions import (
+    pause_of,
+    question_id_of,
+)
 from gateway.http.exchange import Exchange
 from gateway.http.inspector.responses import shown, wire_items
 from gateway.http.inspector.viewer import is_end_user, is_operator
 from gateway.http.paging import query_of
 from gateway.models import responses as wire
+from gateway.protocols.browser import replied_id
 from gateway.protocols.responses.request import response_template
 from gateway.runtime.stored import StoredResponse
 from gateway.store.conversations import END
@@ -129,7 +133,7 @@ def _is_followed(record: Record) -> bool:
     if record.expires_at is not None:
         return False
     was_stopped = record.status == "cancelled" and not record.conversation_id
-    return record.outcome.is_remembered or (was_stopped and not any(map(_answered_id, record.input)))
+    return record.outcome.is_remembered or (was_stopped and not any(map(replied_id, record.input)))
 
 
 async def _open_items(threads: Threads, records: list[Record]) -> list[dict[str, Any]]:
@@ -139,9 +143,9 @@ async def _open_items(threads: Threads, records: list[Record]) -> list[dict[str,
         if any(isinstance(item, Message) for item in record.input):
             waiting.clear()
         for item in record.input:
-            waiting.pop(_answered_id(item) or "", None)
+            waiting.pop(replied_id(item) or "", None)
         for item in record.output:
-            waiting.pop(_answered_id(item) or "", None)
+            waiting.pop(replied_id(item) or "", None)
             if id := _asked_id(item):
                 waiting[id] = (record.id, item)
     paused = await threads.paused([record.id for record in records])
@@ -153,16 +157,9 @@ async def _open_items(threads: Threads, records: list[Record]) -> list[dict[str,
 
 
 def _asked_id(item: Item) -> str | None:
-    if type(item) is ToolCall:
-        return item.call_id if item.status == "completed" and item.kind != "search" else None
-    return item.id if item.native_to(APPROVALS_PROTOCOL).get("type") == APPROVAL_REQUEST else None
-
-
-def _answered_id(item: Item) -> str | None:
-    if type(item) is ToolResult:
-        return item.call_id
-    fields = item.native_to(APPROVALS_PROTOCOL)
-    return fields.get("approval_request_id") if fields.get("type") == APPROVAL_RESPONSE else None
+    if type(item) is ToolCall and (item.status != "completed" or item.kind == "search"):
+        return None
+    return question_id_of(item)
 
 
 def _settings(record: Record) -> dict[str, Any]:
