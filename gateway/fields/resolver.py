@@ -64,10 +64,6 @@ class ResolvedRequest(Struct, Generic[W]):
     verdicts: dict[str, str]  # by wire name
     constraints: OutputConstraints | None = None
 
-    @property
-    def ignored(self) -> list[str]:
-        return [name for name, verdict in self.verdicts.items() if verdict == "ignored"]
-
 
 class FieldResolver(Generic[W]):
     """Collects the verdicts on one request's fields, for one backend."""

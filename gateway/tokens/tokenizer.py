@@ -21,7 +21,3 @@ class Tokenizer(ABC):
 
     def count(self, text: str) -> int:
         return len(self.encode(text))
-
-    def truncate(self, text: str, max_tokens: int) -> str:
-        """The start of the text that its first `max_tokens` tokens cover."""
-        return "".join(self.split(text)[: max(max_tokens, 0)])

@@ -27,6 +27,10 @@ AGENT = abilities(kind="agent")
 SIMULATOR = abilities(kind="simulator")
 
 
+def ignored(resolved):
+    return [name for name, verdict in resolved.verdicts.items() if verdict == "ignored"]
+
+
 def refusal(work, backend, ignore=()):
     with pytest.raises(GatewayError) as caught:
         judge(work, backend, ignore)
@@ -51,7 +55,7 @@ def test_an_ignored_setting_is_named_and_kept_only_from_a_model():
     work = turn("messages", temperature=0.5, reasoning_effort="low", other={"metadata": {"user_id": "u"}})
     before = deepcopy(work)
     model, agent = judge(work, abilities()), judge(work, AGENT)
-    assert set(model.ignored) == set(agent.ignored) == {"temperature", "output_config.effort", "metadata"}
+    assert set(ignored(model)) == set(ignored(agent)) == {"temperature", "output_config.effort", "metadata"}
     assert model.work == turn("messages")
     assert agent.work == work == before
 
@@ -108,14 +112,14 @@ def test_an_unknown_field_passes_only_if_someone_vouches_for_it():
     work = turn(extra={"min_tokens": 3})
     assert judge(work, abilities("min_tokens")).work.extra == {"min_tokens": 3}
     for resolved in judge(work, SIMULATOR), judge(work, abilities(), ["min_tokens"]):
-        assert (resolved.ignored, resolved.work.extra) == (["min_tokens"], {})
+        assert (ignored(resolved), resolved.work.extra) == (["min_tokens"], {})
     nested = turn(extra={"messages[0].foo": 1, "messages[7].foo": 1})
-    assert judge(nested, AGENT, ["foo"]).ignored == ["messages.foo"]
+    assert ignored(judge(nested, AGENT, ["foo"])) == ["messages.foo"]
 
 
 def test_the_operator_can_turn_a_refusal_into_an_open_ignore():
     resolved = judge(turn(logit_bias={"1": 5}), abilities(), ["logit_bias"])
-    assert (resolved.ignored, resolved.work.logit_bias) == (["logit_bias"], None)
+    assert (ignored(resolved), resolved.work.logit_bias) == (["logit_bias"], None)
 
 
 def test_an_extra_field_cannot_pass_as_a_setting_of_another_protocol():
@@ -127,9 +131,9 @@ def test_an_extra_field_cannot_pass_as_a_setting_of_another_protocol():
 
 def test_a_protocols_own_field_goes_only_where_it_means_the_same():
     backend = abilities("service_tier", "metadata", "store")
-    assert judge(turn("responses", other={"service_tier": "flex"}), backend).ignored == []
+    assert ignored(judge(turn("responses", other={"service_tier": "flex"}), backend)) == []
     assert judge(turn("messages", other={"service_tier": "standard_only"}), backend).work.other == {}
-    assert judge(turn("messages", other={"metadata": {"user_id": "u"}}), backend).ignored == ["metadata"]
+    assert ignored(judge(turn("messages", other={"metadata": {"user_id": "u"}}), backend)) == ["metadata"]
     assert judge(turn(other={"store": True}), backend).work.other == {}
 
 
@@ -162,7 +166,7 @@ def test_clients_name_an_upstreams_resources_only_if_the_operator_allows(fields)
 )
 def test_a_replayed_item_cannot_reopen_a_resource(protocol, item, kept):
     resolved = judge(turn(protocol, input=[Opaque(native={protocol: item})]), abilities(protocol=protocol))
-    assert (bool(resolved.work.input), not resolved.ignored) == (kept, kept)
+    assert (bool(resolved.work.input), not ignored(resolved)) == (kept, kept)
 
 
 def test_a_server_tool_is_run_withheld_or_refused():
@@ -172,7 +176,7 @@ def test_a_server_tool_is_run_withheld_or_refused():
     assert judge(work, abilities("web_search", kind="agent")).work.tools == work.tools
     for backend in abilities("web_search"), AGENT, SIMULATOR:
         resolved = judge(work, backend)
-        assert (resolved.work.tools, resolved.ignored) == (TOOLS, ["tools.web_search"])
+        assert (resolved.work.tools, ignored(resolved)) == (TOOLS, ["tools.web_search"])
         refusal(replace(work, tool_choice=ToolChoice("required", ["web_search"], named=True)), backend)
     refusal(replace(work, other={"max_tool_calls": 1}), abilities(protocol="responses"))
 
@@ -205,7 +209,7 @@ def test_tools_keep_their_meaning_on_a_backend_that_lacks_their_features():
     described, same, late = resolved.work.tools
     assert described.description.endswith("start: /x/")
     assert (described.grammar, same, late.deferred) == (None, strict, False)
-    assert resolved.ignored == ["tools.format", "tools.defer_loading"]
+    assert ignored(resolved) == ["tools.format", "tools.defer_loading"]
 
 
 def test_a_format_is_asked_for_in_words_and_by_the_nearest_field():
@@ -223,11 +227,11 @@ def test_a_vendors_content_is_whole_in_its_protocol_and_degraded_openly_elsewher
     call = Opaque(native={"messages": {"type": "server_tool_use"}})
     work = turn("messages", input=[Message("user", [marked, result]), call])
     native = judge(work, abilities(protocol="messages"))
-    assert (native.work, native.ignored) == (work, [])
+    assert (native.work, ignored(native)) == (work, [])
     assert judge(work, AGENT).work == work
     foreign = judge(work, abilities())
     assert foreign.work.input == [Message("user", [marked, Text("found")])]
-    assert foreign.ignored == ["cache_control", "messages.search_result", "messages.server_tool_use"]
+    assert ignored(foreign) == ["cache_control", "messages.search_result", "messages.server_tool_use"]
 
 
 def test_echoed_output_fields_ask_for_nothing():

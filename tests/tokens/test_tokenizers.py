@@ -14,15 +14,12 @@ texts = st.text() | st.text(' aAbZ09.{"\n\té😀')
 
 
 @quick
-@given(texts, st.integers(0, 12))
-def test_builtin_is_lossless_and_its_methods_agree(text, limit):
+@given(texts)
+def test_builtin_is_lossless_and_its_methods_agree(text):
     ids = BUILTIN.encode(text)
     assert BUILTIN.decode(ids) == text
     assert [BUILTIN.decode([id]) for id in ids] == BUILTIN.split(text)
     assert BUILTIN.count(text) == len(ids)
-    cut = BUILTIN.truncate(text, limit)
-    assert cut == BUILTIN.decode(ids[:limit])
-    assert BUILTIN.count(cut) <= limit
 
 
 @quick
@@ -84,7 +81,6 @@ def test_a_saved_tokenizer_counts_past_its_window_and_cuts_the_original_text(fol
     assert tokenizer.encode("Hello,  World") == [1, 4, 2, 3]
     assert tokenizer.count("hello " * 100) == 100
     assert tokenizer.split("Hello,  World\n") == ["Hello", ",", "  Wor", "ld\n"]
-    assert tokenizer.truncate("Hello,  World", 3) == "Hello,  Wor"
     assert tokenizer.decode([1, 99, -1, 2, 3]) == "hello world"
     assert tokenizer.split("") == []
 

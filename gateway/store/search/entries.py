@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 
-import msgspec
 from msgspec import Struct
 
 from gateway.core.history import last_answer_end
@@ -90,12 +89,7 @@ def _line(item: Item) -> str:
     if isinstance(item, Invocation):
         try:
             asked = question_in(item)
-        except (
-            msgspec.DecodeError,
-            LookupError,
-            TypeError,
-            RecursionError,
-        ):  # a client can send any call under such an id
+        except RecursionError:  # a client can send any arguments under a question's id
             asked = None
         return str(asked[1].text) if asked else f"{item.name}(…)"
     fields = item.native_to(APPROVALS_PROTOCOL)
