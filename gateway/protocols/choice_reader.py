@@ -74,7 +74,7 @@ class _Groq(Struct):
     usage: dict[str, Any] | None = None
 
 
-class Chunk(Struct, Generic[C], gc=False):
+class UpstreamChunk(Struct, Generic[C], gc=False):
     """Or a whole answer."""
 
     choices: list[C] | None = None
@@ -118,7 +118,7 @@ def logprobs_from_wire(scores: list[Score], alternatives: int) -> list[Logprob]:
 class ChoiceReader(Reader[Event], Generic[C]):
     """A subclass's `feed` takes plain text by itself, and gives every other chunk to `read`."""
 
-    def __init__(self, turn: Turn, decode: Callable[[bytes], Chunk[C]], as_sent: bool) -> None:
+    def __init__(self, turn: Turn, decode: Callable[[bytes], UpstreamChunk[C]], as_sent: bool) -> None:
         """`as_sent` says that the client speaks this protocol, and so gets the fields that we do not know."""
         super().__init__()
         self.turn = turn
@@ -162,7 +162,7 @@ class ChoiceReader(Reader[Event], Generic[C]):
             self.events.insert(start, self.waiting)
             self.waiting, self._vendor_bytes = VendorFields(), 0
 
-    def _keep_vendor_fields(self, data: bytes, chunk: Chunk[C], is_whole: bool) -> None:
+    def _keep_vendor_fields(self, data: bytes, chunk: UpstreamChunk[C], is_whole: bool) -> None:
         fields, self.call_fields, size = vendor_fields_in(data, with_nulls=is_whole)
         if chunk.usage and chunk.choices and self.is_relayed and self.turn.extra.get(_RUNNING_USAGE):
             fields.answer["usage"] = chunk.usage
@@ -187,7 +187,7 @@ class ChoiceReader(Reader[Event], Generic[C]):
             }
         self.events.append(self.finish)
 
-    def _end(self, choice: Ending, chunk: Chunk[C]) -> None:
+    def _end(self, choice: Ending, chunk: UpstreamChunk[C]) -> None:
         word = choice.finish_reason or ""
         # Gemini adds its own reason: "content_filter: RECITATION".
         if (reason := _REASONS.get(word.partition(":")[0].lower())) is None:

@@ -36,7 +36,9 @@ async def started(app: Any, settings: Settings) -> AsyncIterator[ProtocolFactory
         lifespan_task.result()
 
     def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections.start_service(_Connection(app, loop, config, context, state, reader, writer).run())
+        connections.start_service(
+            _HypercornConnection(app, loop, config, context, state, reader, writer).run()
+        )
 
     try:
         yield lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), connected)
@@ -111,7 +113,7 @@ class _Http2(H2Protocol):
         await self._flush()  # a reset, which hypercorn would send only with other frames
 
 
-class _Connection(TCPServer):
+class _HypercornConnection(TCPServer):
     idle_task: Any
     _head = b""
 

@@ -41,13 +41,13 @@ async def started(app: Any, settings: Settings) -> AsyncIterator[ProtocolFactory
         raise SettingsError("the app's lifespan failed to start")
     clock = asyncio.create_task(server.main_loop())  # it keeps the Date header current
     try:
-        yield partial(_Connection, config, server.server_state, server.lifespan.state)
+        yield partial(_UvicornConnection, config, server.server_state, server.lifespan.state)
     finally:
         clock.cancel()
         await server.shutdown()
 
 
-class _Connection(HttpToolsProtocol):
+class _UvicornConnection(HttpToolsProtocol):
     """Uvicorn times only from an answer to the next byte, and httptools takes a head of any size."""
 
     _deadline: asyncio.TimerHandle | None = None

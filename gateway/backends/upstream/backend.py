@@ -160,12 +160,12 @@ class _Model(msgspec.Struct):
     id: str
 
 
-class _Listing(msgspec.Struct):
+class _ModelList(msgspec.Struct):
     data: list[_Model] | None  # null from an Ollama that has no models
 
 
 _decode_count = msgspec.json.Decoder(_Count).decode
-_decode_listing = msgspec.json.Decoder(_Listing).decode
+_decode_listing = msgspec.json.Decoder(_ModelList).decode
 
 
 def _listing_request(server: Server) -> Request:

@@ -16,9 +16,9 @@ from gateway.protocols.chat.signatures import DETAILS, EXTRA_CONTENT, SignedFiel
 from gateway.protocols.chat.tools import choice_to_wire, tool_to_wire
 from gateway.protocols.choice_reader import (
     ChoiceReader,
-    Chunk,
     Ending,
     Score,
+    UpstreamChunk,
     logprobs_from_wire,
     settings,
 )
@@ -65,12 +65,12 @@ def _format(format: Format) -> wire.Format:
     return wire.JsonSchemaFormat(json_schema=wanted)
 
 
-class _Piece(Struct):
+class _ContentPiece(Struct):
     """Mistral's content is a list of these."""
 
     type: str = "text"
     text: str = ""
-    thinking: "str | list[_Piece]" = ""
+    thinking: "str | list[_ContentPiece]" = ""
 
 
 class _Source(Struct):
@@ -81,7 +81,7 @@ class _Source(Struct):
 
 
 class _Delta(Struct, gc=False):
-    content: str | list[_Piece] | None = None
+    content: str | list[_ContentPiece] | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     refusal: str | None = None
@@ -94,14 +94,14 @@ class _Delta(Struct, gc=False):
     audio: Any = None
 
 
-class _Scores(Struct, gc=False):
+class _ChatScores(Struct, gc=False):
     content: list[Score] | None = None
 
 
-class _Choice(Ending, gc=False):
+class _ChatChoice(Ending, gc=False):
     delta: _Delta | None = None
     message: _Delta | None = None
-    logprobs: _Scores | None = None
+    logprobs: _ChatScores | None = None
 
 
 # Nearly every chunk holds some words and nothing else. These three structs fit only such a chunk.
@@ -158,10 +158,10 @@ class _OnlyWordsChunk(_WordsChunk, gc=False, forbid_unknown_fields=True):
 
 _decode_words = msgspec.json.Decoder(_WordsChunk).decode
 _decode_only_words = msgspec.json.Decoder(_OnlyWordsChunk).decode
-_decode_chunk = msgspec.json.Decoder(Chunk[_Choice]).decode
+_decode_chunk = msgspec.json.Decoder(UpstreamChunk[_ChatChoice]).decode
 
 
-class ChatReader(ChoiceReader[_Choice]):
+class ChatReader(ChoiceReader[_ChatChoice]):
     def __init__(self, turn: Turn, dialect: Dialect) -> None:
         super().__init__(turn, _decode_chunk, as_sent=turn.protocol == PROTOCOL)
         self._dialect = dialect
@@ -195,7 +195,7 @@ class ChatReader(ChoiceReader[_Choice]):
         waits = self._calls or self._details or (self.waiting and self.is_relayed)
         self._simple = self.turn.logprobs is None and not waits
 
-    def take(self, choice: _Choice) -> None:
+    def take(self, choice: _ChatChoice) -> None:
         delta = choice.delta or choice.message
         if delta is None:
             return
@@ -298,7 +298,7 @@ class ChatReader(ChoiceReader[_Choice]):
             self.events.append(event)
 
 
-def _joined(pieces: str | list[_Piece]) -> str:
+def _joined(pieces: str | list[_ContentPiece]) -> str:
     return pieces if isinstance(pieces, str) else "".join([piece.text for piece in pieces])
 
 

@@ -54,7 +54,7 @@ class ChatEncoder(ChoicesEncoder):
         self._scored = turn.logprobs is not None
 
     def listener(self, index: int) -> Listener:
-        return _Chunks(self, index)
+        return _ChatFrames(self, index)
 
     def chunk(self, choices: list[Any]) -> Any:
         return wire.ChatCompletionChunk(id=self.id, created=self.created, model=self.model, choices=choices)
@@ -115,7 +115,7 @@ class ChatEncoder(ChoicesEncoder):
         return as_markdown(picture)
 
 
-class _Chunks(ChoiceListener):
+class _ChatFrames(ChoiceListener):
     """One choice's frames."""
 
     def __init__(self, encoder: ChatEncoder, index: int) -> None:

@@ -43,7 +43,7 @@ _PLAIN = frozenset({Message, ToolCall, ToolResult})
 def messages_for(turn: Turn, dialect: Dialect, tool_names: ToolNameMap) -> list[Wire]:
     """For a turn that has been `fitted`."""
     items = _plain_items(turn)
-    writer = _Writer(dialect, tool_names, turn.protocol == PROTOCOL)
+    writer = _ChatHistoryWriter(dialect, tool_names, turn.protocol == PROTOCOL)
     leading: list[Message] = []
     for item in items:
         if not (type(item) is Message and _is_system(item)):
@@ -109,7 +109,7 @@ def _joined(messages: list[Message]) -> list[Part]:
     return [*parts, Text(text)] if text else parts
 
 
-class _Writer:
+class _ChatHistoryWriter:
     """Gathers the assistant's turn until its calls have their results, which must follow it directly."""
 
     def __init__(self, dialect: Dialect, tool_names: ToolNameMap, as_sent: bool) -> None:

@@ -9,9 +9,9 @@ from gateway.core.items import Logprob, Text
 from gateway.core.turn import Turn
 from gateway.protocols.choice_reader import (
     ChoiceReader,
-    Chunk,
     Ending,
     Score,
+    UpstreamChunk,
     logprobs_from_wire,
     settings,
 )
@@ -27,16 +27,16 @@ def request(turn: Turn, dialect: Dialect) -> Request:
     return make_request("/completions", body, turn, dialect)
 
 
-class _Scores(Struct):
+class _CompletionScores(Struct):
     tokens: list[str] | None = None
     token_logprobs: list[float | None] | None = None
     top_logprobs: list[dict[str, float] | None] | None = None
     content: list[Score] | None = None  # llama.cpp answers in Chat's shape
 
 
-class _Choice(Ending, gc=False):
+class _CompletionChoice(Ending, gc=False):
     text: str | None = None
-    logprobs: _Scores | None = None
+    logprobs: _CompletionScores | None = None
 
 
 # Nearly every chunk holds some text and nothing else. These two structs fit only such a chunk.
@@ -62,10 +62,10 @@ class _TextChunk(Struct, gc=False, forbid_unknown_fields=True):
 
 
 _decode_text = msgspec.json.Decoder(_TextChunk).decode
-_decode_chunk = msgspec.json.Decoder(Chunk[_Choice]).decode
+_decode_chunk = msgspec.json.Decoder(UpstreamChunk[_CompletionChoice]).decode
 
 
-class CompletionsReader(ChoiceReader[_Choice]):
+class CompletionsReader(ChoiceReader[_CompletionChoice]):
     def __init__(self, turn: Turn, dialect: Dialect) -> None:
         super().__init__(turn, _decode_chunk, as_sent=turn.protocol == "completions")
 
@@ -78,7 +78,7 @@ class CompletionsReader(ChoiceReader[_Choice]):
         if text:
             self.events.append(text)
 
-    def take(self, choice: _Choice) -> None:
+    def take(self, choice: _CompletionChoice) -> None:
         wanted = self.turn.logprobs
         if choice.logprobs and wanted is not None and (logprobs := _logprobs(choice.logprobs, wanted)):
             self.events.append(Text(choice.text or "", logprobs))
@@ -86,7 +86,7 @@ class CompletionsReader(ChoiceReader[_Choice]):
             self.events.append(choice.text)
 
 
-def _logprobs(scores: _Scores, alternatives: int) -> list[Logprob]:
+def _logprobs(scores: _CompletionScores, alternatives: int) -> list[Logprob]:
     if scores.content:
         return logprobs_from_wire(scores.content, alternatives)
     rows = zip(scores.tokens or (), scores.token_logprobs or (), strict=False)

@@ -27,7 +27,7 @@ class CompletionsEncoder(ChoicesEncoder):
         self.scored = turns[0].logprobs is not None
 
     def listener(self, index: int) -> Listener:
-        return _Chunks(self, index)
+        return _CompletionFrames(self, index)
 
     def chunk(self, choices: list[Any]) -> Any:
         return wire.Completion(id=self.id, created=self.created, model=self.model, choices=choices)
@@ -60,7 +60,7 @@ class TextListener(ChoiceListener):
             self.text(text, None)
 
 
-class _Chunks(TextListener):
+class _CompletionFrames(TextListener):
     """One choice's frames."""
 
     def __init__(self, encoder: CompletionsEncoder, index: int) -> None:

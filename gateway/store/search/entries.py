@@ -18,7 +18,7 @@ MAX_WORDS_BYTES = 2500  # that are kept of the distinct words in them
 ReadRecords = Callable[[str, list[str]], AsyncIterator[Record]]  # a tenant's, by their ids, with their input
 
 
-class Summary(Struct, omit_defaults=True):
+class ResponseSummary(Struct, omit_defaults=True):
     model: str
     input: str
     output: str
@@ -30,9 +30,9 @@ def own_input(record: Record) -> list[Item]:
     return record.input[last_answer_end(record.input) :]
 
 
-def summary_of(record: Record) -> Summary:
+def summary_of(record: Record) -> ResponseSummary:
     ended_at, failure = record.result.ended_at, record.result.failure
-    return Summary(
+    return ResponseSummary(
         model=_model(record)[:256],
         input=_preview(reversed(own_input(record))),
         output=failure.message[:PREVIEW_CHARS] if failure else _preview(reversed(record.output)),

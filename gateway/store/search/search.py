@@ -12,7 +12,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.ids import response_of
 from gateway.store.database import Database, storable, to_json
 from gateway.store.search import bloom
-from gateway.store.search.entries import ReadRecords, Summary, summary_of
+from gateway.store.search.entries import ReadRecords, ResponseSummary, summary_of
 from gateway.store.search.indexer import Indexer
 from gateway.store.search.tables import CAN_BE_OPENED
 from gateway.store.search.terms import filter_term, words_in
@@ -33,7 +33,7 @@ _NEWEST = f"""
     ), $2) AND {_OF_TENANT} ORDER BY created_at DESC, id DESC LIMIT $5
 """
 
-_decode_summary = msgspec.json.Decoder(Summary).decode
+_decode_summary = msgspec.json.Decoder(ResponseSummary).decode
 
 
 class Place(NamedTuple):
@@ -55,7 +55,7 @@ class Listed(Struct):
     id: str
     created_at: float
     status: str
-    summary: Summary
+    summary: ResponseSummary
 
 
 class Found(Struct):
