@@ -75,10 +75,8 @@ def judge_markers(resolver: FieldResolver[Turn], carrier: Carrier) -> None:
         honoured = resolver.native or (name in resolver.honours and not resolver.upstream)
         taken = resolver.abilities.limits.message_fields
         if name == "name" and taken is not None and name not in taken:
-            honoured = honoured and getattr(carrier, "role", "tool") not in (
-                "assistant",
-                "tool",
-            )  # in its text
+            # A user's or system's name is then written into its text, and any other is lost.
+            honoured = honoured and getattr(carrier, "role", "tool") not in ("assistant", "tool")
         resolver.verdicts.setdefault(name, "honoured" if honoured else "ignored")
 
 

@@ -1,4 +1,4 @@
-"""The unknown fields that are not forwarded: slips of the pen, and those that reach past a tenant."""
+"""The unknown fields that are not forwarded: misspelled ones, and those that reach past a tenant."""
 
 import re
 from collections.abc import Iterable
@@ -66,7 +66,7 @@ def _key_among(value: Any, guarded: frozenset[str]) -> str | None:
 
 
 def meant(name: str, known: Iterable[str]) -> str | None:
-    """The known name that this one misses by letter case, separators or one slip."""
+    """The known name that this one misses by letter case, separators or one typing error."""
     written = _letters(name)
     return min((each for each in known if each != name and _is_near(written, _letters(each))), default=None)
 

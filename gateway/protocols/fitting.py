@@ -58,9 +58,8 @@ class _Pairing:
         self._id_pattern = id_pattern
         self._param = param
         self._uses: dict[str, int] = {}  # of each id
-        self._waiting: dict[
-            str, deque[int]
-        ] = {}  # the positions of open calls, by the id that they came with
+        # The positions of open calls, by the id that they came with.
+        self._waiting: dict[str, deque[int]] = {}
         self._open: set[int] = set()
         self._results: dict[str, int] = {}  # the position of the last result with each such id
         self._vendor_calls: set[object] = set()

@@ -70,9 +70,8 @@ class Choices:
         _check_size(request, runtime.settings.max_items)
         self.answer_info = AnswerInfo(dict.fromkeys(request.ignored, "ignored"))
         self.all: list[Choice] = []
-        self.state: TurnState | None = (
-            None  # the first choice's. A turn that starts empty has none until it is used
-        )
+        # The first choice's. A turn that starts empty has none until it is used.
+        self.state: TurnState | None = None
         self.on_state: Callable[[], None] | None = None  # called if that is after the run has begun
         self.abandoned_pauses: set[str] = set()
         self.make_id = request.make_item_id or item_ids(request.id)

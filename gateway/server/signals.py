@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-# `timeout` and some init programs signal both a process and its group, which is one wish.
-SAME_WISH_SECONDS = 0.1
+# `timeout` and some init programs signal both a process and its group, which counts as one request to stop.
+SAME_REQUEST_SECONDS = 0.1
 
 
 def on_signals(ask: Callable[[], object], insist: Callable[[int], object]) -> None:
@@ -24,7 +24,7 @@ def on_signals(ask: Callable[[], object], insist: Callable[[int], object]) -> No
         if asked_at is None:
             asked_at = time.monotonic()
             ask()
-        elif time.monotonic() - asked_at > SAME_WISH_SECONDS:
+        elif time.monotonic() - asked_at > SAME_REQUEST_SECONDS:
             insist(128 + number)
 
     signal.signal(signal.SIGTERM, handle)

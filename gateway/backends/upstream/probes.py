@@ -216,9 +216,8 @@ class Probes:
 
     async def _none(self) -> bool | None:
         reply = await self._ask(WEATHER, tools=TOOLS, tool_choice=ToolChoice("none"))
-        if (
-            reply.calls or "get_weather" in reply.text or set("<{") & set(reply.text)
-        ):  # the call's markup, as text
+        has_call_as_text = "get_weather" in reply.text or set("<{") & set(reply.text)
+        if reply.calls or has_call_as_text:
             return False
         return True if await self._calls(WEATHER) else None
 
@@ -260,9 +259,8 @@ class Probes:
         begun = Message("assistant", [Text(" ".join(words[:6]))])
 
         async def goes_on() -> bool:
-            return (await self._ask([user_message(STORY), begun], prefill=True)).text.split()[:2] == words[
-                6:8
-            ]
+            reply = await self._ask([user_message(STORY), begun], prefill=True)
+            return reply.text.split()[:2] == words[6:8]
 
         flags = {"continue_final_message": True, "add_generation_prompt": False}
         return await self._first_that_works("prefill_body", [{}, flags], goes_on)

@@ -19,7 +19,7 @@ MAX_HOURLY_DAYS = 3
 MAX_SERIES = 7  # the smaller ones are added up
 OTHERS = "all others"
 
-# What the app pays is not its users' business.
+# The sums that end users see. The cost is left out, since it is the app that pays.
 _COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 
 

@@ -15,7 +15,7 @@ def is_end_user(exchange: Exchange) -> bool:
 
 
 def is_hidden(exchange: Exchange, model: str) -> bool:
-    """Whether this caller could not learn the model's name from the API. An agent may have used it anyway."""
+    """Whether this caller may not ask for the model. An agent that they asked may still have used it."""
     if is_operator(exchange):
         return False
     try:

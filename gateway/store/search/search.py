@@ -21,9 +21,9 @@ MAX_WORDS = 32
 BLOCKS_PER_READ = 128
 SEARCH_SECONDS = 0.5  # then a search returns what it has, and the place to go on from
 
-_BEFORE = "created_at <= $3 AND (created_at < $3 OR ID < $4)"
+_BEFORE = "created_at <= $3 AND (created_at < $3 OR {id} < $4)"
 # SQLite starts a range from the lower bound that comes first, so the index's own condition comes last.
-_OF_TENANT = f"tenant = $1 AND {_BEFORE.replace('ID', 'id')} AND created_at > 0 AND {CAN_BE_OPENED}"
+_OF_TENANT = f"tenant = $1 AND {_BEFORE.format(id='id')} AND created_at > 0 AND {CAN_BE_OPENED}"
 # The inner query finds the page's end in the index's own order. Asked for an order by id too, a planner
 # with no statistics would sort all of the tenant's rows.
 _NEWEST = f"""
@@ -37,7 +37,7 @@ _decode_summary = msgspec.json.Decoder(ResponseSummary).decode
 
 
 class Place(NamedTuple):
-    """In the order of responses."""
+    """A position in the list of responses, which is ordered by time and then by id."""
 
     created_at: float
     id: str
@@ -102,7 +102,7 @@ class Search:
         has_terms = " AND ".join(f"terms LIKE ${number}" for number in range(7, 7 + len(terms)))
         sql = (
             "SELECT created_at, response_id FROM gw_search_entries WHERE tenant = $1 AND block = $5"
-            f" AND created_at >= $2 AND {_BEFORE.replace('ID', 'response_id')} AND {has_terms}"
+            f" AND created_at >= $2 AND {_BEFORE.format(id='response_id')} AND {has_terms}"
             " ORDER BY created_at DESC, response_id DESC LIMIT $6"
         )
         patterns, deadline = [f"% {term} %" for term in terms], time.monotonic() + SEARCH_SECONDS
