@@ -45,7 +45,10 @@ async def encode_request(record: Record, body_bytes: int) -> EncodedRequest:
 
 
 class Journal:
-    """A new run's has no lease until `admit`. A recovered run's is given its lease and its log's length."""
+    """A new run is given its `request`, and has no lease until `admit`.
+
+    A recovered run is given its lease and the length of its log.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class Journal:
         self._runs = runtime.store.runs
         self._idempotency = idempotency
         self._held = held
-        self._request = None if held else request or EncodedRequest.of(record)
+        self._request = request
         self._logged = logged
         self._saved_items = 0  # that its checkpoints have written
         self._writing = asyncio.Lock()

@@ -12,10 +12,11 @@ from gateway.core.errors import GatewayError
 from gateway.core.ids import item_ids, new_id
 from gateway.core.items import Message, Text, ToolCall, user_message
 from gateway.core.items import id_prefix as prefix_of
+from gateway.runtime.journal import MANY_ITEMS
 from gateway.store import Store
 from gateway.store.lease import Lease
 from gateway.store.records import Record
-from tests.agents import make_app
+from tests.agents import make_app, said
 from tests.runtime.test_background import ended
 
 TABLES = ("gw_chunks", "gw_chunk_holders", "gw_chunk_items")
@@ -204,3 +205,14 @@ def test_large_request_is_listed_echoed_and_added_to_its_conversation(serve, sto
     assert after == listed[4:]
     items = server.http.get(f"/conversations/{conversation}/items?order=asc").json()["data"]
     assert json.dumps(items) == json.dumps(listed)
+
+
+def test_request_that_is_encoded_in_a_thread_is_stored_whole(serve):
+    server = serve(make_app())
+    texts = [str(n) for n in range(MANY_ITEMS + 1)]
+    input = [{"role": "user", "content": each} for each in texts]
+    id = server.post("/responses", model="echo", input=input).json()["id"]
+    assert (
+        said(server.post("/responses", model="echo", input="x", previous_response_id=id).json())[0][:-1]
+        == texts
+    )
