@@ -43,6 +43,8 @@ def postgres():
     if not Postgres.binaries():
         pytest.skip("PostgreSQL is not installed")
     cluster = Postgres()
+    # After a crash, a start would sync the files of every test so far, for longer than pg_ctl waits.
+    cluster.execute("ALTER SYSTEM SET fsync = off")
     yield cluster
     cluster.remove()
 

@@ -10,7 +10,7 @@ from typing import Any
 from gateway.core.assembler import Assembler
 from gateway.core.encoder import Encoder
 from gateway.core.errors import SERVER_ERROR, GatewayError, masked
-from gateway.core.events import Checkpoint, Usage
+from gateway.core.events import Break, Checkpoint, Usage
 from gateway.core.held_runs import remaining_tool_runs
 from gateway.core.items import ToolRun
 from gateway.core.observer import RunInfo, current_response_id
@@ -251,7 +251,7 @@ class Run:
                             # A plain answer never begins: a model's failure is an HTTP error.
                             if self._encoder:
                                 self._begin(event if isinstance(event, Usage) else assembler.answer.usage)
-                            if not isinstance(event, Usage):
+                            if not isinstance(event, (Usage, Break)):
                                 info.first_event = info.first_event or time.monotonic()
                                 pace_at = min(PACE_CHARS, limit)
                         assembler.feed(event)
