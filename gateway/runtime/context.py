@@ -65,6 +65,7 @@ class TurnScope(Struct, kw_only=True):
     find_new_items: Callable[[list[Item]], int] = last_turn_start  # where the history in its input ends
     state: dict[str, Any] = {}
     earlier_output: EarlierOutput | None = None  # set if it is resumed
+    has_hook: bool = False
 
 
 class RunContext(Context):
@@ -247,7 +248,7 @@ class RunContext(Context):
         start = self._turn.find_new_items(turn.input)
         request = replace(turn, input=turn.input[start:]) if start else turn
         # Text that a hook or a stop sequence's check holds must go out before a question ends the response.
-        may_be_held = not self.depth and bool(self._choice.runtime.models.hooks or self._choice.request.stop)
+        may_be_held = not self.depth and bool(self._turn.has_hook or self._choice.request.stop)
         stream = TaskStream(self) if may_be_held else self._new_stream()
         ctx = RunContext(self._choice, self._turn, request, turn.input[:start], stream)
         parts = handler(ctx)
@@ -262,6 +263,7 @@ class RunContext(Context):
         return stream.events(parts, ctx._close_generators)
 
     def call_hook(self, handler: HookHandler, turn: Turn) -> Events:
+        self._turn.has_hook = True
         stream, ctx = self._new_stream(), RunContext(self._choice, self._turn, turn)
         return stream.events(handler(ctx, stream.add), ctx._close_generators)
 
