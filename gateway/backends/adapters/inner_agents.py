@@ -112,9 +112,8 @@ def _used_by(function: Any, kind: type) -> Iterator[Any]:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # it has no value yet
                 yield cell.cell_contents
-        if (function.__globals__.get("__name__") or "").partition(".")[0] != kind.__module__.partition(".")[
-            0
-        ]:
+        package = (function.__globals__.get("__name__") or "").partition(".")[0]
+        if package != kind.__module__.partition(".")[0]:  # the framework's own globals hold no user's agent
             yield from _globals_of(function, kind)
 
 

@@ -47,7 +47,7 @@ def _subject(tenant: str, tool: Runnable, arguments: str) -> str:
 
 
 class Approvals:
-    """What a conversation holds of them."""
+    """The approval requests in a conversation, their answers, and which calls have been made."""
 
     def __init__(self, items: list[Item]) -> None:
         self.requests: dict[str, dict[str, Any]] = {}

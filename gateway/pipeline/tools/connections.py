@@ -33,12 +33,12 @@ LISTING_SECONDS = 1
 
 class MCPConnections:
     def __init__(self) -> None:
-        self._links: dict[Hashable, _Link] = {}
+        self._connections: dict[Hashable, _MCPConnection] = {}
         self._holders: set[asyncio.Task[None]] = set()
 
     async def tools_of(self, server: MCPServer, lasting: bool) -> list[Runnable]:
         try:
-            was_open = _key(server) in self._links
+            was_open = _key(server) in self._connections
             try:
                 return await self._list(server, lasting)
             except Exception as error:
@@ -56,19 +56,19 @@ class MCPConnections:
             raise GatewayError(message, status=502, code="mcp_server_unavailable") from None
 
     async def close(self) -> None:
-        for link in self._links.values():
-            link.retire()
+        for connection in self._connections.values():
+            connection.retire()
         loop = asyncio.get_running_loop()
         if holders := [task for task in self._holders if task.get_loop() is loop]:
             await asyncio.wait(holders)
 
     async def _list(self, server: MCPServer, lasting: bool) -> list[Runnable]:
-        link = self._link(server, lasting)
+        connection = self._connection(server, lasting)
         try:
-            async with asyncio.timeout(server.timeout), link.use() as client:
-                tools = await link.listing.of(client)
+            async with asyncio.timeout(server.timeout), connection.use() as client:
+                tools = await connection.listing.of(client)
         except Exception:
-            link.retire()
+            connection.retire()
             raise
         server.check_names([tool.name for tool in tools])
         return [
@@ -101,10 +101,10 @@ class MCPConnections:
     async def _call_once(
         self, server: MCPServer, lasting: bool, name: str, values: dict[str, Any]
     ) -> "CallToolResult":
-        link = self._link(server, lasting)
+        connection = self._connection(server, lasting)
         try:
-            async with asyncio.timeout(server.timeout), link.use() as client:
-                if await link.listing.has(client, name):
+            async with asyncio.timeout(server.timeout), connection.use() as client:
+                if await connection.listing.has(client, name):
                     return await client.call_tool(name, values)
         except TimeoutError:
             raise GatewayError(f"The tool gave no result within {server.timeout:g} seconds.") from None
@@ -115,26 +115,30 @@ class MCPConnections:
             if isinstance(error, (ConnectionClosedError, SessionNotFoundError)) or not isinstance(
                 error, MCPError
             ):
-                link.retire()
+                connection.retire()
             elif error.code == INVALID_PARAMS:
                 raise GatewayError(error.message) from None
             raise
         raise GatewayError("The server no longer offers this tool.")
 
-    def _link(self, server: MCPServer, lasting: bool) -> "_Link":
+    def _connection(self, server: MCPServer, lasting: bool) -> "_MCPConnection":
         key = _key(server)
-        link = self._links.get(key)
-        if link is None or link.retired or link.holder.get_loop() is not asyncio.get_running_loop():
-            link = self._links[key] = _Link(server)
-            self._holders.add(link.holder)
-            link.holder.add_done_callback(partial(self._forget, key))
-        link.lasting = link.lasting or lasting
-        return link
+        connection = self._connections.get(key)
+        if (
+            connection is None
+            or connection.retired
+            or connection.holder.get_loop() is not asyncio.get_running_loop()
+        ):
+            connection = self._connections[key] = _MCPConnection(server)
+            self._holders.add(connection.holder)
+            connection.holder.add_done_callback(partial(self._forget, key))
+        connection.lasting = connection.lasting or lasting
+        return connection
 
     def _forget(self, key: Hashable, holder: asyncio.Task[None]) -> None:
         self._holders.discard(holder)
-        if key in self._links and self._links[key].holder is holder:
-            del self._links[key]
+        if key in self._connections and self._connections[key].holder is holder:
+            del self._connections[key]
 
 
 def _key(server: MCPServer) -> Hashable:
@@ -179,7 +183,7 @@ async def _all_pages(client: "Client") -> list["Listed"]:
     return list(tools.values())
 
 
-class _Link:
+class _MCPConnection:
     """One connection. It has a task of its own, since the SDK must be left in the task that entered it."""
 
     def __init__(self, server: MCPServer) -> None:

@@ -67,14 +67,14 @@ async def server_tools(
     return tools
 
 
-def _narrowed(tools: list[Runnable], wishes: dict[str, Any]) -> list[Runnable]:
+def _narrowed(tools: list[Runnable], fields: dict[str, Any]) -> list[Runnable]:
     """A client may hide tools and ask for approvals. It may undo nothing that the operator has set."""
-    allowed = _read(wishes, "allowed_tools", list[str] | _Filter | None)
+    allowed = _read(fields, "allowed_tools", list[str] | _Filter | None)
     if allowed is not None:
         names = set(allowed if isinstance(allowed, list) else allowed.tool_names)
         tools = [tool for tool in tools if tool.definition.name in names]
     # As at OpenAI, a client that names a server approves each call that it has not exempted.
-    wanted = _read(wishes, "require_approval", str | _Approvals | None) or "always"
+    wanted = _read(fields, "require_approval", str | _Approvals | None) or "always"
     if wanted == "never":
         exempt = {tool.definition.name for tool in tools}
     elif isinstance(wanted, _Approvals):
@@ -91,9 +91,9 @@ def _narrowed(tools: list[Runnable], wishes: dict[str, Any]) -> list[Runnable]:
     return [replace(tool, needs_approval=tool.definition.name not in exempt) for tool in tools]
 
 
-def _read(wishes: dict[str, Any], key: str, type: Any) -> Any:
+def _read(fields: dict[str, Any], key: str, type: Any) -> Any:
     try:
-        return msgspec.convert(wishes.get(key), type)
+        return msgspec.convert(fields.get(key), type)
     except msgspec.ValidationError as error:
         raise invalid("tools", f"an MCP server's '{key}' selects tools by name only. {error}.") from None
 

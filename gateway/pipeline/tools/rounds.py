@@ -40,7 +40,7 @@ class Granted(Struct):
 
 
 class Rounds(Struct, kw_only=True):
-    """One request's. It changes as it runs."""
+    """The tool loop of one request. It changes as it runs."""
 
     backend: Planner
     max_chars: int  # of one round's output

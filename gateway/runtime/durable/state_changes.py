@@ -57,7 +57,7 @@ def discount_changes(start: Snapshot, before: Snapshot, after: Snapshot) -> None
 def between_awaits(
     work: Awaitable[T], around: Callable[[], AbstractContextManager[object]]
 ) -> Generator[Any, Any, T]:
-    """Await it, with `around` about each stretch in which it runs, and so no other task does."""
+    """Await it, and enter `around` each time that it runs between two awaits, while no other task can."""
     steps = work.__await__()
     advance: Callable[[Any], Any] = steps.send
     given = None

@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 import inspect
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
@@ -97,7 +97,9 @@ class Steps:
         self.add_event: Callable[[Event], Awaitable[None]] | None = None  # set if a wrapper may hold output
         self._conversation = conversation
         self._used: set[str] = set()
-        self._calls: defaultdict[str, int] = defaultdict(int)
+        self._calls: Counter[str] = (
+            Counter()
+        )  # of unnamed calls by their content, and of steps' tries by name
         self._streaming = 0
         self._started = monotonic()
         self._loop: asyncio.AbstractEventLoop | None = None  # set by the first step that can change the state

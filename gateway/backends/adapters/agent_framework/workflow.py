@@ -118,9 +118,8 @@ class WorkflowRun:
     def _input(self, items: list[common.Said]) -> Any:
         if _takes(self._workflow, messages := to_messages(items)):
             return messages
-        latest = [*takewhile(lambda message: message.role == "user", reversed(messages))][::-1] or messages[
-            -1:
-        ]
+        from_user = [*takewhile(lambda message: message.role == "user", reversed(messages))]
+        latest = from_user[::-1] or messages[-1:]
         contents = [content for message in latest for content in message.contents]
         if _takes(self._workflow, joined := af.Message("user", contents)):
             return joined

@@ -140,9 +140,8 @@ class AgentsOutput:
 
     def _add_result(self, call: dict[str, Any], result: dict[str, Any]) -> None:
         self.shown_results.append(id := result.get("call_id") or "")
-        self._unreported.pop(
-            "" if call.get("type") == "computer_call" else id, None
-        )  # its actions have no id
+        is_computers = call.get("type") == "computer_call"  # whose actions have no id
+        self._unreported.pop("" if is_computers else id, None)
         approval = self.approvals.pop(id, None)
         if approval is None:
             self._add(_tool_run(call, result))
