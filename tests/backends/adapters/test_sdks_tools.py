@@ -217,4 +217,8 @@ def test_a_local_tool_is_remembered_when_the_call_beside_it_is_cancelled(kit, ap
     server = serve(app)
     id = server.post("/responses", model="a", input="hi", background=True).json()["id"]
     eventually(lambda: sorted(kit.effects) == ["shell", "slow"])
-    assert [item["type"] for item in server.post(f"/responses/{id}/cancel").json()["output"]] == ["mcp_call"]
+    output = server.post(f"/responses/{id}/cancel").json()["output"]
+    assert [(item["name"] == tool.name, item["status"]) for item in output] == [
+        (True, "completed"),
+        (False, "failed"),
+    ]
