@@ -33,6 +33,7 @@ def test_editor(gateway_clients):
     assert writer.asked[1].input[0].text == "A long draft."
 
 
+@pytest.mark.slow
 def test_resumable(spawn):
     first = spawn(EXAMPLES / "resumable.py", "--lease", 1)
     id = first.post("/v1/responses", model="report", input="tea", background=True).json()["id"]

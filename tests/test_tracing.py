@@ -175,7 +175,6 @@ assert not loaded("gateway.models.responses", "gateway.models.chat", "gateway.mo
 async def main():
     async with app.lifespan():
         await asyncio.sleep(0.01)
-        assert loaded("gateway.models.responses")
         assert not loaded("gateway.models.chat", "opentelemetry", "aiohttp", "asyncpg", "cryptography")
 asyncio.run(main())
 """

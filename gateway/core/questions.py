@@ -83,7 +83,7 @@ def question_in(item: Item) -> tuple[str, Question] | None:
     if type(item) is ToolCall:
         try:
             asked = json.decode(item.arguments, type=_Asked)
-        except DecodeError:  # a client has put it in the conversation
+        except (DecodeError, RecursionError):  # a client has put it in the conversation
             return None
         return id, Question("", asked.name, asked.question, asked.schema)
     fields = item.native_to(APPROVALS_PROTOCOL)

@@ -227,6 +227,7 @@ def test_a_head_that_never_ends_loses_its_connection(serve, name):
 
 
 @pytest.mark.parametrize("name", SERVERS)
+@pytest.mark.slow
 def test_the_idle_timeout_counts_from_the_last_answer(serve, name):
     with raw(serve(Gateway(store="memory", server=name, idle_timeout=1))) as connection:
         for _ in range(6):

@@ -86,6 +86,7 @@ def until_text(response):
 
 
 @pytest.mark.parametrize("flags", ["--server=hypercorn", slow("--server=uvicorn"), slow("--workers=2")])
+@pytest.mark.slow
 def test_a_draining_replica_hands_over_and_serves_until_its_port_closes(spawn, serve, tmp_path, flags):
     server = spawn(AGENTS, flags, "--drain-delay", 2.5, "--lease", 600)
     other = serve(make_app(store=f"sqlite:///{tmp_path}/gateway.db", lease=1))

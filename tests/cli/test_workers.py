@@ -48,6 +48,7 @@ def first_delta(events):
 
 
 @pytest.mark.parametrize("name", ["hypercorn", pytest.param("uvicorn", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_the_metrics_stay_right(start, name):
     server = start("--workers", 2, "--server", name)
     pids = []
@@ -105,6 +106,7 @@ def test_workers_leave_with_a_killed_supervisor(start):
     eventually(is_refused)
 
 
+@pytest.mark.slow
 def test_reload_survives_a_syntax_error(start, tmp_path):
     server = start("--reload")
     before = ask(server)

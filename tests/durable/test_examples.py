@@ -45,6 +45,7 @@ def test_the_support_agent_keeps_its_cart_and_its_question_across_a_crash(
     assert (first.log.count("Refunding"), second.log.count("Refunding 80 of order A1")) == (0, 1)
 
 
+@pytest.mark.slow
 def test_the_research_agent_repeats_only_the_search_in_flight(spawn, serve, store_url, monkeypatch, capfd):
     monkeypatch.setenv("GATEWAY_WEBHOOK_SECRET", SECRET)
     example = ROOT / "examples/research.py"

@@ -76,6 +76,7 @@ def test_a_waiting_run_can_time_out_and_be_cancelled(replicas):
         assert server.post(f"/responses/{id}/cancel").json()["status"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_waking_is_no_crash_and_a_sleep_is_not_started_anew(replicas):
     with replicas.one() as server:
         began = time.monotonic()

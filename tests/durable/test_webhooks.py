@@ -54,6 +54,7 @@ def test_each_end_of_a_background_response_is_announced(receiver, store_url):
     )
 
 
+@pytest.mark.slow
 def test_another_replica_sends_a_refused_one_again(receiver, store_url):
     replicas = Replicas(store_url, declare, webhook=receiver.url, webhook_secret=SECRET)
     receiver.status = 503

@@ -51,6 +51,21 @@ def test_the_tables_claim_is_true(server, name):
     CLAIMS[name.rpartition(".")[2]](server)
 
 
+def generate(server, **parameters):
+    return server.post("/generate", model="a", inputs="hi", parameters=parameters).json()
+
+
+@claim
+def return_full_text(server):
+    assert generate(server, return_full_text=True)["generated_text"] == "hi<a:None:hi>"
+
+
+@claim
+def details(server):
+    assert "details" not in generate(server)
+    assert generate(server, details=True)["details"]["generated_tokens"] > 0
+
+
 @claim
 def model(server):
     for path, body in TEXT.items():

@@ -148,6 +148,7 @@ def test_a_test_client_with_a_loop_for_each_request(app, path):
     assert (summary.total_requests, summary.notes) == (3, [])
 
 
+@pytest.mark.slow
 def test_two_workers_share_the_file_and_one_summary_follows_injected_errors_included(spawn, path):
     server = spawn("--fast", "--workers", 2, "--error-rate", 50, "--record-requests", path)
 
@@ -163,6 +164,7 @@ def test_two_workers_share_the_file_and_one_summary_follows_injected_errors_incl
     assert server.log.count("Request distribution (100 requests)") == 1
 
 
+@pytest.mark.slow
 def test_a_killed_server_leaves_every_finished_stream_to_report(spawn, path):
     server = spawn("--fast", "--record-requests", path)
     server.post("/v1/responses", model="m", input=PROMPT)

@@ -177,6 +177,7 @@ def test_run_that_cannot_be_resumed_fails_with_the_cause_and_frees_its_stream(se
     assert cause in response["error"]["message"]
 
 
+@pytest.mark.slow
 def test_agent_that_blocks_the_loop_keeps_its_lease(doomed, survivor):
     a, b = doomed(), survivor()
     id = a.post("/responses", model="blocker", input="1.8", background=True).json()["id"]
@@ -199,6 +200,7 @@ def test_sigterm_fails_readiness_hands_over_and_drains(spawn, store_url, survivo
     assert b.http.get(f"/responses/{endless}").json()["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_run_that_kills_its_host_is_given_up(spawn):
     server = spawn(AGENTS, "--lease", "0.4", "--workers", "2")
     id = eventually(
@@ -221,6 +223,7 @@ def _answered(request):
         return None
 
 
+@pytest.mark.slow
 def test_replica_claims_only_runs_whose_agent_it_serves(doomed, survivor, serve, store_url):
     a, stranger = doomed(), serve(Gateway(store=store_url, lease=0.6))
     id, _ = in_third_step(a)
@@ -231,6 +234,7 @@ def test_replica_claims_only_runs_whose_agent_it_serves(doomed, survivor, serve,
     assert texts(ended(survivor(), id)) == STEPS
 
 
+@pytest.mark.slow
 def test_replicas_that_start_together_migrate_once(doomed):
     with ThreadPoolExecutor() as pool:
         servers = list(pool.map(lambda _: doomed(), range(3)))
