@@ -51,19 +51,19 @@ def test_the_tables_claim_is_true(server, name):
     CLAIMS[name.rpartition(".")[2]](server)
 
 
-def generate(server, **parameters):
+def ask_tgi(server, **parameters):
     return server.post("/generate", model="a", inputs="hi", parameters=parameters).json()
 
 
 @claim
 def return_full_text(server):
-    assert generate(server, return_full_text=True)["generated_text"] == "hi<a:None:hi>"
+    assert ask_tgi(server, return_full_text=True)["generated_text"] == "hi<a:None:hi>"
 
 
 @claim
 def details(server):
-    assert "details" not in generate(server)
-    assert generate(server, details=True)["details"]["generated_tokens"] > 0
+    assert "details" not in ask_tgi(server)
+    assert ask_tgi(server, details=True)["details"]["generated_tokens"] > 0
 
 
 @claim
