@@ -7,6 +7,15 @@ from gateway.testing import running
 from tests.support import Postgres, Process, Server
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The quick run has the store's own tests on PostgreSQL, and all others on SQLite alone."""
+    for item in items:
+        store = item.callspec.params.get("store_url") if hasattr(item, "callspec") else None
+        if store == "postgres" and item.path.parent.name != "store":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def app():
     return Gateway(store="memory", drain=0)

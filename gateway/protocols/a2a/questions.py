@@ -23,7 +23,7 @@ _WORDS = {
 }
 
 
-class _Decision(Struct, forbid_unknown_fields=True):
+class _ApprovalAnswer(Struct, forbid_unknown_fields=True):
     approved: bool
     reason: str | None = None
 
@@ -109,10 +109,10 @@ def _answer(id: str, question: Question, value: Any, is_text: bool) -> Item:
     return answer_item(id, value if is_text and kind != "string" else encode(value).decode())
 
 
-def _decision(value: Any) -> _Decision:
+def _decision(value: Any) -> _ApprovalAnswer:
     if isinstance(value, str):
         value = _WORDS.get(value.strip().rstrip(".!").lower(), value)
     with suppress(msgspec.ValidationError):
-        return msgspec.convert({"approved": value} if isinstance(value, bool) else value, _Decision)
+        return msgspec.convert({"approved": value} if isinstance(value, bool) else value, _ApprovalAnswer)
     message = 'Answer with the text yes or no, or with a data part such as true or {"approved": false}.'
     raise GatewayError(message, param="message.parts")
