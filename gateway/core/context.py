@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from gateway.core.conversation import Conversation
 from gateway.core.events import Event, Events, Usage
-from gateway.core.history import last_turn_start
-from gateway.core.items import Item, Message
+from gateway.core.history import is_user_message, last_turn_start
+from gateway.core.items import Item
 from gateway.core.observer import AnswerInfo, CallTracer
 from gateway.core.questions import Approval, ToolUse
 from gateway.core.run_request import User
@@ -117,7 +117,7 @@ class Context(ABC):
         """What the user has just said: the text of the last user messages among the new items."""
         items = self.request.input
         last = items[last_turn_start(items) :]
-        return "\n".join([item.text for item in last if type(item) is Message and item.role == "user"])
+        return "\n".join([item.text for item in last if is_user_message(item)])
 
     @abstractmethod
     async def checkpoint(self, **state: Any) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 from gateway.core.rates import RateLeft
 
 CONTEXT_LENGTH = "context_length_exceeded"
+CONVERSATION_LOCKED = "conversation_locked"
 OVERLOADED = "overloaded"
 RATE_LIMITED = "rate_limit_exceeded"
 SERVER_ERROR = "server_error"
-RETRIED_STATUSES = (408, 409, 429)  # by the SDKs, beside those from 500 up
 
 
 class GatewayError(Exception):
@@ -30,12 +30,12 @@ class GatewayError(Exception):
     ) -> None:
         super().__init__(message)
         # It gets stored and sent as JSON, whatever an agent passed.
-        self.message = _encodable(message)
+        self.message = encodable(message)
         self.status = int(status)
         if not 400 <= self.status <= 599:
             raise ValueError(f"a GatewayError's status is from 400 to 599, not {status}")
-        self.code = None if code is None else _encodable(code)
-        self.param = None if param is None else _encodable(param)
+        self.code = None if code is None else encodable(code)
+        self.param = None if param is None else encodable(param)
         self.retry_after = None if retry_after is None else float(retry_after)
         # Anthropic's `error.details`; for CONTEXT_LENGTH, "tokens" and "limit" where known.
         self.details = details
@@ -43,7 +43,7 @@ class GatewayError(Exception):
         self.rates: Sequence[RateLeft] = ()
 
 
-def _encodable(value: object) -> str:
+def encodable(value: object) -> str:
     return str(value).encode(errors="replace").decode()
 
 
@@ -57,6 +57,11 @@ def unavailable(message: str) -> GatewayError:
 
 def shutting_down() -> GatewayError:
     return unavailable("This server is shutting down. Try again.")
+
+
+def is_retried(status: int) -> bool:
+    """Whether the SDKs send the request again by themselves."""
+    return status >= 500 or status in (408, 409, 429)
 
 
 def not_to_be_retried(error: GatewayError) -> GatewayError:

@@ -47,7 +47,7 @@ def last_turn_start(items: list[Item]) -> int:
     start = len(items)
     for index in range(len(items) - 1, -1, -1):
         item = items[index]
-        if type(item) is ToolResult or (type(item) is Message and item.role == "user"):
+        if type(item) is ToolResult or is_user_message(item):
             start = index
         elif start < len(items) and not (type(item) is Message and item.role != "assistant"):
             break
@@ -64,7 +64,7 @@ def last_answer_end(items: list[Item]) -> int:
 
 
 def _is_summary(item: Item) -> bool:
-    return type(item) is Message and item.role == "user" and item.text.startswith(SUMMARY_INTRO)
+    return is_user_message(item) and item.text.startswith(SUMMARY_INTRO)
 
 
 def _is_assistants(item: Item) -> bool:
@@ -108,5 +108,5 @@ def all_tools(tools: list[Tool], items: list[Item]) -> list[Tool]:
     return list({(tool.namespace, tool.name): tool for tool in tools + loaded}.values())
 
 
-def is_user_message(item: Item | None) -> TypeGuard[Message]:
+def is_user_message(item: object) -> TypeGuard[Message]:
     return type(item) is Message and item.role == "user"

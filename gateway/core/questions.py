@@ -108,6 +108,10 @@ def approval_in(item: Item) -> Approval | None:
     return Approval(fields["approve"], fields.get("reason"), fields["approval_request_id"])
 
 
+def declined(reason: str | None) -> str:
+    return f"The user declined this call. {reason or ''}".rstrip()
+
+
 def pause_of(question_id: str | None) -> str | None:
     match = _QUESTION_ID.fullmatch(question_id or "")
     return match[1] if match else None

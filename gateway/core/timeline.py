@@ -14,7 +14,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, encodable
 from gateway.core.events import Usage
 
 MAX_SPANS = 500  # the first half of them, and the latest half
@@ -86,7 +86,7 @@ class Timeline:
             self._on_change(self)
 
     def add_exception(self, error: BaseException, step: str | None) -> None:
-        summary = _encodable("".join(traceback.format_exception_only(error)).strip()[:MAX_SUMMARY_CHARS])
+        summary = encodable("".join(traceback.format_exception_only(error)).strip()[:MAX_SUMMARY_CHARS])
         if self._last_raised == (id(error), summary):  # it has come further up, with more frames
             step = self.exceptions.pop().step
         self._last_raised = (id(error), summary)
@@ -108,7 +108,7 @@ _current_step: ContextVar[Span | None] = ContextVar("current_step", default=None
 
 
 def begin_span(kind: SpanKind, name: str) -> Span:
-    span = Span(kind, _encodable(name[:MAX_NAME_CHARS]), time.time())
+    span = Span(kind, encodable(name[:MAX_NAME_CHARS]), time.time())
     if timeline := current_timeline.get():
         timeline.add(span)
     return span
@@ -160,8 +160,4 @@ def _traceback_of(error: BaseException) -> str:
     text = "".join(report.format(chain=not isinstance(error, GatewayError) or error.__cause__ is not None))
     if len(text) > MAX_TRACEBACK_CHARS:
         text = f"{text[: MAX_TRACEBACK_CHARS // 2]}\n[…]\n{text[-MAX_TRACEBACK_CHARS // 2 :]}"
-    return _encodable(text)
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return encodable(text)

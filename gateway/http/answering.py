@@ -8,7 +8,7 @@ import anyio
 
 from gateway.core.conversation import CONVERSATION_HEADER
 from gateway.core.encoder import Encoder
-from gateway.core.errors import RETRIED_STATUSES, GatewayError, not_to_be_retried
+from gateway.core.errors import GatewayError, is_retried, not_to_be_retried
 from gateway.core.observer import AnswerInfo
 from gateway.core.outcome import Outcome
 from gateway.core.run_request import RunRequest
@@ -115,6 +115,6 @@ def _mark_upstream_error(exchange: Exchange, run: Run, error: GatewayError) -> G
     exchange.error_source = "upstream"
     if run.choices.entry.backend.has_side_effects:  # the SDKs would run it again
         exchange.answer_headers.append((b"x-should-retry", b"false"))
-    if run.has_acted and (error.status >= 500 or error.status in RETRIED_STATUSES):
+    if run.has_acted and is_retried(error.status):
         return not_to_be_retried(error)
     return error

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import json
 from msgspec.structs import replace
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import CONVERSATION_LOCKED, GatewayError
 from gateway.core.history import is_user_message
 from gateway.core.items import Item, Message, Text, ToolResult
 from gateway.core.outcome import RUNNING
@@ -126,8 +126,7 @@ class Chat:
         if self.length is None:
             raise conversations.missing(self.id)
         for running in reversed(self.running):
-            await self._store.runs.request_stop(self._tenant, running.id, "cancelled")
-            record = await StoredResponse(self._exchange.runtime, self._tenant, running.id).ended()
+            record = await StoredResponse(self._exchange.runtime, self._tenant, running.id).stop()
             # An answer to a question is left out, since that question is open again.
             if record.status == "cancelled" and any(map(is_user_message, running.input)):
                 stopped = replace(record, input=running.input)
@@ -179,7 +178,7 @@ class Chat:
         if self.running:
             if any(item.id == id for item in self.unstored_input):  # this request has been sent before
                 return None
-            raise GatewayError("A turn is running in this chat. Cancel it first.", code="conversation_locked")
+            raise GatewayError("A turn is running in this chat. Cancel it first.", code=CONVERSATION_LOCKED)
         return await self._start_turn(request, [message], await self._read(chats.plan_edit, item_id=id))
 
     async def _start_with(self, request: BrowserRequest, messages: list[Message]) -> StoredResponse | None:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.core.errors import GatewayError
+from gateway.core.history import is_user_message
 from gateway.core.ids import CLIENT_ID, new_id
-from gateway.core.items import Message
 from gateway.core.run_request import Idempotency, RunRequest, StorageOptions
 from gateway.core.turn import Turn
-from gateway.http import answering
+from gateway.http import answering, foundry
 from gateway.http.exchange import Exchange
 from gateway.models import responses as wire
 from gateway.protocols.responses.request import response_template
@@ -22,7 +22,7 @@ from gateway.store.log_entries import LogEncoder
 from gateway.store.states import NAMED
 
 TITLE_CHARS = 100
-RESERVED_PREFIXES = ("resp_", "caresp_", NAMED)
+RESERVED_PREFIXES = ("resp_", foundry.ID_PREFIX, NAMED)
 
 
 def checked_conversation_id(id: str, param: str) -> str:
@@ -87,5 +87,5 @@ async def start_turn(
 
 def _metadata(turn: Turn) -> dict[str, str]:
     """What a list of conversations can show."""
-    texts = (item.text for item in turn.input if type(item) is Message and item.role == "user")
+    texts = (item.text for item in turn.input if is_user_message(item))
     return {"model": turn.model[:256], "title": next(texts, "")[:TITLE_CHARS]}

@@ -25,7 +25,7 @@ SERVER_HEADER = (
     "gateway/{} (python/{}.{})".format(__version__, *sys.version_info).encode(),
 )
 
-_ID_PREFIX = "caresp_"
+ID_PREFIX = "caresp_"
 _PARTITION_LENGTH = 18
 _DEFAULT_AGENT = "server-default-agent"
 _VARIABLES = {
@@ -64,7 +64,7 @@ def chosen_id(body: "Create", headers: Mapping[str, str]) -> str | None:
 
 
 def new_response_id(parent_id: str | None) -> str:
-    return f"{_ID_PREFIX}{_partition_of(parent_id or '') or os.urandom(8).hex() + '00'}{new_key()}"
+    return f"{ID_PREFIX}{_partition_of(parent_id or '') or os.urandom(8).hex() + '00'}{new_key()}"
 
 
 def add_labels(request: RunRequest, body: "Create", parent_id: str | None) -> None:
@@ -81,7 +81,7 @@ def add_labels(request: RunRequest, body: "Create", parent_id: str | None) -> No
         "agent_reference": agent or {"type": "agent_reference", "name": name},
         "agent_session_id": _checked(session or os.urandom(32).hex()[:63], "agent_session_id"),
     }
-    if request.id.startswith(_ID_PREFIX):
+    if request.id.startswith(ID_PREFIX):
         partition = _partition_of(request.id)
         request.make_item_id = lambda prefix: f"{prefix}_{partition}{new_key()}"
 

@@ -12,7 +12,7 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
-from gateway.core.history import without_unmade_calls
+from gateway.core.history import is_user_message, without_unmade_calls
 from gateway.core.items import Item, Message, Opaque, Reasoning, Text, ToolCall, ToolResult, ToolRun
 from gateway.core.json_text import is_json_object
 from gateway.core.turn import Turn
@@ -74,7 +74,7 @@ class _Pairing:
             self.items.append(item)
         if type(item) is Opaque:
             self._vendor_calls.add(str(item.native_to("responses").get("call_id")))
-        elif type(item) is ToolResult or (type(item) is Message and item.role == "user"):
+        elif type(item) is ToolResult or is_user_message(item):
             self._answer_start = len(self.items)
 
     def with_all_results(self) -> list[Item]:

@@ -59,6 +59,11 @@ class StoredResponse:
                 await watch.changed()
         return record
 
+    async def stop(self) -> Record:
+        """Ask its run to stop, and wait for its end, which may be another than "cancelled"."""
+        await self._store.runs.request_stop(self._tenant, self.id, "cancelled")
+        return await self.ended()
+
     async def cancel(self) -> Record:
         record = await self.get()
         if not record.background:
@@ -66,8 +71,7 @@ class StoredResponse:
                 "Only a background response can be cancelled. Close a foreground one's connection."
             )
         if record.status in RUNNING:
-            await self._store.runs.request_stop(self._tenant, self.id, "cancelled")
-            record = await self.ended()
+            record = await self.stop()
         if record.status != "cancelled":
             raise GatewayError(f"Cannot cancel a response that is already {record.status}.")
         return record

@@ -2,23 +2,21 @@
 
 from functools import partial
 
-from msgspec import json
 from msgspec.structs import replace
 
-from gateway.core.errors import RETRIED_STATUSES, GatewayError
+from gateway.core.errors import CONVERSATION_LOCKED, GatewayError, is_retried
 from gateway.core.history import is_user_message, lasting
 from gateway.core.ids import new_id, response_of
 from gateway.core.items import Item, ToolRun
 from gateway.store import chunks, conversations
 from gateway.store.conversations import END
 from gateway.store.database import Operation, Transaction, storable, to_json
-from gateway.store.records import Failure, Record, Result
+from gateway.store.records import Failure, Record, decode_result
 
 PAGE_ITEMS = 32
 
 _OF_CHAT = "WHERE tenant = $1 AND conversation_id = $2"
 _TURNS = f"FROM gw_responses {_OF_CHAT}"
-_result = json.Decoder(Result, strict=False).decode
 
 
 async def length(tx: Transaction, tenant: str, id: str) -> int | None:
@@ -30,7 +28,7 @@ async def check_length(tx: Transaction, tenant: str, id: str, expected: int) -> 
     """A turn that has ended since the chat was read may have been given the same input."""
     if await length(tx, tenant, id) != expected:
         message = "Another turn has just ended on this conversation. Send the request again."
-        raise GatewayError(message, code="conversation_locked")
+        raise GatewayError(message, code=CONVERSATION_LOCKED)
 
 
 async def positions(tx: Transaction, tenant: str, id: str, item_ids: list[str]) -> dict[str, int]:
@@ -45,7 +43,9 @@ async def positions(tx: Transaction, tenant: str, id: str, item_ids: list[str]) 
 
 async def from_last_user_message(tx: Transaction, tenant: str, id: str, before: int) -> list[Item]:
     items: list[Item] = []
-    while page := await conversations.between(tx, tenant, id, -1, before, PAGE_ITEMS, ascending=False):
+    while before and (
+        page := await conversations.between(tx, tenant, id, -1, before, PAGE_ITEMS, ascending=False)
+    ):
         for before, item in page:  # noqa: B007
             items.append(item)
             if is_user_message(item):
@@ -78,7 +78,9 @@ async def failed_messages(
     sql = (
         f"SELECT id, result {_TURNS} AND conversation_position = $3 AND status = 'failed' ORDER BY created_at"
     )
-    failures = {turn: _result(result).failure for turn, result in await tx.rows(sql, tenant, id, position)}
+    failures = {
+        turn: decode_result(result).failure for turn, result in await tx.rows(sql, tenant, id, position)
+    }
     owners = await tx.rows(chunks.ITEM_OWNERS, tenant, to_json(item_ids)) if failures else ()
     # A message is in the input of each later turn too, and its own is the first.
     order = {turn: number for number, turn in enumerate(failures)}
@@ -88,9 +90,9 @@ async def failed_messages(
 
 def is_refusal(error: GatewayError | Failure | None) -> bool:
     """Whether the same input would fail again."""
-    if error is None or error.code == "conversation_locked":
+    if error is None or error.code == CONVERSATION_LOCKED:
         return False
-    return error.status < 500 and error.status not in RETRIED_STATUSES
+    return not is_retried(error.status)
 
 
 async def keep_stopped_turn(tx: Transaction, record: Record) -> None:
@@ -110,7 +112,7 @@ async def _can_be_undone(tx: Transaction, tenant: str, id: str, start: int, firs
     turns = await tx.rows(
         f"SELECT id, result {_TURNS} AND conversation_position >= $3", tenant, id, first_turn
     )
-    if any(_result(result).has_acted for _, result in turns):
+    if any(decode_result(result).has_acted for _, result in turns):
         return False
     sql = "SELECT 1 FROM gw_responses WHERE tenant = $1 AND previous_id IN {each $2}"
     return not await tx.rows(sql, tenant, to_json([turn for turn, _ in turns]))

@@ -18,10 +18,15 @@ from gateway.store.database import Database, Row, Transaction, storable, to_json
 log = logging.getLogger("gateway.store")
 
 END = 2**62
+EXISTS = "SELECT 1 FROM gw_conversations WHERE tenant = $1 AND id = $2"
 UNREADABLE = "This item is damaged in the store, and cannot be read. It can be deleted."
 
 _decode_item = msgspec.json.Decoder(Item).decode
 _decode_metadata = msgspec.json.Decoder(dict[str, str]).decode
+_INSERT = (
+    "INSERT INTO gw_conversations (tenant, id, created_at, updated_at, length, metadata)"
+    " VALUES ($1, $2, $3, $3, 0, $4)"
+)
 _IN_ORDER = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND position >= 0"
 _BY_ID = "gw_conversation_items WHERE tenant = $1 AND conversation_id = $2 AND id"
 
@@ -137,11 +142,7 @@ class Conversations:
         conversation = StoredConversation(new_id("conv"), time.time(), metadata)
 
         async def write(tx: Transaction) -> None:
-            await tx.run(
-                "INSERT INTO gw_conversations (tenant, id, created_at, updated_at, length, metadata)"
-                " VALUES ($1, $2, $3, $3, 0, $4)",
-                *(tenant, conversation.id, conversation.created_at, to_json(metadata)),
-            )
+            await tx.run(_INSERT, tenant, conversation.id, conversation.created_at, to_json(metadata))
             await append(tx, tenant, conversation.id, 0, first)
 
         await self._database.write(write)
@@ -149,14 +150,9 @@ class Conversations:
 
     async def create_if_missing(self, tenant: str, id: str, metadata: dict[str, str]) -> bool:
         """For a conversation whose id a client chose. Returns whether it was made now."""
-        if await self._database.rows(
-            "SELECT 1 FROM gw_conversations WHERE tenant = $1 AND id = $2", tenant, id
-        ):
+        if await self._database.rows(EXISTS, tenant, id):
             return False
-        sql = (
-            "INSERT INTO gw_conversations (tenant, id, created_at, updated_at, length, metadata)"
-            " VALUES ($1, $2, $3, $3, 0, $4) ON CONFLICT DO NOTHING RETURNING 1"
-        )
+        sql = _INSERT + " ON CONFLICT DO NOTHING RETURNING 1"
         return bool(
             await self._database.write(lambda tx: tx.rows(sql, tenant, id, time.time(), to_json(metadata)))
         )

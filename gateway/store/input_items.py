@@ -64,10 +64,12 @@ class InputItems:
         self._inherited = position or 0
         if deleted:
             raise previous_not_found(deleted)
-        if self._inherited and len(rows) > 1:
-            sql = "SELECT 1 FROM gw_conversations WHERE tenant = $1 AND id = $2"
-            if not await self._database.rows(sql, self._tenant, self._conversation):
-                raise previous_not_found(self._responses[-2])
+        if (
+            self._inherited
+            and len(rows) > 1
+            and not await self._database.rows(conversations.EXISTS, self._tenant, self._conversation)
+        ):
+            raise previous_not_found(self._responses[-2])
 
     async def _walk(
         self, start: Place | None, limit: int, ascending: bool

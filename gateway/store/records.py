@@ -162,7 +162,7 @@ INSERT = (
 )
 
 # Not strict: formats 1 and 2 stored an error's status as the agent gave it, such as "404".
-_decode_result = msgspec.json.Decoder(Result, strict=False).decode
+decode_result = msgspec.json.Decoder(Result, strict=False).decode
 _decode_template = msgspec.json.Decoder(StoredTemplate).decode
 _decode_input = msgspec.json.Decoder(StoredInput).decode
 UNREADABLE = "This response is damaged in the store, and cannot be read. It can be deleted."
@@ -190,7 +190,7 @@ async def _load_one(database: Database, row: Row) -> Record | None:
                 return None
             raise ValueError("a chunk of its request is missing")
         record.response_template = join_template(template, data)
-        record.result = _decode_result(result)
+        record.result = decode_result(result)
         record.output, record.input = decode_items(output), join_input(input, data)
         record.outcome  # noqa: B018  (it checks the error's status)
     except StoreUnavailable:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gateway.core.conversation import CONVERSATION_HEADER
-from gateway.core.errors import GatewayError, previous_not_found
+from gateway.core.errors import CONVERSATION_LOCKED, GatewayError, previous_not_found
 from gateway.core.outcome import Status
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 from gateway.store.histories import ANCESTORS, IF_WHOLE
@@ -103,7 +103,7 @@ async def put(tx: Transaction, row: Row) -> None:
         message = (
             "Another turn changed this conversation's state meanwhile, so this one's change was not kept."
         )
-        raise GatewayError(message, code="conversation_locked", param=CONVERSATION_HEADER)
+        raise GatewayError(message, code=CONVERSATION_LOCKED, param=CONVERSATION_HEADER)
 
 
 def _whole(state: bytes) -> str:

@@ -5,7 +5,7 @@ The column `lane` names a run's queue.
 
 from typing import Literal
 
-from gateway.core.errors import RATE_LIMITED, GatewayError
+from gateway.core.errors import CONVERSATION_LOCKED, RATE_LIMITED, GatewayError
 from gateway.store.database import Transaction
 from gateway.store.lease import RUN
 
@@ -38,7 +38,7 @@ async def join(tx: Transaction, tenant: str, queue: str, steering: bool) -> int:
         return 0
     if not steering:
         message = "Another turn is running on this conversation. Wait for it to end, or cancel it."
-        raise GatewayError(message, code="conversation_locked", param="conversation")
+        raise GatewayError(message, code=CONVERSATION_LOCKED, param="conversation")
     if len(ahead) > MAX_QUEUED_TURNS:
         message = f"{MAX_QUEUED_TURNS} turns are already waiting here."
         raise GatewayError(message, status=429, code=RATE_LIMITED, retry_after=1)

@@ -9,7 +9,7 @@ from gateway.core.context import Context
 from gateway.core.conversation import CONVERSATION_HEADER
 from gateway.core.errors import GatewayError
 from gateway.core.events import Event
-from gateway.core.history import paired_calls
+from gateway.core.history import is_user_message, paired_calls
 from gateway.core.items import Item, Message, Text, ToolCall, ToolResult, ToolRun, user_message
 from gateway.core.json_values import check_json
 from gateway.core.questions import pause_of
@@ -39,7 +39,7 @@ class KeptSession:
             new = self._after_own_answer(items[count:]) or None
         if count and new is None and not ctx.depth and CONVERSATION_HEADER in ctx.headers:
             # A client that names its conversation may send only what is new.
-            new = items if all(_is_user(item) for item in items) else None
+            new = items if all(is_user_message(item) for item in items) else None
         self.starts_over = new is None
         """The framework's history is not this conversation's, which may have been edited or compacted."""
         if new is None:
@@ -95,10 +95,6 @@ def session_verdicts(turn: Turn, ctx: Context) -> dict[str, str]:
 
 def _is_system(item: common.Said) -> bool:
     return isinstance(item, Message) and item.role in ("system", "developer")
-
-
-def _is_user(item: common.Said) -> bool:
-    return isinstance(item, Message) and item.role == "user"
 
 
 def _digest(items: list[common.Said]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gateway.backends.adapters.common import Said
 from gateway.core.context import Context
 from gateway.core.events import Event
+from gateway.core.history import is_user_message
 from gateway.core.items import Message, ToolCall, ToolResult
 from gateway.runtime.durable.values import fingerprint
 
@@ -62,7 +63,7 @@ class Transcript:
     def _read(self, said: Sequence[Said], start: int) -> int:
         """Take one item, or one of the framework's answers. Returns where the next begins."""
         item = said[start]
-        if isinstance(item, Message) and item.role == "user":
+        if is_user_message(item):
             self._asked, self._number = fingerprint(self._asked, item.text), 0
         elif _is_in_answer(item) and self._number is not None:
             answer = self.state.get("answers", {}).get(self._key)

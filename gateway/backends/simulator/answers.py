@@ -13,7 +13,8 @@ from gateway.backends.simulator.script import Line
 from gateway.backends.simulator.words import logprob_of, one_token_words, prose
 from gateway.core.errors import GatewayError
 from gateway.core.events import Arguments, Event, Finish
-from gateway.core.items import Message, Reasoning, Refusal, Text, ToolCall
+from gateway.core.history import is_user_message
+from gateway.core.items import Reasoning, Refusal, Text, ToolCall
 from gateway.core.turn import Turn
 from gateway.tokens import Tokenizer
 
@@ -136,5 +137,5 @@ class Author:
 
 
 def _question(turn: Turn) -> str:
-    asked = (item for item in reversed(turn.input) if isinstance(item, Message) and item.role == "user")
+    asked = (item for item in reversed(turn.input) if is_user_message(item))
     return next((message.text for message in asked), "")

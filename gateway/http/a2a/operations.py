@@ -60,8 +60,7 @@ class AgentOperations:
         store, task = exchange.runtime.store, await reader.find(request.id)
         exchange.abort_on_disconnect()
         if task.state == "working":
-            await store.runs.request_stop(exchange.tenant, task.response_id, "cancelled")
-            await reader.response(task.response_id).ended()
+            await reader.response(task.response_id).stop()
             task = await reader.find(task.id)
         if task.state == "input_required":  # also if the turn asked a question before it could be stopped
             await store.database.write(partial(writes.cancel_paused, tenant=exchange.tenant, task=task))

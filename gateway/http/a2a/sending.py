@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import msgspec
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import CONVERSATION_LOCKED, GatewayError
 from gateway.core.ids import new_id
 from gateway.core.turn import Turn
 from gateway.http.a2a.task_reader import TaskReader
@@ -117,7 +117,7 @@ def _fingerprint(model: str, request: wire.SendMessageRequest) -> str:
 
 
 def _in_a2a_terms(error: GatewayError) -> GatewayError:
-    if error.code == "conversation_locked":
+    if error.code == CONVERSATION_LOCKED:
         return UNSUPPORTED_OPERATION.error(
             "Another task is running in this context. Wait for it, cancel it, or use another contextId."
         )

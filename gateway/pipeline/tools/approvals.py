@@ -8,7 +8,7 @@ from msgspec import json
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Message, Opaque, Reasoning, ToolCall, ToolRun
-from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, pause_of
+from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, declined, pause_of
 from gateway.core.seal import PREFIX, Sealer
 from gateway.pipeline.tools.offer import PROTOCOL, mcp_fields
 from gateway.pipeline.tools.runnable import Runnable
@@ -29,10 +29,6 @@ async def verify(sealer: Sealer, tenant: str, tool: Runnable, id: str, arguments
     # Base64 has other spellings of the same bytes, and each would be an approval to spend.
     if not _ID.fullmatch(id) or await sealer.open(_subject(tenant, tool, arguments), proof) is None:
         raise refused(id, "this server did not make it, or it has been changed")
-
-
-def declined(reason: str | None) -> str:
-    return f"The user declined this call. {reason or ''}".rstrip()
 
 
 def refused(id: str, why: str) -> GatewayError:

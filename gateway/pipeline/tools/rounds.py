@@ -13,15 +13,15 @@ from gateway.core.assembler import Assembler
 from gateway.core.backend import Planner
 from gateway.core.context import Context
 from gateway.core.conversation import CONVERSATION_HEADER
-from gateway.core.errors import RETRIED_STATUSES, GatewayError, not_to_be_retried
+from gateway.core.errors import GatewayError, is_retried, not_to_be_retried
 from gateway.core.events import BREAK, Arguments, Events, Finish, Usage
 from gateway.core.held_runs import STOPPED, raise_pending_cancel
 from gateway.core.items import Item, Opaque, ToolCall, ToolRun
 from gateway.core.outcome import Answer
-from gateway.core.questions import ToolUse
+from gateway.core.questions import ToolUse, declined
 from gateway.core.timeline import note_exception, timed
 from gateway.core.turn import ToolChoice, Turn
-from gateway.pipeline.tools.approvals import approval_request, declined
+from gateway.pipeline.tools.approvals import approval_request
 from gateway.pipeline.tools.offer import PROTOCOL, safe_name
 from gateway.pipeline.tools.runnable import Runnable
 from gateway.pipeline.tools.transcript import result_of, spelled_out
@@ -83,7 +83,7 @@ class Rounds(Struct, kw_only=True):
                     acted = acted or type(event) is ToolRun
                     yield event
         except GatewayError as error:
-            if ctx.depth or not acted or not (error.status >= 500 or error.status in RETRIED_STATUSES):
+            if ctx.depth or not acted or not is_retried(error.status):
                 raise
             raise not_to_be_retried(error) from error
 

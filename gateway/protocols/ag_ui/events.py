@@ -9,13 +9,12 @@ from gateway.core.encoder import Listener
 from gateway.core.events import Usage
 from gateway.core.files import UNKNOWN_TYPE, file_link
 from gateway.core.items import Citation, Item, Logprob, Message, Picture, Reasoning, ToolCall, ToolRun
-from gateway.core.questions import pause_of, question_in
+from gateway.core.questions import declined, pause_of, question_in
 from gateway.models import ag_ui as wire
 from gateway.protocols.browser import RunIds, denial_in
 from gateway.protocols.media import media_of
 
 RESULT_SUFFIX = "-result"  # after the id of a tool run, for the message with its result
-DECLINED = "The user declined this call."
 
 _APPROVAL_SCHEMA = {
     "type": "object",
@@ -62,7 +61,7 @@ class EventWriter(Listener):
         """A call that is denied gets a result, so that the page stops waiting for one."""
         for item in items:
             if (denial := denial_in(item)) is not None:
-                id, words = denial.request_id or "", f"{DECLINED} {denial.reason or ''}".rstrip()
+                id, words = denial.request_id or "", declined(denial.reason)
                 self.events.append(
                     wire.ToolCallResult(messageId=id + RESULT_SUFFIX, toolCallId=id, content=words)
                 )

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gateway.core.history import is_user_message
 from gateway.core.items import Item, Message, Reasoning, Tool, ToolCall
 from gateway.core.turn import Format, Turn
 from gateway.models import messages as wire
@@ -99,7 +100,7 @@ def _goes_on_unsigned(items: list[Item]) -> bool:
             return False
         if type(item) is Message and item.role == "assistant" and not has_calls:
             break
-        if type(item) is Message and item.role == "user" and has_calls:
+        if is_user_message(item) and has_calls:
             break
         has_calls = has_calls or type(item) is ToolCall
     return has_calls

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import msgspec
 
+from gateway.core.errors import encodable
 from gateway.runtime.durable.values import is_plain
 from gateway.store.steps import SavedError
 
@@ -15,11 +16,7 @@ PYDANTIC_ERROR = "pydantic_core._pydantic_core:ValidationError"
 
 def encode_error(error: Exception) -> SavedError:
     classes = [f"{kind.__module__}:{kind.__qualname__}" for kind in type(error).__mro__[:-2]]
-    args = (
-        list(error.args)
-        if is_plain(list(error.args))
-        else [str(error)[:MAX_ERROR_CHARS].encode(errors="replace").decode()]
-    )
+    args = list(error.args) if is_plain(list(error.args)) else [encodable(str(error)[:MAX_ERROR_CHARS])]
     if isinstance(error, ExceptionGroup):
         args = [error.message, [msgspec.to_builtins(encode_error(each)) for each in error.exceptions]]
     elif PYDANTIC_ERROR in classes:

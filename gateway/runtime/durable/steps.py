@@ -403,9 +403,7 @@ class Steps:
             yield
         finally:
             if running and before is not None and (after := self._snapshot()) != before:
-                for step in self.under_way:
-                    if step.state_before is not None and not running.is_within(step):
-                        state_changes.discount_changes(step.state_before, before, after)
+                _discount([step for step in self.under_way if not running.is_within(step)], before, after)
 
     def _note_use_of_state(self) -> None:
         """A replay makes the changes outside steps by itself, so a step that runs meanwhile records none."""
@@ -421,15 +419,19 @@ class Steps:
         self._before_agents_change = None
         with suppress(TypeError):  # a value that is not JSON is refused where it is saved
             after = self._snapshot()
-            for step in list(self.under_way):
-                if step.state_before is not None:
-                    state_changes.discount_changes(step.state_before, before, after)
+            _discount(list(self.under_way), before, after)
 
     def _within_limits(self, name: str, value: Raw) -> Raw:
         if len(value) > MAX_VALUE_BYTES:
             message = f"The result of the step '{name[:256]}' is over the limit of {MAX_VALUE_BYTES} bytes."
             raise GatewayError(message, status=500, code="journal_limit_exceeded")
         return value
+
+
+def _discount(steps: list[ActiveStep], before: Snapshot, after: Snapshot) -> None:
+    for step in steps:
+        if step.state_before is not None:
+            state_changes.discount_changes(step.state_before, before, after)
 
 
 async def with_retries(call: Callable[[], Awaitable[Any]], retries: int, timeout: float | None) -> Any:
