@@ -241,8 +241,11 @@ class Context(ABC):
 
     @property
     @abstractmethod
-    def is_pausing(self) -> bool:
-        """For an agent that is being cancelled: whether that is because it has asked a question."""
+    def discards_tool_runs(self) -> bool:
+        """For an agent that is being cancelled: whether the tool calls under way are to go unreported.
+
+        That is so if it has asked a question, or if another replica has taken the run.
+        """
 
     @abstractmethod
     def holding_tool_runs(self) -> AbstractContextManager[object]:

@@ -114,9 +114,10 @@ class RunContext(Context):
         return self._choice.state.conversation.id if self._choice.state else None
 
     @property
-    def is_pausing(self) -> bool:
-        suspension = self._choice.state and self._choice.state.waits.suspension
-        return bool(suspension and suspension.questions and self._steps.is_suspended)
+    def discards_tool_runs(self) -> bool:
+        if not ((state := self._choice.state) and state.steps.is_suspended):
+            return False
+        return state.is_lost or bool(state.waits.suspension and state.waits.suspension.questions)
 
     @contextmanager
     def holding_tool_runs(self) -> Iterator[None]:

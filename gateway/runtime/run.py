@@ -104,6 +104,7 @@ class Run:
         is_first, self._stopped = self._stopped is None, why
         if self.choices.state and signal not in (Signal.STOP, Signal.FAIL, Signal.REFUSE):
             self.choices.state.steps.is_suspended = True
+            self.choices.state.is_lost = signal is Signal.LOSE_LEASE
         if is_first and not self._backend_done.done():
             seconds = CLEANUP_SECONDS if self._runtime.drain.seconds_left else LAST_CLEANUP_SECONDS
             self._timers.append(self.frames.loop.call_later(seconds, self._give_up_on_cleanup, seconds))

@@ -78,7 +78,7 @@ def add_refunds(app):
                 await ctx.sleep("cool off", 0.1)
                 await step("prepare")
                 async for part in ctx.generate("cashier", word, tools=[pay]):
-                    if isinstance(part, ToolRun):
+                    if isinstance(part, ToolRun) and not part.is_error:  # as one is that a handover stopped
                         note(word, "pay", "finished")
                     yield part
         await step("close")

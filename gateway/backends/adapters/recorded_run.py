@@ -80,7 +80,7 @@ class RecordedRun:
             task.result()
         except asyncio.CancelledError:
             # A tool that ran is not forgotten, even if its run was held back or still waits here.
-            stopped = [] if self.ctx.is_pausing else list(self._running.values())
+            stopped = [] if self.ctx.discards_tool_runs else list(self._running.values())
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
             finished = [entry for entry in self._waiting if isinstance(entry, ToolRun)]

@@ -65,7 +65,7 @@ class RoundRunner:
                 with self._spans:
                     await work()
             except (Exception, asyncio.CancelledError) as error:
-                for call in () if self._ctx.is_pausing else list(self._calls):
+                for call in () if self._ctx.discards_tool_runs else list(self._calls):
                     if call.has_run:
                         self._run.emit(self._take_run(call, common.RESULT_WITHHELD))
                     elif call.has_begun and isinstance(error, asyncio.CancelledError):

@@ -261,7 +261,7 @@ async def _run_as_step(name: str, tool: Runnable, arguments: str, call_id: str, 
     try:
         return await ctx.step(name, call, arguments)
     except asyncio.CancelledError:
-        if run is None or ctx.is_pausing:
+        if run is None or ctx.discards_tool_runs:
             raise
         return run
 

@@ -144,6 +144,7 @@ class TurnState:
         self.waits = Waits(runtime, request, self.steps, answered)
         self._has_stored_steps = bool(records or answered)
         self.failure: BaseException | None = None  # what the agent raised
+        self.is_lost = False  # to another replica, so nothing more of it can be stored
         self._pause: Pause | None = None
         self._state_json: bytes | None = None
 

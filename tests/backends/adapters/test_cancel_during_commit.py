@@ -86,6 +86,44 @@ def test_a_cancel_during_a_commit(loop, through, background, app, sim, serve, mo
 
 
 @each_loop
+@pytest.mark.parametrize("has_returned", [False, True], ids=["in the tool", "in its commit"])
+def test_an_agent_whose_lease_is_lost_hears_of_no_run_that_is_not_stored(
+    loop, has_returned, app, sim, serve, monkeypatch
+):
+    called, heard, add_step = [], [], Journal.add_step
+
+    async def lose_lease():
+        [run] = app.runtime.runs
+        run.stop("lost")
+        await asyncio.sleep(600)
+
+    async def refused_commit(*args):
+        await (lose_lease() if called else add_step(*args))
+
+    async def pay() -> str:
+        """Pay."""
+        called.append(True)
+        if not has_returned:
+            await lose_lease()
+        return "Paid."
+
+    monkeypatch.setattr(Journal, "add_step", refused_commit)
+    sim.say([ToolCall("pay")], "Done.")
+    agent = None if loop == "ours" else agent_of(loop, sim, [pay])
+    app.upstream("m", f"{sim.url}/v1")
+
+    @app.agent("a", resumable=True)
+    async def own(ctx):
+        async for part in relay(agent, ctx) if agent else ctx.generate("m", tools=[pay]):
+            heard.append(part)
+            yield part
+
+    ask(serve(app), background=True)
+    eventually(lambda: called and not app.runtime.runs, 30)
+    assert [part for part in heard if isinstance(part, ToolRun)] == []
+
+
+@each_loop
 @pytest.mark.parametrize(("through", "is_cancelled"), [("hook", True), ("agent", False)])
 def test_a_long_wait_beside_a_tool_that_has_run(loop, through, is_cancelled, sim, tmp_path):
     contexts, paid = [], []

@@ -168,7 +168,7 @@ class GraphRun:
             raise
         except asyncio.CancelledError:
             await self._tools.finish()
-            for run in () if self._ctx.is_pausing else output.at_cancel():
+            for run in () if self._ctx.discards_tool_runs else output.at_cancel():
                 yield run
             raise
         finally:

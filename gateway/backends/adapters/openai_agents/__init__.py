@@ -96,7 +96,7 @@ class AgentsTurn:
             self._output.withhold()
             self.run.emit(Refusal(error.refusal))
         except asyncio.CancelledError:
-            if not self._ctx.is_pausing:
+            if not self._ctx.discards_tool_runs:
                 self._output.add_unreported_calls()
             self._output.withhold()
             raise
