@@ -2,9 +2,6 @@
 
 import json
 import os
-import shutil
-import subprocess
-from contextlib import suppress
 
 import httpx
 import pytest
@@ -12,42 +9,19 @@ import pytest
 from gateway.backends.upstream.profiles import load_profile
 from gateway.cli import main
 from tests.backends.upstream.clients import PATHS, PROTOCOLS, Client, body_for, result_for, tool_for
-from tests.support import ROOT, Process, eventually, free_port, iter_events
+from tests.real_model import CITY, MARKS, llama_server
+from tests.support import ROOT, Process, iter_events
 
-LAUNCHER = ROOT.parent / "shared" / "tools" / "real-model"
 CAPITAL = "What is the capital of France?"
 WEATHER = "What is the weather in Oslo?"
-CITY = {
-    "type": "object",
-    "properties": {"city": {"type": "string", "maxLength": 20}},
-    "required": ["city"],
-    "additionalProperties": False,
-}
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.timeout(900),  # the first run installs the model
-    pytest.mark.skipif(not (LAUNCHER.exists() and shutil.which("micromamba")), reason="no real model"),
-]
+pytestmark = MARKS
 
 
 @pytest.fixture(scope="module")
 def model_url():
-    port = free_port()
-    # One thread: llama.cpp's threads spin, and are very slow on a busy machine.
-    command = [LAUNCHER, str(port), "-t", "1"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-
-        def ready():
-            assert process.poll() is None
-            with suppress(httpx.TransportError):
-                return httpx.get(f"http://127.0.0.1:{port}/health", verify=False, trust_env=False).is_success
-
-        try:
-            eventually(ready, 800)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.kill()
+    with llama_server() as server:
+        yield f"{server.url}/v1"
 
 
 @pytest.fixture(scope="module", params=["llama.cpp", "generic"])

@@ -14,19 +14,13 @@ from starlette.routing import Mount
 from gateway.http.inspector.responses import PAGE_SIZE
 from gateway.http.inspector.threads import PAGE_TURNS
 from tests.inspector.agents import MARKUP, make_app, say
+from tests.isolation import isolated
+from tests.real_model import CITY, install_model, llama_server
 from tests.support import eventually, free_port
-from tests.test_real_model import CITY, model_url  # noqa: F401
-from tests.test_real_model import pytestmark as real_model_marks
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=20_000)
-
-QUIET = [
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-slow = pytest.mark.slow
 
 
 @pytest.fixture(scope="class")
@@ -34,7 +28,7 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET)
+        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
@@ -81,6 +75,7 @@ def newest(server):
     return server.http.get("/ui/api/responses").json()["data"][0]
 
 
+@isolated()
 class TestInChromium:
     def test_chat_under_a_prefix_with_a_key(self, page, serve):
         app = make_app(api_key="secret")
@@ -105,7 +100,6 @@ class TestInChromium:
         assert page.locator("main img, main b").count() == 0
         assert all(url.startswith(f"{server.url}/deep/ai/") and "secret" not in url for url in urls)
 
-    @slow
     def test_another_key_gets_a_clean_screen_and_the_run_goes_on(self, page, serve):
         server = serve(make_app(tenant=["a=key-a", "b=key-b"]), "key-a")
         page.goto(f"{server.url}/ui/")
@@ -130,7 +124,6 @@ class TestInChromium:
         assert [page.input_value(box) for box in ("#message", "#fields", "#search")] == ["", "", ""]
         assert newest(server)["status"] == "in_progress"
 
-    @slow
     def test_only_stop_cancels_and_a_failed_stop_says_so(self, page, serve):
         server = serve(make_app())
         other = say(server, "other")
@@ -157,7 +150,6 @@ class TestInChromium:
             expect(page.locator(pane)).to_contain_text("cancelled")
         expect(page.locator("#message")).to_be_focused()
 
-    @slow
     @pytest.mark.parametrize(
         ("store_url", "model"), [("sqlite", "payer"), ("postgres", "clerk")], indirect=["store_url"]
     )
@@ -188,7 +180,6 @@ class TestInChromium:
         expect(page.locator("#detail-title")).to_be_focused()
         assert app.paid == [7]
 
-    @slow
     def test_each_call_and_each_question_gets_its_own_answer(self, page, serve):
         page.goto(f"{serve(make_app()).url}/ui/")
         prompts = page.locator("#prompts")
@@ -215,7 +206,6 @@ class TestInChromium:
         page.keyboard.press("Enter")
         expect(page.locator("#turns")).to_contain_text("2 for 42")
 
-    @slow
     def test_a_stream_goes_on_after_the_server_is_killed(self, page, spawn, tmp_path):
         (tmp_path / "agent.py").write_text(KILLED_AGENT)
         arguments = (
@@ -243,7 +233,6 @@ class TestInChromium:
         expect(page.locator("#send")).to_be_visible()
         send(page, "second", answer="Begun with 3.")
 
-    @slow
     def test_the_list_is_searched_and_keeps_its_place(self, page, serve, postgres):
         server = serve(make_app(store=postgres.new_database()))
         ids = [say(server, f"old n{number}") for number in range(13)]
@@ -290,7 +279,6 @@ class TestInChromium:
         page.fill("#to", "2020-01-01T00:00")
         expect(page.locator("#list-note")).to_contain_text("No stored response matches")
 
-    @slow
     def test_a_conversation_is_opened_continued_and_forked(self, page, serve):
         server = serve(make_app())
         conversation = server.post("/conversations").json()["id"]
@@ -324,7 +312,6 @@ class TestInChromium:
             send(page, "a", answer=f"{before} before a")
             send(page, "b", answer=f"{before + 3} before b")
 
-    @slow
     def test_a_traceback_usage_and_an_odd_address(self, page, serve):
         app = make_app()
         app.upstream("gone", f"http://127.0.0.1:{free_port()}/v1", retries=0)
@@ -348,7 +335,6 @@ class TestInChromium:
         expect(page.locator(".plot").last.locator(".column span")).to_have_count(1)
         expect(page.locator("#usage tr").last).to_contain_text("gone/1down")
 
-    @slow
     def test_the_operator_finds_another_tenants_traceback(self, page, serve):
         server = serve(make_app(api_key="op", tenant=["acme=key-a"]), "key-a")
         page.goto(f"{server.url}/ui/#q={say(server, 'hi', 'billing')}")
@@ -358,7 +344,6 @@ class TestInChromium:
         expect(page.locator("#facts")).to_contain_text(re.compile("Tenantacme.*step convert", re.S))
         expect(page.locator("#facts .button, #cancel:visible")).to_have_count(0)
 
-    @slow
     def test_a_model_that_a_reload_adds_is_listed(self, page, spawn, tmp_path):
         config, table = tmp_path / "gateway.toml", '[models.{}]\nurl = "http://127.0.0.1:{}/v1"\n'
         config.write_text(table.format("one", free_port()))
@@ -372,7 +357,6 @@ class TestInChromium:
         expect(page.locator("#model option")).to_contain_text(["two"])
         expect(page.locator("#model")).to_have_value("one")
 
-    @slow
     def test_markdown_is_rendered_and_harmless(self, page, serve):
         server = serve(make_app())
         text = (
@@ -400,7 +384,6 @@ class TestInChromium:
             page.goto(f"{server.url}/ui/#chat={(id := say(server, text, 'parrot'))}")
             expect(page.locator(f"[data-id={id}] .markdown")).to_be_attached()
 
-    @slow
     def test_a_phone_has_large_controls_and_keeps_the_focus(self, page, serve):
         app = make_app()
         server = serve(app)
@@ -438,10 +421,15 @@ class TestInChromium:
         check_sizes()
 
 
+@isolated(prepare=install_model)
+@pytest.mark.timeout(600)
 class TestWithTheRealModel:
-    pytestmark = real_model_marks
+    @pytest.fixture
+    def model_url(self):
+        with llama_server() as server:
+            yield f"{server.url}/v1"
 
-    def test_a_chat_and_a_tool_call_under_a_prefix(self, page, serve, model_url, postgres):  # noqa: F811
+    def test_a_chat_and_a_tool_call_under_a_prefix(self, page, serve, model_url, postgres):
         app = make_app(store=postgres.new_database())
         app.upstream("smol", model_url, profile="llama.cpp")
         server = serve(Starlette(routes=[Mount("/ai", app)], lifespan=app.lifespan))

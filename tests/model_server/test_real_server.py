@@ -1,14 +1,11 @@
 """llama.cpp's own routes, with and without the gateway before them."""
 
-import subprocess
-from contextlib import suppress
-
-import httpx
 import pytest
 
 from gateway import Gateway
-from tests.support import Server, eventually, free_port
-from tests.test_real_model import LAUNCHER, pytestmark  # noqa: F401
+from tests.real_model import MARKS, llama_server
+
+pytestmark = MARKS
 
 DOCUMENTS = ["Paris is in France.", "Katter sover – ofte."]  # noqa: RUF001
 
@@ -16,21 +13,8 @@ DOCUMENTS = ["Paris is in France.", "Katter sover – ofte."]  # noqa: RUF001
 @pytest.fixture(scope="module")
 def direct():
     """The model was not trained to rank, but its scores are repeatable if it takes one passage at a time."""
-    port = free_port()
-    command = [LAUNCHER, str(port), "-t", "1", "-np", "1", "--reranking", "--no-cache-prompt"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        server = Server(f"http://127.0.0.1:{port}")
-
-        def ready():
-            assert process.poll() is None
-            with suppress(httpx.TransportError):
-                return server.http.get("/health").is_success
-
-        try:
-            eventually(ready, 800)
-            yield server
-        finally:
-            process.kill()
+    with llama_server("-np", "1", "--reranking", "--no-cache-prompt") as server:
+        yield server
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import pytest
 
 from gateway.observe.recorder.command import main, summarise
+from tests.isolation import isolated
 
 CHAT = "/v1/chat/completions"
 MARKUP = '"><script>document.title="run"</script><img src=x>'
@@ -201,12 +202,12 @@ def test_clients_words_stay_text_in_a_page_that_fetches_nothing(unruly, report):
     assert f'"{MARKUP}"' in page.texts
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@isolated()
 def test_a_browser_shows_clients_words_as_text(unruly, report, tmp_path):
     report(unruly, "--html", tmp_path / "page.html")
     browser = [
-        *("chromium", "--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"),
+        *("chromium", "--headless", "--no-sandbox"),
         *(f"--user-data-dir={tmp_path}/profile", "--dump-dom", (tmp_path / "page.html").as_uri()),
     ]
     page = Page(subprocess.run(browser, capture_output=True, text=True, check=True).stdout)
