@@ -275,6 +275,10 @@ class Context(ABC):
         """As `call_agent`. The handler also gets a function that puts an event into the stream."""
 
     @abstractmethod
+    def with_questions(self, events: Events) -> Events:
+        """A tool loop's events, and among them its questions, if there is a hook to see them."""
+
+    @abstractmethod
     def for_another_try(self, number: int) -> "Context":
         """For a backend that is called again in the same turn: its steps are new ones."""
 

@@ -4,13 +4,17 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from contextvars import ContextVar
 
 from gateway.core.context import Context
 from gateway.core.events import BREAK, Checkpoint, Event, Events, Progress
 from gateway.core.held_runs import raise_pending_cancel, remaining_tool_runs
 from gateway.core.items import ToolCall, ToolRun
+from gateway.runtime.task_switch import TaskSwitch, Wakeup
 
 Cleanup = Callable[[], Awaitable[None]]
+
+_enclosing: ContextVar["TaskStream | None"] = ContextVar("enclosing_stream", default=None)
 
 
 class InlineStream:
@@ -47,9 +51,11 @@ class InlineStream:
 class TaskStream:
     """Runs the agent in a task of its own, so that `add` can wait until the event has been handled."""
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, switch: TaskSwitch) -> None:
         self._ctx = ctx
-        self._waiting: asyncio.Queue[tuple[Event, asyncio.Future[None]] | None] = asyncio.Queue()
+        self._switch = switch
+        self._waiting: deque[tuple[Event, Wakeup] | None] = deque()
+        self._reader: Wakeup | None = None
         self._is_closed = False
         self._has_new_output = False
 
@@ -57,38 +63,58 @@ class TaskStream:
         if self._is_closed:
             if type(event) is not ToolRun:
                 raise asyncio.CancelledError
-            return self._waiting.put_nowait((event, asyncio.Future()))
+            return self._put((event, Wakeup()))
         self._has_new_output = type(event) is not Checkpoint and (
             self._has_new_output or not isinstance(event, Progress)
         )
-        handled = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((event, handled))
+        self._put((event, handled := Wakeup()))
         await handled
+
+    async def add_if_from_agent(self, event: Event) -> None:
+        """A hook is this stream's reader, so it would wait for ever for an event of its own."""
+        if _enclosing.get() is self:
+            await self.add(event)
 
     async def add_if_new_output(self, checkpoint: Checkpoint) -> None:
         if self._has_new_output:
             await self.add(checkpoint)
 
-    async def events(self, parts: Events, cleanup: Cleanup) -> Events:
-        agent = asyncio.create_task(self._forward(InlineStream().events(parts, cleanup)))
+    def events(self, parts: Events, cleanup: Cleanup) -> Events:
+        return self.merged_with(InlineStream().events(parts, cleanup))
+
+    async def merged_with(self, events: Events) -> Events:
+        agent = asyncio.create_task(self._forward(events))
         try:
-            while entry := await self._waiting.get():
+            while entry := await self._take():
                 event, handled = entry
                 yield event
                 await raise_pending_cancel()
-                if not handled.done():
-                    handled.set_result(None)
+                self._switch.wake(handled)
             if failure := await agent:
                 raise failure
         except asyncio.CancelledError:
             # A cancelled agent may still yield the tool runs that it had held back.
             await self._close(agent)
-            while not self._waiting.empty():
-                if (entry := self._waiting.get_nowait()) and type(entry[0]) is ToolRun:
+            while self._waiting:
+                if (entry := self._waiting.popleft()) and type(entry[0]) is ToolRun:
                     yield entry[0]
             raise
         finally:
             await self._close(agent)
+
+    def _put(self, entry: tuple[Event, Wakeup] | None) -> None:
+        self._waiting.append(entry)
+        if self._reader:
+            self._switch.wake(self._reader)
+
+    async def _take(self) -> tuple[Event, Wakeup] | None:
+        if not self._waiting:
+            self._reader = Wakeup()
+            try:
+                await self._reader
+            finally:
+                self._reader = None
+        return self._waiting.popleft()
 
     async def _close(self, agent: asyncio.Task[BaseException | None]) -> None:
         self._is_closed = True
@@ -98,6 +124,7 @@ class TaskStream:
 
     async def _forward(self, events: Events) -> BaseException | None:
         """Returns the agent's failure: a task that raised SystemExit would stop the event loop."""
+        _enclosing.set(self)
         try:
             async with aclosing(events):
                 async for event in events:
@@ -112,5 +139,5 @@ class TaskStream:
         except BaseException as failure:
             return failure
         finally:
-            self._waiting.put_nowait(None)
+            self._put(None)
         return None

@@ -31,6 +31,7 @@ from gateway.runtime.history import History
 from gateway.runtime.input_files import InputFiles
 from gateway.runtime.registry import ModelEntry
 from gateway.runtime.runtime import Runtime
+from gateway.runtime.task_switch import TaskSwitch
 from gateway.runtime.work import plan_work, run_inline
 from gateway.store.idempotency import spend
 
@@ -53,6 +54,7 @@ class ChoiceScope(Struct, kw_only=True):
     state: TurnState | None = None
     make_state: Callable[[], TurnState] | None = None  # unless no code of the user's runs
     tool_run_holders: int = 0
+    switch: TaskSwitch | None = None  # shared by its streams, once one has a task
 
 
 class TurnScope(Struct, kw_only=True):
@@ -250,15 +252,15 @@ class RunContext(Context):
         request = replace(turn, input=turn.input[start:]) if start else turn
         # Text that a hook or a stop sequence's check holds must go out before a question ends the response.
         may_be_held = not self.depth and bool(self._turn.has_hook or self._choice.request.stop)
-        stream = TaskStream(self) if may_be_held else self._new_stream()
+        stream = self._task_stream() if may_be_held else self._new_stream()
         ctx = RunContext(self._choice, self._turn, request, turn.input[:start], stream)
         parts = handler(ctx)
         if not self.depth and (self._choice.state or may_be_held):
             steps = self._steps
             if self._choice.can_resume and isinstance(stream, TaskStream):
                 steps.commit_output = stream.add_if_new_output
-            if may_be_held:
-                steps.add_event = stream.add
+            if may_be_held and isinstance(stream, TaskStream):
+                steps.add_event = stream.add_if_from_agent
             if steps.replay:
                 parts = steps.replay.filtered(parts)
         return stream.events(parts, ctx._close_generators)
@@ -267,6 +269,13 @@ class RunContext(Context):
         self._turn.has_hook = True
         stream, ctx = self._new_stream(), RunContext(self._choice, self._turn, turn)
         return stream.events(handler(ctx, stream.add), ctx._close_generators)
+
+    def with_questions(self, events: Events) -> Events:
+        if self.depth or not self._turn.has_hook:
+            return events
+        stream = self._task_stream()
+        self._steps.add_event = stream.add_if_from_agent
+        return stream.merged_with(events)
 
     def for_another_try(self, number: int) -> Context:
         scope = replace(self._turn, step_prefix=f"{self._turn.step_prefix}try.{number}/")
@@ -298,7 +307,11 @@ class RunContext(Context):
         return self._steps.claim_name(self._turn.step_prefix, name)
 
     def _new_stream(self) -> InlineStream | TaskStream:
-        return TaskStream(self) if self._choice.background and not self.depth else InlineStream()
+        return self._task_stream() if self._choice.background and not self.depth else InlineStream()
+
+    def _task_stream(self) -> TaskStream:
+        self._choice.switch = self._choice.switch or TaskSwitch()
+        return TaskStream(self, self._choice.switch)
 
     def _add_own_usage(self, usage: Usage) -> None:
         """For an agent's row in the ledger. A model's tokens are metered as it is called."""

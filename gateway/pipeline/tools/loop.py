@@ -50,7 +50,9 @@ class ToolLoop(Wrapper):
             listed = {mcp_fields(item, LISTING).get("server_label") for item in work.input}
             rounds.listings = [_listing(label, tools) for label in toolbox.servers if label not in listed]
         first = await self.inner.plan(rounds.next_turn(), ctx)
-        return Plan(first.work, lambda _, ctx: rounds.events(ctx), first.verdicts | verdicts)
+        return Plan(
+            first.work, lambda _, ctx: ctx.with_questions(rounds.events(ctx)), first.verdicts | verdicts
+        )
 
     def _rounds(self, turn: Turn, tools: list[Runnable], named: Collection[str], ctx: Context) -> Rounds:
         """`turn` has only the client's own tools, and `named` are the servers that the client named."""
