@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx
 
 ROOT = Path(__file__).parent.parent
+SERVERS = ["hypercorn", "uvicorn"]
 
 
 def eventually(condition, seconds=10):
@@ -67,6 +68,22 @@ class Server:
 
         client = anthropic.DefaultHttpxClient(verify=False, trust_env=False)
         return anthropic.Anthropic(base_url=self.url, api_key=self.key, max_retries=0, http_client=client)
+
+    def connect(self, receive_buffer=None):
+        """A bare socket."""
+        connection = socket.socket()
+        if receive_buffer:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        connection.settimeout(10)
+        connection.connect(("127.0.0.1", httpx.URL(self.url).port))
+        return connection
+
+    def open_request(self, line, body=None, **options):
+        """A bare socket that has sent this request, such as "GET /health", and has read nothing."""
+        connection, data = self.connect(**options), b"" if body is None else json.dumps(body).encode()
+        head = f"{line} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
+        connection.sendall(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
+        return connection
 
     def post(self, path, headers=None, **body):
         return self.http.post(path, json=body, headers=headers)

@@ -13,14 +13,10 @@ from codegen.reference.__main__ import PAGES as GENERATED_PAGES
 from gateway import Gateway
 from gateway.backends.agent import Agent
 from gateway.cli.chat import TerminalChat
+from tests.manual import DEFAULT_URL, blocks
 from tests.support import ROOT
 
-DEFAULT_URL = "http://127.0.0.1:8088"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def test_readmes_first_screen(spawn, capsys):

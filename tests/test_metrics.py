@@ -3,21 +3,12 @@ import time
 
 import pytest
 from prometheus_client import REGISTRY
-from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 from gateway import Gateway, GatewayError, Usage
 from gateway.observe.metrics import FAMILIES
+from tests.metrics import samples, total
 from tests.support import ROOT, eventually, free_port
-
-
-def samples(text, name):
-    return [s for f in text_string_to_metric_families(text) for s in f.samples if s.name == f"gateway_{name}"]
-
-
-def total(source, name, **labels):
-    text = source.http.get("/metrics").text
-    return sum(s.value for s in samples(text, name) if labels.items() <= s.labels.items())
 
 
 def test_requests_runs_and_tokens(app, serve):

@@ -23,8 +23,8 @@ from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError, Unsuppor
 
 from gateway import ToolCall
 from tests.isolation import isolated
+from tests.manual import blocks
 from tests.support import ROOT
-from tests.test_docs import blocks
 
 KEY = "the-key"
 

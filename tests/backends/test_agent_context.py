@@ -11,7 +11,7 @@ import pytest
 from gateway import Format, Gateway, Message, Text, Tool, ToolCall
 from gateway.testing import running
 from tests.agents import make_app, said, texts
-from tests.runtime.test_background import ended
+from tests.background import ended
 from tests.support import ROOT, Server, eventually
 
 JSON_OBJECT = {"format": {"type": "json_object"}}

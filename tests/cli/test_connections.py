@@ -14,8 +14,7 @@ import pytest
 from starlette.responses import Response
 
 from tests.agents import make_app, said
-from tests.cli.test_serve import SERVERS, raw
-from tests.support import eventually, iter_events
+from tests.support import SERVERS, eventually, iter_events
 
 UNCHANGED = """
 import httpx, sys
@@ -42,7 +41,7 @@ assert len(before) > 100 and not changed + added, changed + added
 """
 
 
-@pytest.mark.parametrize("kind", ["hypercorn", "uvicorn"])
+@pytest.mark.parametrize("kind", SERVERS)
 def test_a_connection_that_its_client_closes_is_released(spawn, kind):
     server = spawn("--server", kind, "--store", "memory")
 
@@ -110,7 +109,7 @@ def test_a_refusal_with_body_still_arriving_ends_only_its_http2_stream(
     serve, monkeypatch, key, length, status
 ):
     monkeypatch.setattr("gateway.http.exchange.DISCARD_SECONDS", 0.05)
-    with raw(serve(make_app(api_key="k", max_body_bytes=10_000))) as connection:
+    with serve(make_app(api_key="k", max_body_bytes=10_000)).connect() as connection:
         client, other = Http2(connection), b'{"model": "echo", "input": "x"}'
         client.post(1, "k", other[:9], len(other))
         client.post(3, key, b" " * 100, length)
@@ -134,7 +133,7 @@ def test_an_http2_stream_that_is_left_unread_is_reset_alone(serve):
         while True:
             yield "x" * 10_000
 
-    with raw(serve(app)) as connection:
+    with serve(app).connect() as connection:
         client = Http2(connection)
         client.h2.increment_flow_control_window(2**24)  # of the connection, and not of a stream
         client.post(1, "k", b'{"model": "flood", "input": "x", "stream": true}')
@@ -165,7 +164,7 @@ def test_a_body_after_an_offer_of_http2_is_read_however_the_request_is_split(ser
         b"POST /invocations HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade, HTTP2-Settings\r\n"
         b"Upgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
     )
-    with raw(serve(app)) as connection:
+    with serve(app).connect() as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for _ in range(2):
             for start in range(0, len(request), size):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.test_serve import slow
+from tests.marks import slow
 from tests.support import iter_events
 
 WRAP = """

@@ -16,9 +16,8 @@ from gateway import Gateway
 from gateway.cli.messages import announce
 from gateway.cli.target import load
 from gateway.config.settings import SettingsError
-from tests.support import Server, eventually, free_port, iter_events
-
-SERVERS = ["hypercorn", "uvicorn"]
+from tests.marks import slow
+from tests.support import SERVERS, Server, eventually, free_port, iter_events
 
 AGENT = """
 import asyncio, time
@@ -54,10 +53,6 @@ def stream(server, text, **more):
     return server.http.stream(
         "POST", "/responses", json={"model": "it's slow", "input": text, "stream": True, **more}
     )
-
-
-def raw(server):
-    return socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), timeout=5)
 
 
 def refusal(folder, *args, prelude=""):
@@ -108,10 +103,6 @@ def test_a_busy_port_gets_one_line(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         line = refusal(tmp_path, "--port", busy.getsockname()[1])
     assert line.endswith("(Address already in use): choose another --port")
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
@@ -180,8 +171,8 @@ def test_a_missing_target_is_named(monkeypatch, target):
 def test_sigterm_drains_and_exits_cleanly_whatever_is_open(spawn, agent, name):
     server = spawn(agent, "--server", name, "--drain", "0.8")
     with ExitStack() as stack:
-        stack.enter_context(raw(server))
-        stack.enter_context(raw(server)).sendall(b"GET /health HTTP/1.1\r\nho")
+        stack.enter_context(server.connect())
+        stack.enter_context(server.connect()).sendall(b"GET /health HTTP/1.1\r\nho")
         stack.enter_context(connect(f"ws{server.url[4:]}/invocations_ws", proxy=None))
         stack.enter_context(stream(server, "flood"))  # never read
         followed = stack.enter_context(stream(server, "hang", background=True))
@@ -210,7 +201,7 @@ def test_a_head_that_never_ends_loses_its_connection(serve, name):
     app = Gateway(store="memory", server=name, idle_timeout=0.5)
     app.simulator("fake", ttft_ms=1200, itl_ms=0)
     server = serve(app)
-    with raw(server) as silent, raw(server) as dripping, raw(server) as huge:
+    with server.connect() as silent, server.connect() as dripping, server.connect() as huge:
         body = {"model": "fake", "input": "a", "background": True, "stream": True}
         with server.http.stream("POST", "/responses", json=body) as patient:
             with pytest.raises(ConnectionError):
@@ -229,7 +220,7 @@ def test_a_head_that_never_ends_loses_its_connection(serve, name):
 @pytest.mark.parametrize("name", SERVERS)
 @pytest.mark.slow
 def test_the_idle_timeout_counts_from_the_last_answer(serve, name):
-    with raw(serve(Gateway(store="memory", server=name, idle_timeout=1))) as connection:
+    with serve(Gateway(store="memory", server=name, idle_timeout=1)).connect() as connection:
         for _ in range(6):
             time.sleep(0.25)
             connection.sendall(b"HEAD /health HTTP/1.1\r\nhost: localhost\r\n\r\n")
@@ -246,7 +237,7 @@ def test_websockets_are_pinged_at_foundrys_interval(serve, monkeypatch, name):
     async def talk(socket):
         await socket.receive_text()
 
-    with raw(serve(app)) as connection:
+    with serve(app).connect() as connection:
         connection.sendall(
             b"GET /invocations_ws HTTP/1.1\r\nhost: localhost\r\n"
             b"connection: upgrade\r\nupgrade: websocket\r\n"

@@ -14,9 +14,8 @@ import httpx
 import pytest
 
 from tests.agents import make_app, texts
-from tests.cli.test_serve import slow
-from tests.runtime.test_background import ended
-from tests.runtime.test_recovery import AGENTS, STEPS, in_third_step
+from tests.background import AGENTS, STEPS, ended, in_third_step
+from tests.marks import slow
 from tests.support import ROOT, Server, eventually, free_port, iter_events
 
 STUBBORN = """

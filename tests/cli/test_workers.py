@@ -6,8 +6,8 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from tests.metrics import total
 from tests.support import eventually, iter_events
-from tests.test_metrics import total
 
 AGENT = """
 import asyncio, os

@@ -5,8 +5,8 @@ import runpy
 import pytest
 
 from gateway import ToolCall
+from tests.background import ended
 from tests.durable.support import text_of
-from tests.runtime.test_background import ended
 from tests.support import ROOT, eventually, iter_events
 
 SECRET = "whsec_c2VjcmV0IG9mIHRoZSB0ZXN0"

@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from gateway import GatewayError, ToolCall, ToolRun, tool
+from tests.background import ended
 from tests.durable.support import Replicas, answer, questions, rows, text_of
-from tests.runtime.test_background import ended
 
 
 class Address(msgspec.Struct):

@@ -10,8 +10,8 @@ import pydantic
 import pytest
 
 from gateway import Progress, ToolCall, Usage
+from tests.background import ended, follow, start_stream
 from tests.durable.support import Replicas, rows, text_of
-from tests.runtime.test_background import ended, follow, start_stream
 from tests.support import eventually
 
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from starlette.responses import JSONResponse
 
+from tests.background import ended, follow, start_stream
 from tests.durable.support import Replicas, rows, text_of
-from tests.runtime.test_background import ended, follow, start_stream
 from tests.support import eventually
 
 

@@ -7,8 +7,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway import Gateway
+from tests.background import ended
 from tests.durable.support import Replicas, rows
-from tests.runtime.test_background import ended
 from tests.support import eventually
 
 SECRET = "whsec_c2VjcmV0IG9mIHRoZSB0ZXN0"

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from tests.manual import DEFAULT_URL, blocks
 from tests.support import ROOT
-from tests.test_docs import DEFAULT_URL, blocks
 
 pytestmark = pytest.mark.slow
 

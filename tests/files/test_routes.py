@@ -1,7 +1,6 @@
 import asyncio
 import json
 import random
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +12,7 @@ import pytest
 from gateway import Gateway
 from gateway.store import Store
 from gateway.store.files.records import CHUNK_BYTES
-from tests.support import eventually
+from tests.support import SERVERS, eventually
 from tests.vendor import shared
 
 KEYS = {"acme": "a", "other": "b"}
@@ -52,7 +51,7 @@ def rows(server):
 
 def begin_upload(server):
     """A connection that has sent three chunks' worth of a larger file."""
-    connection = socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])))
+    connection = server.connect()
     head = "POST /files HTTP/1.1\r\nhost: localhost\r\nx-api-key: a\r\ncontent-length: 9000000\r\n"
     connection.sendall(f"{head}content-type: {FORM['content-type']}\r\n\r\n".encode() + FILE_HEAD)
     connection.sendall(bytes(3 * CHUNK_BYTES))
@@ -251,7 +250,7 @@ def test_kill_9_keeps_what_was_acknowledged_and_leaves_no_half_upload(spawn, sto
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("asgi_server", ["hypercorn", "uvicorn"])
+@pytest.mark.parametrize("asgi_server", SERVERS)
 def test_memory_does_not_grow_with_the_file(spawn, store_url, asgi_server):
     server = spawn("--store", store_url, "--server", asgi_server)
 
@@ -268,7 +267,7 @@ def test_memory_does_not_grow_with_the_file(spawn, store_url, asgi_server):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("asgi_server", ["hypercorn", "uvicorn"])
+@pytest.mark.parametrize("asgi_server", SERVERS)
 def test_a_download_of_a_file_that_is_deleted_meanwhile_does_not_look_whole(spawn, asgi_server):
     server = spawn("--server", asgi_server)
     id = upload(server, bytes(40 * 2**20)).id

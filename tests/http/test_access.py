@@ -3,8 +3,8 @@ from websockets.exceptions import InvalidStatus
 
 from gateway import Gateway
 from tests.agents import make_app, said
-from tests.http.test_responses_socket import Socket, open_socket
-from tests.runtime.test_background import ended, start_stream
+from tests.background import ended, start_stream
+from tests.http.websocket import Socket, open_socket
 
 
 def test_keys(serve):

@@ -9,9 +9,8 @@ from starlette.testclient import TestClient
 
 from gateway import Gateway
 from tests.agents import make_app, said, texts
-from tests.http.test_responses_socket import Socket, open_socket
-from tests.runtime.test_background import ended
-from tests.runtime.test_recovery import AGENTS, STEPS, in_third_step
+from tests.background import AGENTS, STEPS, ended, in_third_step
+from tests.http.websocket import Socket, open_socket
 from tests.support import Server, eventually, iter_events
 
 

@@ -1,8 +1,6 @@
 import asyncio
-import socket
 import struct
 from base64 import b64decode
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -82,9 +80,6 @@ def test_a_disconnect_cancels_the_work(app, serve):
             seen.append("ended")
 
     app.simulator("slow").embed = embed
-    address = urlsplit(serve(app).url)
-    with socket.create_connection((address.hostname, address.port)) as client:
-        head = b"POST /embeddings HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
-        client.sendall(head + b'content-length: 13\r\n\r\n{"input":"a"}')
+    with serve(app).open_request("POST /embeddings", {"input": "a"}):
         eventually(lambda: seen == ["began"])
     eventually(lambda: seen == ["began", "ended"])

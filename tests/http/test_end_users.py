@@ -15,7 +15,7 @@ from gateway.cli import check
 from gateway.config.settings import SettingsError
 from gateway.http import user_tokens
 from gateway.http.routes import ROUTES
-from tests.http.test_responses_socket import open_socket
+from tests.http.websocket import open_socket
 from tests.support import eventually
 
 ISSUER, AUDIENCE = "https://id.example.com/", "shop"

@@ -1,8 +1,6 @@
 """The end's order on a real socket: cleanup, commit, terminal event, flush, end of the ASGI call."""
 
 import asyncio
-import json
-import socket
 import threading
 import time
 
@@ -11,7 +9,7 @@ import pytest
 from gateway import Delay, Gateway, GatewayError
 from gateway.core.observer import Observer
 from gateway.store.runs import Runs
-from tests.support import eventually, iter_events
+from tests.support import SERVERS, eventually, iter_events
 
 
 class Flush(Observer):
@@ -22,7 +20,7 @@ class Flush(Observer):
         self.steps.append("flush")
 
 
-@pytest.fixture(params=["hypercorn", "uvicorn"])
+@pytest.fixture(params=SERVERS)
 def staged(request, monkeypatch):
     """An app, and the steps that its requests go through."""
     steps = []
@@ -66,15 +64,6 @@ def staged(request, monkeypatch):
     return app, steps
 
 
-def raw_request(server, **body):
-    connection = socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])))
-    data = json.dumps(body).encode()
-    connection.sendall(
-        b"POST /responses HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n%b" % (len(data), data)
-    )
-    return connection
-
-
 def test_normal_end(staged, serve):
     app, steps = staged
     serve(app).events("/responses", model="a", input="0")
@@ -91,7 +80,7 @@ def test_plain_answer_ends_after_the_flush(staged, serve):
 @pytest.mark.parametrize("stream", [True, False])
 def test_disconnect_keeps_the_order(staged, serve, stream):
     app, steps = staged
-    with raw_request(serve(app), model="a", input="30", stream=stream):
+    with serve(app).open_request("POST /responses", {"model": "a", "input": "30", "stream": stream}):
         eventually(lambda: steps)
     eventually(lambda: "returned" in steps)
     assert [step for step in steps if step != "body end"] == [
@@ -153,7 +142,7 @@ def test_stalled_reader_stalls_its_own_producer(app, serve):
         return before and before == produced[0]
 
     server = serve(app)
-    with raw_request(server, input="x", stream=True, store=False):
+    with server.open_request("POST /responses", {"input": "x", "stream": True, "store": False}):
         eventually(stalled)
         assert produced[0] < 16_000_000 and not closed.is_set()  # the kernel's buffers hold most of it
         assert server.http.get("/health").status_code == 200

@@ -9,8 +9,8 @@ import pytest
 from gateway import Gateway
 from gateway.fields.table import GATEWAY
 from tests.agents import make_app, said, texts
-from tests.http.test_responses_socket import Socket, open_socket
-from tests.runtime.test_background import ended
+from tests.background import ended
+from tests.http.websocket import Socket, open_socket
 
 USER = [{"role": "user", "content": "hi"}]
 TEXT = {

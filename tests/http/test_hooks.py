@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gateway import GatewayError, ToolCall, ToolRun, Usage, tool
 from gateway.pipeline.hooks import WITHHELD
 from tests.backends.upstream.clients import PROTOCOLS, Client
+from tests.background import ended
 from tests.durable.support import text_of
-from tests.runtime.test_background import ended
 from tests.support import ROOT, eventually
 
 

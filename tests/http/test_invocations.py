@@ -1,7 +1,6 @@
 import asyncio
 import gzip
 import json
-import socket
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -191,9 +190,7 @@ def test_a_disconnect_stops_the_handler_and_awaits_its_cleanup(app, serve, kind)
     async def invoke(request):
         return Response(await anext(work())) if kind == "plain" else StreamingResponse(work())
 
-    url = httpx.URL(serve(app).url)
-    with socket.create_connection((url.host, url.port)) as client:
-        client.sendall(b"POST /invocations HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n{}")
+    with serve(app).open_request("POST /invocations", {}):
         assert started.wait(5)
     assert cleaned.wait(5)
     eventually(lambda: app.runtime.run_slots.used == 0)

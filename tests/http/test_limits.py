@@ -1,12 +1,11 @@
-import socket
-
 import pytest
 
 from tests.agents import make_app
-from tests.runtime.test_background import start_stream
+from tests.background import start_stream
+from tests.support import SERVERS
 
 
-@pytest.mark.parametrize("kind", ["hypercorn", "uvicorn"])
+@pytest.mark.parametrize("kind", SERVERS)
 def test_body_of_undeclared_size_is_cut_off(serve, kind):
     server = serve(make_app(max_body_bytes=100_000, server=kind))
     assert server.http.post("/responses", content=(b" " * 50_000 for _ in range(100))).status_code == 413
@@ -15,7 +14,7 @@ def test_body_of_undeclared_size_is_cut_off(serve, kind):
 
 def test_slow_body(serve):
     server = serve(make_app(body_timeout=0.1))
-    with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), timeout=5) as connection:
+    with server.connect() as connection:
         connection.sendall(b"POST /responses HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{")
         assert connection.recv(1000).startswith(b"HTTP/1.1 408")
 

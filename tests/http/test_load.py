@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +14,9 @@ from starlette.responses import Response
 from gateway.core.errors import GatewayError
 from gateway.http import body_limits
 from tests.agents import make_app
-from tests.cli.test_serve import SERVERS
-from tests.http.test_responses_socket import Socket, open_socket
-from tests.runtime.test_background import start_stream
-from tests.support import eventually
+from tests.background import start_stream
+from tests.http.websocket import Socket, open_socket
+from tests.support import SERVERS, eventually
 
 MEGABYTE = 2**20
 
@@ -111,24 +109,12 @@ def test_embeddings_images_and_invocations_count_as_runs(serve, path):
         return Response()
 
     server = serve(app)
-    with request_unread(server, f"POST {path}", OTHER_WORK[path]):
+    with server.open_request(f"POST {path}", OTHER_WORK[path]):
         eventually(lambda: app.runtime.run_slots.used)
         assert server.post("/responses", model="echo", input="x").status_code == 429
     eventually(lambda: not app.runtime.run_slots.used)  # its client has left
     start_stream(server, input="1000")
     assert server.post(path, **OTHER_WORK[path]).status_code == 429
-
-
-def request_unread(server, line, body=None):
-    """A connection that has sent this request, and has little room for the answer."""
-    connection, data = socket.socket(), json.dumps(body).encode() if body is not None else b""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    connection.settimeout(10)
-    connection.connect(("127.0.0.1", int(server.url.rpartition(":")[2])))
-    connection.sendall(
-        f"{line} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(data)}\r\n\r\n".encode() + data
-    )
-    return connection
 
 
 @pytest.mark.parametrize("kind", SERVERS)
@@ -156,7 +142,8 @@ def test_readers_that_stall_are_dropped(serve, kind):
             [f"GET /responses/{id}?stream=true"],
             ["POST /responses", {"model": "long", "input": "x", "stream": True}],
         ):
-            assert stack.enter_context(request_unread(server, *request)).recv(12) == b"HTTP/1.1 200"
+            connection = stack.enter_context(server.open_request(*request, receive_buffer=4096))
+            assert connection.recv(12) == b"HTTP/1.1 200"
         eventually(lambda: len(closed) == 2 and not open_requests())
         assert server.http.get(f"/responses/{closed[1]}").json()["status"] == "cancelled"
 

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from gateway import Gateway, GatewayError, User
 from gateway.cli.config_file import load_config
 from gateway.http.routes import ROUTES
-from tests.http.test_responses_socket import open_socket
+from tests.http.websocket import open_socket
 from tests.support import free_port
 
 CHAT = {"messages": [{"role": "user", "content": "hi"}]}

@@ -1,16 +1,12 @@
 """Real clients' recorded requests, in every protocol, against the simulator."""
 
-import json
-
 import pytest
 
 from gateway import Gateway
 from gateway.testing import running
+from tests.recorded_clients import RECORDS, STATELESS
 from tests.support import Server, iter_events
-from tests.vendor import SHARED, validate, validate_event
-
-RECORDS = {path.stem: json.loads(path.read_text()) for path in sorted(SHARED.glob("clients/*.json"))}
-STATELESS = [name for name, r in RECORDS.items() if r["method"] != "WS" and not r.get("needs_state")]
+from tests.vendor import validate, validate_event
 
 # By path: the vendor, its schema for a plain answer, and its schema for an event.
 SHAPES = {

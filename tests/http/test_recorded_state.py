@@ -6,7 +6,7 @@ import re
 import pytest
 
 from gateway import Gateway, Reasoning, ToolCall
-from tests.http.test_responses_socket import Socket, open_socket
+from tests.http.websocket import Socket, open_socket
 from tests.support import iter_events
 from tests.vendor import SHARED, validate, validate_event
 

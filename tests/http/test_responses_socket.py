@@ -2,38 +2,13 @@ import json
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
-from websockets.sync.client import connect
 
 from tests.agents import make_app, said, texts
-from tests.support import ROOT, eventually
-
-ENDS = ("response.completed", "response.incomplete", "response.failed", "error")
-
-
-class Socket:
-    def __init__(self, connection):
-        self.connection = connection
-
-    def send(self, type="response.create", **fields):
-        self.connection.send(json.dumps({"type": type, **fields}))
-
-    def until(self, *types):
-        events = []
-        while not events or events[-1]["type"] not in (types or ENDS):
-            events.append(json.loads(self.connection.recv(10)))
-        return events
-
-    def turn(self, **fields):
-        self.send(**{"model": "echo"} | fields)
-        last = self.until()[-1]
-        return last.get("response", last)
+from tests.http.websocket import ENDS, Socket, open_socket
+from tests.support import ROOT, SERVERS, eventually
 
 
-def open_socket(server, **options):
-    return connect(server.url.replace("http", "ws") + "/v1/responses", proxy=None, **options)
-
-
-@pytest.fixture(params=["hypercorn", "uvicorn"])
+@pytest.fixture(params=SERVERS)
 def server(serve, request):
     return serve(make_app(steering=True, server=request.param))
 
@@ -170,7 +145,7 @@ def test_each_steer_of_an_ended_turn_is_taken_once_or_given_back(socket):
     assert said(socket.turn(input="next"))[1] == "next"
 
 
-@pytest.mark.parametrize("kind", ["hypercorn", "uvicorn"])
+@pytest.mark.parametrize("kind", SERVERS)
 def test_a_drain_ends_the_turn_then_sends_the_client_elsewhere(spawn, kind):
     server = spawn(ROOT / "tests/agents.py", "--server", kind, "--drain", "30")
     server.post("/responses", model="slow", input="1000", background=True)  # keeps it draining

@@ -10,8 +10,8 @@ import pytest
 
 from gateway import ToolCall
 from tests.isolation import isolated
+from tests.manual import DEFAULT_URL, blocks
 from tests.support import ROOT
-from tests.test_docs import DEFAULT_URL, blocks
 
 HERE = Path(__file__).parent
 QUESTION = 'Run refund with {"order":"A1","amount":80}?'

@@ -12,7 +12,7 @@ from gateway.core.turn import Turn
 from gateway.protocols.client import Dialect
 from gateway.protocols.messages import client
 from gateway.testing import running
-from tests.http.test_recorded_clients import RECORDS, STATELESS
+from tests.recorded_clients import RECORDS, STATELESS
 from tests.support import Server
 from tests.vendor import validate
 

@@ -10,7 +10,7 @@ from gateway import GatewayError
 from gateway.core.backend import Abilities, Backend
 from gateway.store.runs import Runs
 from tests.agents import make_app, said, texts
-from tests.http.test_responses_socket import Socket, open_socket
+from tests.http.websocket import Socket, open_socket
 from tests.support import eventually
 
 

@@ -7,40 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.agents import make_app, said, texts
-from tests.support import eventually, iter_events
+from tests.background import ended, follow, start_stream
+from tests.support import iter_events
 from tests.vendor import validate_event
 
 
 @pytest.fixture
 def replicas(serve, store_url):
     return lambda **settings: [serve(make_app(store=store_url, **settings)) for _ in range(2)]
-
-
-def follow(server, id, after=None):
-    query = {"stream": "true"} | ({} if after is None else {"starting_after": after})
-    with server.http.stream("GET", f"/responses/{id}", params=query) as response:
-        assert response.status_code == 200
-        return list(iter_events(response))
-
-
-def start_stream(server, until="response.output_text.delta", headers=None, **body):
-    """The events of a background stream up to one of this type; then the client leaves."""
-    body = {"model": "slow", "background": True, "stream": True} | body
-    with server.http.stream("POST", "/responses", json=body, headers=headers) as response:
-        events = []
-        for event in iter_events(response):
-            events.append(event)
-            if event["type"] == until:
-                break
-    return events[0]["response"]["id"], events
-
-
-def ended(server, id, seconds=10):
-    def poll():
-        response = server.http.get(f"/responses/{id}").json()
-        return response.get("status") not in (None, "queued", "in_progress") and response
-
-    return eventually(poll, seconds)
 
 
 def test_poll_from_another_replica(replicas):

@@ -7,7 +7,7 @@ import pytest
 from gateway.store.live_log import KEPT_COMMITS
 from gateway.store.log import EventLog
 from tests.agents import make_app
-from tests.runtime.test_background import follow
+from tests.background import follow
 from tests.support import eventually
 
 

@@ -17,12 +17,9 @@ import pytest
 from gateway import Gateway, Reasoning
 from gateway.testing import running
 from tests.agents import make_app, said, texts
-from tests.runtime.test_background import ended, follow, start_stream
-from tests.support import ROOT, Server, eventually, iter_events
+from tests.background import AGENTS, STEPS, check_whole_stream, ended, follow, in_third_step, start_stream
+from tests.support import Server, eventually, iter_events
 from tests.vendor import validate_event
-
-AGENTS = ROOT / "tests/agents.py"
-STEPS = [f"step {n}" for n in range(5)]
 
 
 @pytest.fixture
@@ -33,28 +30,6 @@ def doomed(spawn, store_url):
 @pytest.fixture
 def survivor(serve, store_url):
     return lambda: serve(make_app(store=store_url, lease=0.6))
-
-
-def in_third_step(server):
-    body = {"model": "steps", "input": "5", "background": True, "stream": True}
-    with server.http.stream("POST", "/responses", json=body) as response:
-        events = []
-        for event in iter_events(response):
-            events.append(event)
-            if [e.get("delta") for e in events].count("step ") == 3:
-                return events[0]["response"]["id"], events
-
-
-def check_whole_stream(server, id, seen):
-    whole = seen + follow(server, id, seen[-1]["sequence_number"])
-    assert [event["sequence_number"] for event in whole] == list(range(len(whole)))
-    assert whole == follow(server, id)
-    added, done = (
-        [e["output_index"] for e in whole if e["type"].endswith(f"item.{end}")] for end in ("added", "done")
-    )
-    assert added == done == list(range(len(added)))
-    assert [event["type"] for event in whole].count("response.created") == 1
-    return whole
 
 
 def test_kill_9_resumes_what_can_resume_and_fails_the_rest(doomed, survivor):

@@ -17,7 +17,7 @@ from gateway.store import Store
 from gateway.store.lease import Lease
 from gateway.store.records import Record
 from tests.agents import make_app, said
-from tests.runtime.test_background import ended
+from tests.background import ended
 
 TABLES = ("gw_chunks", "gw_chunk_holders", "gw_chunk_items")
 

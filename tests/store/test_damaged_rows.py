@@ -7,7 +7,7 @@ import pytest
 from gateway import GatewayError
 from gateway.store import Store
 from tests.agents import make_app
-from tests.runtime.test_background import ended
+from tests.background import ended
 
 
 def changed(**fields):

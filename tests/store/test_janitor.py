@@ -13,7 +13,7 @@ from gateway.store import Store, janitor
 from gateway.store.database import StoreUnavailable
 from gateway.store.lease import Lease
 from tests.agents import make_app, said
-from tests.store.test_store import DAY, record, saved
+from tests.store.support import DAY, record, saved
 from tests.support import eventually
 
 

@@ -14,7 +14,7 @@ from gateway.core.ids import item_ids
 from gateway.core.items import Compaction, Message, Text, ToolCall
 from gateway.store import Store, histories
 from tests.agents import make_app, said
-from tests.store.test_store import record
+from tests.store.support import record
 
 MB = 2**20
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from tests.agents import make_app, said
-from tests.runtime.test_background import ended, follow
+from tests.background import ended, follow
 from tests.store.proxy import CommitFault, Proxy
 from tests.support import iter_events
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.agents import make_app, texts
-from tests.runtime.test_background import ended
+from tests.background import ended
 from tests.store.proxy import Proxy
 
 

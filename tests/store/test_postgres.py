@@ -11,7 +11,7 @@ import pytest
 
 from gateway.store import Store
 from tests.agents import make_app, said
-from tests.runtime.test_background import ended, follow, start_stream
+from tests.background import ended, follow, start_stream
 from tests.store.proxy import Proxy
 from tests.support import Postgres, eventually, free_port, is_listening
 

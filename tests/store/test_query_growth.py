@@ -2,7 +2,7 @@
 
 from gateway.core.items import user_message
 from gateway.store import Store
-from tests.store.test_store import saved
+from tests.store.support import saved
 
 
 async def steps_of(store, read):

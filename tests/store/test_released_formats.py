@@ -13,8 +13,7 @@ import pytest
 from gateway import Gateway
 from gateway.testing import running
 from tests.agents import texts
-from tests.runtime.test_background import ended
-from tests.runtime.test_recovery import check_whole_stream
+from tests.background import check_whole_stream, ended
 from tests.store.released.agents import add_agents
 from tests.support import Server
 from tests.vendor import validate_event

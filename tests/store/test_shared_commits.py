@@ -11,7 +11,7 @@ from gateway.store import Store
 from gateway.store.database import StoreUnavailable
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log_entries import Frames
-from tests.store.test_store import record
+from tests.store.support import record
 
 NO_FRAMES = Frames(0, b"")
 

@@ -15,7 +15,7 @@ from gateway.store import Store
 from gateway.store.database import StoreUnavailable
 from gateway.store.sqlite.driver import PAGE_BYTES
 from tests.agents import make_app
-from tests.store.test_store import DAY, saved
+from tests.store.support import DAY, saved
 
 MB = 2**20
 DISK_BYTES = 48 * MB

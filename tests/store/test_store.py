@@ -7,19 +7,17 @@ from itertools import accumulate, pairwise
 import pytest
 
 from gateway.core.errors import GatewayError
-from gateway.core.ids import item_ids, new_id
+from gateway.core.ids import item_ids
 from gateway.core.items import Message, Text, user_message
 from gateway.core.run_request import Idempotency
 from gateway.store import Store, log, schema
 from gateway.store.lease import Lease, LeaseLost
 from gateway.store.log_entries import Frames
-from gateway.store.records import Record
 from gateway.store.sqlite import driver, writer
 from gateway.store.sqlite.transaction import SQLiteTransaction
 from tests.agents import make_app
-from tests.runtime.test_background import ended
-
-DAY = 86400
+from tests.background import ended
+from tests.store.support import DAY, record, saved
 
 
 @pytest.fixture
@@ -27,16 +25,6 @@ async def store(store_url):
     store = Store(store_url)
     yield store
     await store.database.close()
-
-
-def record(text="x", age=0, **fields):
-    fields = {"status": "completed", "input": [user_message(text)]} | fields
-    return Record(tenant="t", id=new_id("resp"), created_at=time.time() - age, response_template={}, **fields)
-
-
-async def saved(store, **fields):
-    await store.runs.save(made := record(**fields))
-    return made.id
 
 
 async def test_file_is_private_and_commits_reach_the_disk(tmp_path):

@@ -10,8 +10,8 @@ import pytest
 from gateway import Context, Delay, Finish, GatewayError, Message, ToolCall, ToolResult, Usage, relay
 from gateway.backends.adapters import transcript
 from tests.backends.adapters.sdk_shapes import Kit, pay, receipt
+from tests.background import ended
 from tests.durable.support import Replicas, answer, questions, rows, text_of
-from tests.runtime.test_background import ended
 from tests.support import eventually
 
 both = pytest.mark.parametrize("framework", ["pydantic", "openai"])

@@ -10,8 +10,8 @@ from pydantic_ai.capabilities import HandleDeferredToolCalls
 
 from gateway import Delay, Message, Reasoning, ToolCall, Usage
 from tests.backends.adapters.sdk_shapes import SHAPES, Kit
+from tests.background import ended
 from tests.durable.support import Replicas, text_of
-from tests.runtime.test_background import ended
 from tests.support import eventually
 
 QUICK = ("pydantic_approvals", "openai_handoffs")

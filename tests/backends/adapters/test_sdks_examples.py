@@ -3,8 +3,8 @@
 import pytest
 
 from gateway import Delay, ToolCall
+from tests.background import ended
 from tests.durable.support import text_of
-from tests.runtime.test_background import ended
 from tests.support import ROOT, eventually
 
 

@@ -1,9 +1,7 @@
 """Kinds of failure that translating servers are known for, each from the SDK to the upstream's socket."""
 
 import json
-import socket
 import time
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -355,20 +353,12 @@ def test_silence_before_the_first_token(gateway, upstream):
     assert text.index("message_start") < text.index("event: ping") < text.index("message_stop")
 
 
-def open_request(gateway, path, body):
-    connection = socket.create_connection(("127.0.0.1", urlsplit(gateway.url).port), timeout=10)
-    data = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
-    connection.sendall(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
-    return connection
-
-
 def leave_after_one_delta(gateway, upstream, path, body):
-    with open_request(gateway, path, {**body, "stream": True}) as connection:
+    with gateway.open_request(f"POST {path}", {**body, "stream": True}) as connection:
         heard = b""
         while b"Hel" not in heard:
             heard += connection.recv(65536) or pytest.fail(heard.decode())
-    assert eventually(lambda: upstream.requests[-1].closed_at, 1)
+    assert eventually(lambda: upstream.requests[-1].closed_at)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -395,9 +385,9 @@ def test_a_thousand_times(gateway, upstream):
 def test_the_client_leaves_before_any_output(client, upstream, status):
     upstream.will(Reply([HANG], status))
     body = body_for(client.protocol, "blind", stream=client.streams)
-    with open_request(client.server, PATHS[client.protocol], body):
+    with client.server.open_request(f"POST {PATHS[client.protocol]}", body):
         eventually(lambda: upstream.requests)
-    assert eventually(lambda: upstream.requests[0].closed_at, 1)
+    assert eventually(lambda: upstream.requests[0].closed_at)
     client.server.http.get("/health")
     assert len(upstream.requests) == 1
 
@@ -412,9 +402,9 @@ def test_the_client_leaves_before_any_output(client, upstream, status):
 )
 def test_on_the_other_endpoints(gateway, upstream, path, body):
     upstream.will(Reply([HANG], None))
-    with open_request(gateway, path, body):
+    with gateway.open_request(f"POST {path}", body):
         eventually(lambda: upstream.requests)
-    assert eventually(lambda: upstream.requests[0].closed_at, 1)
+    assert eventually(lambda: upstream.requests[0].closed_at)
 
 
 def test_a_long_retry_after_goes_to_the_client(client, upstream):

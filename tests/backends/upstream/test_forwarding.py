@@ -20,7 +20,7 @@ from tests.backends.upstream.scripted import (
     saying,
     stream,
 )
-from tests.http.test_recorded_clients import RECORDS, STATELESS
+from tests.recorded_clients import RECORDS, STATELESS
 from tests.support import Server, iter_events
 
 HI = {"role": "user", "content": "hi"}
