@@ -110,7 +110,15 @@ class Gateway:
         from gateway.backends.upstream import make_upstream
 
         backend = make_upstream(name, url=url, **options)
-        self.models.add(ModelEntry(name, backend, private=private, upstream_names=_upstream_names(options)))
+        entry = ModelEntry(
+            name,
+            backend,
+            private=private,
+            upstream_names=_upstream_names(options),
+            addresses=backend.addresses,
+            open_addresses=backend.open_addresses,
+        )
+        self.models.add(entry)
         if tools:
             self.attach_tools(name, tools)
 

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.config.settings import SettingsError
 from gateway.core.backend import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.run_request import User
@@ -24,6 +25,8 @@ class ModelEntry(Struct):
     description: str | None = None  # for A2A's card and MCP's list of tools
     private: bool = False  # only `ctx.generate()` and fallbacks find it
     upstream_names: tuple[str, ...] = ()  # what its servers call it
+    addresses: frozenset[str] = frozenset()  # of its servers
+    open_addresses: frozenset[str] = frozenset()  # of those that are sent any name that a client asks for
 
     def with_tools(self, tools: Any, max_calls: int | None, for_one_call: bool = False) -> "ModelEntry":
         if self.backend.reads_history:
@@ -42,6 +45,7 @@ class ModelRegistry:
             raise TypeError('a model needs a name, as in @app.agent("helper")')
         if entry.name in self.entries:
             raise ValueError(f"two models are named '{entry.name}'")
+        _check_private_servers(self.entries | {entry.name: entry})
         self.entries[entry.name] = entry
         if entry.private:
             self.private_names |= {entry.name, *entry.upstream_names}
@@ -163,6 +167,18 @@ class ModelRegistry:
     def _listed(self) -> str:
         """For the operator."""
         return _in_words(self.entries)
+
+
+def _check_private_servers(entries: dict[str, ModelEntry]) -> None:
+    """No list of refused names is whole: a server may have a model under an alias, a tag or any name."""
+    if (catch_all := entries.get(ANY)) is None or catch_all.private:
+        return
+    for entry in entries.values():
+        if entry.private and entry.addresses & catch_all.open_addresses:
+            raise SettingsError(
+                f"the private model '{entry.name}' is on the server that gets every name ('*' or --upstream),"
+                " so a client could ask for it by another name. Declare that server's public models by name"
+            )
 
 
 def _in_words(names: Iterable[str]) -> str:

@@ -113,9 +113,9 @@ def model_server(serve):
     return serve(outer).url + "/v1"
 
 
-def test_the_catch_all_does_not_lead_to_a_private_model(serve, model_server):
+def test_the_catch_all_is_not_asked_for_the_names_of_a_private_model(serve, model_server):
     app = Gateway(store="memory", drain=0, upstream=model_server)
-    app.upstream("brain", model_server, model="secret-70b", private=True)
+    app.upstream("brain", f"http://127.0.0.1:{free_port()}/v1", model="secret-70b", private=True)
     server = serve(app)
     assert [model.id for model in server.openai.models.list()] == ["open-1"]
     statuses = [
@@ -127,18 +127,46 @@ def test_the_catch_all_does_not_lead_to_a_private_model(serve, model_server):
 
 
 @pytest.mark.parametrize("place", ["servers", "fallback", "fallback's servers"])
-def test_the_catch_all_does_not_lead_to_any_server_of_a_private_model(serve, model_server, place):
-    table = {"url": model_server, "model": "secret-70b"}
+def test_the_catch_all_is_not_asked_for_any_servers_name_for_a_private_model(serve, model_server, place):
+    elsewhere = f"http://127.0.0.1:{free_port()}/v1"
+    table = {"url": elsewhere, "model": "secret-70b"}
     options = {
         "servers": {"servers": [table]},
         "fallback": {"fallbacks": [table]},
         "fallback's servers": {"fallbacks": [{"servers": [table]}]},
     }
     app = Gateway(store="memory", drain=0, upstream=model_server)
-    app.upstream("brain", model_server, private=True, **options[place])
+    app.upstream("brain", elsewhere, private=True, **options[place])
     server = serve(app)
     assert [model.id for model in server.openai.models.list()] == ["open-1"]
     assert server.post("/responses", model="secret-70b", input="x").status_code == 404
+
+
+@pytest.mark.parametrize("is_private_first", [False, True])
+@pytest.mark.parametrize(
+    ("catch_all", "private"),
+    [
+        ({"url": "http://127.0.0.1:8000/v1"}, {"url": "http://localhost:8000", "protocol": "messages"}),
+        (
+            {"url": "https://Models.test/v1"},
+            {"url": "http://a.test", "fallbacks": ["https://models.test:443"]},
+        ),
+        ({"url": "http://a.test", "model": "open", "fallbacks": ["http://b.test"]}, {"url": "http://b.test"}),
+    ],
+)
+def test_a_public_catch_all_cannot_share_a_server_with_a_private_model(catch_all, private, is_private_first):
+    app, models = Gateway(), [("*", catch_all), ("brain", private | {"private": True})]
+    (first, options), (second, more) = reversed(models) if is_private_first else models
+    app.upstream(first, **options)
+    with pytest.raises(ValueError, match="'brain' is on the server that gets every name"):
+        app.upstream(second, **more)
+
+
+def test_a_catch_all_that_names_its_servers_model_can_share_that_server(serve, model_server):
+    app = Gateway(store="memory", drain=0)
+    app.upstream("brain", model_server, model="secret-70b", private=True)
+    app.upstream("*", model_server, model="open-1")
+    assert serve(app).post("/responses", model="secret-70b:latest", input="x").status_code == 200
 
 
 def test_a_private_catch_all_serves_only_agents(app, serve, model_server):

@@ -47,6 +47,15 @@ class Upstream(Backend):
         first = self._servers[0]
         self.abilities = abilities_of(first.profile, first.target)
 
+    @property
+    def addresses(self) -> frozenset[str]:
+        return frozenset(server.address for server in self._servers)
+
+    @property
+    def open_addresses(self) -> frozenset[str]:
+        """Of the servers that are sent whatever name the client asks for."""
+        return frozenset(server.address for server in self._servers if not server.target.model)
+
     def enforced(
         self, enforcer: Callable[[Planner], Planner], find_model: Callable[[str], Backend]
     ) -> Router:

@@ -19,6 +19,7 @@ from gateway.version import __version__
 ANTHROPIC_VERSION = "2023-06-01"
 KEYS_HIDDEN = 8  # an error may quote a key that was replaced while its request was under way
 
+_THIS_HOST = ("127.0.0.1", "::1", "0.0.0.0", "::")
 _ENDPOINT = re.compile(r"/(chat/completions|completions|responses|messages|embeddings|models)$")
 _SCHEME = re.compile(r"^(bearer|basic|token|api-key) +", re.I)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -43,6 +44,14 @@ class Server:
                 raise SettingsError(f"headers: {name!r} is not a valid header")
         self._keys: deque[str] = deque(maxlen=KEYS_HIDDEN)
         self._use_key("")
+
+    @property
+    def address(self) -> str:
+        """Its host and port, in one spelling. One server may have its models under several paths."""
+        parts = urlsplit(self.base)
+        host = (parts.hostname or "").rstrip(".")
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        return f"{'localhost' if host in _THIS_HOST else host}:{port}"
 
     async def headers(self) -> dict[str, str]:
         if self.key and (key := await self.key.current()) != self._keys[-1]:
