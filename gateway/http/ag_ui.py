@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Reasoning
@@ -27,7 +28,7 @@ async def run(exchange: Exchange) -> None:
     chat = await Chat(exchange, body.threadId, "threadId").read()
     stream = _Stream(chat, body, exchange.base_url, had_state=bool(body.state and await chat.state()))
     try:
-        frames = await _begin(chat, request, body.resume or [], stream)
+        frames = await chat.handle(request, partial(_begin, chat, body.resume or [], stream))
     except GatewayError as error:
         if error.code not in REFUSED_ANSWERS:
             raise
@@ -36,7 +37,7 @@ async def run(exchange: Exchange) -> None:
 
 
 async def _begin(
-    chat: Chat, request: BrowserRequest, resume: list[wire.ResumeEntry], stream: "_Stream"
+    chat: Chat, resume: list[wire.ResumeEntry], stream: "_Stream", request: BrowserRequest
 ) -> AsyncGenerator[bytes, None]:
     answers = read_resume(resume, chat.last_turn + chat.unstored_input)
     request.replies = {id: reply for id, reply in request.replies.items() if not pause_of(id)}

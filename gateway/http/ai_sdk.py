@@ -27,7 +27,7 @@ async def send(exchange: Exchange) -> None:
     body, extra = await exchange.parse(wire.SendMessages)
     request = await exchange.translate(read, body, extra, exchange.path["model"], exchange.base_url)
     chat = await Chat(exchange, body.id, "id").read()
-    started, writer = await chat.start(request), ChunkWriter(exchange.base_url)
+    started, writer = await chat.handle(request, chat.start), ChunkWriter(exchange.base_url)
     items, last = _last_turn(chat), body.messages[-1] if body.messages else None
     if (
         started

@@ -1,6 +1,6 @@
 """A browser's chat. The stored conversation is the truth, and a request can only add to it."""
 
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from functools import partial
 from itertools import dropwhile, pairwise, takewhile
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gateway.core.errors import CONVERSATION_LOCKED, GatewayError
 from gateway.core.history import is_user_message
+from gateway.core.ids import new_id
 from gateway.core.items import Item, Message, Text, ToolResult
 from gateway.core.outcome import RUNNING
 from gateway.core.questions import pause_of, question_in
@@ -26,13 +27,15 @@ from gateway.protocols.browser import (
 )
 from gateway.protocols.fitting import NO_RESULT
 from gateway.runtime.stored import StoredResponse
-from gateway.store import chats, conversations
+from gateway.store import chats, conversations, deletions
 from gateway.store.database import Operation, Transaction, storable
 
 T = TypeVar("T")
 
 REFUSED = "messages.refused"
+DELETED = "messages.deleted"
 FAILED = "This answer failed."
+MAX_TRIES = 3
 
 
 class RunningTurn(NamedTuple):
@@ -49,12 +52,13 @@ class Chat:
         self.length: int | None = None
         self.last_turn: list[Item] = []  # the stored items from the last user message on
         self.running: list[RunningTurn] = []
+        self._running_ids: list[str] = []  # also of the turns that no page can follow
         self._exchange = exchange
         self._store = exchange.runtime.store
         self._tenant = exchange.tenant
 
     async def read(self) -> "Chat":
-        ids = await self._store.conversations.running_responses(self._tenant, self.id)
+        ids = self._running_ids = await self._store.conversations.running_responses(self._tenant, self.id)
         records = [await self._store.responses.get(self._tenant, id, with_input=True) for id in ids]
         await self._store.database.read(self._read_end)
         running = [r for r in records if r and r.status in RUNNING and r.replayable]
@@ -64,6 +68,17 @@ class Chat:
         if has_grown and ids != await self._store.conversations.running_responses(self._tenant, self.id):
             return await self.read()
         return self
+
+    async def handle(self, request: BrowserRequest, begin: Callable[[BrowserRequest], Awaitable[T]]) -> T:
+        """`begin` is called again if another request got in first, since that may be a copy of this one."""
+        tries = 0
+        while True:
+            try:
+                return await begin(replace(request, ignored=list(request.ignored)))
+            except GatewayError as error:
+                tries += 1
+                if error.status not in (400, 404) or tries == MAX_TRIES or not await self._has_changed():
+                    raise
 
     @property
     def unstored_input(self) -> list[Item]:
@@ -95,11 +110,12 @@ class Chat:
         """A turn with what is new in the request, if anything is. It is then the running one."""
         if self.model.backend.abilities.kind != "agent":
             request.ignored += request.turn.metadata
-        stored = await self._read(chats.positions, item_ids=[each.id for each in request.messages])
+        positions = await self._read(chats.positions, item_ids=[each.id for each in request.messages])
+        stored = {id for id, position in positions.items() if position < (self.length or 0)}
         last = request.messages[-1] if request.messages else None
         if last and last.id in stored and is_user_message(last.message):
             return await self._start_again(request, last.message) or await self._start_with(request, [])
-        messages = await self._with_failures(self._new_messages(request, stored), request)
+        messages = await self._with_failures(await self._new_messages(request, stored), request)
         try:
             return await self._start_with(request, messages)
         except GatewayError as error:
@@ -123,7 +139,7 @@ class Chat:
 
     async def cancel(self) -> None:
         """The browser goes on showing a stopped turn, so later turns must see it too."""
-        if self.length is None:
+        if self.length is None and not self.running:
             raise conversations.missing(self.id)
         for running in reversed(self.running):
             record = await StoredResponse(self._exchange.runtime, self._tenant, running.id).stop()
@@ -132,6 +148,12 @@ class Chat:
                 stopped = replace(record, input=running.input)
                 await self._store.database.write(partial(chats.keep_stopped_turn, record=stopped))
 
+    async def _has_changed(self) -> bool:
+        """Reads it anew."""
+        before = (self.length or 0, self._running_ids)
+        await self.read()
+        return (self.length or 0, self._running_ids) != before
+
     async def _read_end(self, tx: Transaction) -> None:
         self.length = await chats.length(tx, self._tenant, self.id)
         self.last_turn = await chats.from_last_user_message(tx, self._tenant, self.id, self.length or 0)
@@ -139,17 +161,32 @@ class Chat:
     async def _read(self, query: Callable[..., Coroutine[Any, Any, T]], **arguments: Any) -> T:
         return await self._store.database.read(partial(query, tenant=self._tenant, id=self.id, **arguments))
 
-    def _new_messages(self, request: BrowserRequest, stored: Collection[str]) -> list[Message]:
+    async def _new_messages(self, request: BrowserRequest, stored: Collection[str]) -> list[Message]:
         """Those after the last one that the server has, up to the user's last."""
         known = {*stored, *(item.id for item in self.unstored_input)}
+        unknown = list(takewhile(lambda each: each.id not in known, reversed(request.messages)))
         new: list[SentMessage] = []
-        for each in takewhile(lambda each: each.id not in known, reversed(request.messages)):
+        for each in await self._not_deleted(unknown, request):
             # While a turn runs, an unknown answer is what that turn has said so far.
             if is_user_message(each.message) or (new and not self.running):
                 new.append(each)
         if any(each.has_tool_calls for each in new):
             request.ignored.append("messages.tool_calls")
         return [_with_storable_id(each.message) for each in reversed(new) if each.message]
+
+    async def _not_deleted(self, unknown: list[SentMessage], request: BrowserRequest) -> list[SentMessage]:
+        """Both lists are newest first. A user's message that ends the request is always meant to be sent."""
+        start = int(bool(unknown) and is_user_message(unknown[0].message))
+        if not (earlier := unknown[start:]):
+            return unknown
+        deleted = await self._read(deletions.among, item_ids=[each.id for each in earlier])
+        if deletions.WHOLE in deleted and len(unknown) == len(request.messages):
+            kept = []  # the page has nothing of the chat that has this id now
+        else:
+            kept = list(takewhile(lambda each: each.id not in deleted, earlier))
+        if len(kept) < len(earlier):
+            request.ignored.append(DELETED)
+        return unknown[:start] + kept
 
     async def _with_failures(self, messages: list[Message], request: BrowserRequest) -> list[Message]:
         """An earlier message that was refused would be refused again. One that failed must not run twice."""
@@ -202,11 +239,19 @@ class Chat:
     async def _start_turn(
         self, request: BrowserRequest, items: list[Item], edit: Operation[None] | None = None
     ) -> StoredResponse:
-        unchanged = partial(chats.check_length, tenant=self._tenant, id=self.id, expected=self.length or 0)
+        response_id = new_id("resp")
+        unchanged = partial(
+            chats.check_unchanged,
+            tenant=self._tenant,
+            id=self.id,
+            old_length=self.length or 0,
+            turns=[*self._running_ids, response_id],
+        )
         response = await start_turn(
             self._exchange,
             turn := replace(request.turn, input=items),
             self.id,
+            response_id=response_id,
             ignored=request.ignored,
             first_writes=[unchanged, edit] if edit else [unchanged],
             rewrites_history=edit is not None,

@@ -24,10 +24,14 @@ async def length(tx: Transaction, tenant: str, id: str) -> int | None:
     return int(rows[0][0]) if rows else None
 
 
-async def check_length(tx: Transaction, tenant: str, id: str, expected: int) -> None:
-    """A turn that has ended since the chat was read may have been given the same input."""
-    if await length(tx, tenant, id) != expected:
-        message = "Another turn has just ended on this conversation. Send the request again."
+async def check_unchanged(tx: Transaction, tenant: str, id: str, old_length: int, turns: list[str]) -> None:
+    """A turn that has begun since the chat was read may have been given the same input.
+
+    `turns` are those that were running then, and the one that is being stored.
+    """
+    running = {row[0] for row in await tx.rows(conversations.RUNNING_TURNS, tenant, id)}
+    if await length(tx, tenant, id) != old_length or not running.issubset(turns):
+        message = "Another turn has just begun on this conversation. Send the request again."
         raise GatewayError(message, code=CONVERSATION_LOCKED)
 
 

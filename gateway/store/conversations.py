@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import GatewayError, not_found
+from gateway.core.errors import CONVERSATION_LOCKED, GatewayError, not_found
 from gateway.core.ids import new_id
 from gateway.core.items import Item, Message, Text, id_prefix
-from gateway.store import pauses
+from gateway.store import deletions, pauses
 from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 
@@ -19,6 +19,7 @@ log = logging.getLogger("gateway.store")
 
 END = 2**62
 EXISTS = "SELECT 1 FROM gw_conversations WHERE tenant = $1 AND id = $2"
+RUNNING_TURNS = "SELECT response_id FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place"
 UNREADABLE = "This item is damaged in the store, and cannot be read. It can be deleted."
 
 _decode_item = msgspec.json.Decoder(Item).decode
@@ -126,6 +127,17 @@ async def erase_turn_data(tx: Transaction, tenant: str, id: str) -> None:
     await a2a_tasks.erase_conversation(tx, tenant, id)
 
 
+async def _detach_earlier_turns(tx: Transaction, tenant: str, id: str) -> None:
+    """The responses of a deleted conversation outlive it, and must not count as turns of one with its id."""
+    if await tx.rows(RUNNING_TURNS, tenant, id):
+        message = (
+            "A turn of a deleted conversation with this id is running. Wait for it to end, or cancel it."
+        )
+        raise GatewayError(message, code=CONVERSATION_LOCKED, param="conversation")
+    sql = "UPDATE gw_responses SET conversation_id = $3 WHERE tenant = $1 AND conversation_id = $2"
+    await tx.run(sql, tenant, id, f"{id} (deleted)")  # no conversation's id has a space
+
+
 async def _place(tx: Transaction, tenant: str, id: str, item_id: str) -> tuple[int, str] | None:
     sql = f"SELECT position, item FROM {_BY_ID} = $3"
     rows = await tx.rows(sql, tenant, id, item_id) if storable(item_id) else ()
@@ -152,10 +164,14 @@ class Conversations:
         """For a conversation whose id a client chose. Returns whether it was made now."""
         if await self._database.rows(EXISTS, tenant, id):
             return False
-        sql = _INSERT + " ON CONFLICT DO NOTHING RETURNING 1"
-        return bool(
-            await self._database.write(lambda tx: tx.rows(sql, tenant, id, time.time(), to_json(metadata)))
-        )
+
+        async def write(tx: Transaction) -> bool:
+            sql = _INSERT + " ON CONFLICT DO NOTHING RETURNING 1"
+            if is_new := bool(await tx.rows(sql, tenant, id, time.time(), to_json(metadata))):
+                await _detach_earlier_turns(tx, tenant, id)
+            return is_new
+
+        return await self._database.write(write)
 
     async def delete_if_unused(self, tenant: str, id: str) -> None:
         async def write(tx: Transaction) -> None:
@@ -167,8 +183,9 @@ class Conversations:
 
     async def running_responses(self, tenant: str, id: str) -> list[str]:
         """In the order of their turns. Only with steering can there be several."""
-        sql = "SELECT response_id FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place"
-        return [row[0] for row in await self._database.rows(sql, tenant, id)] if storable(id) else []
+        return (
+            [row[0] for row in await self._database.rows(RUNNING_TURNS, tenant, id)] if storable(id) else []
+        )
 
     async def listed(
         self, tenant: str, after: str | None, limit: int, ascending: bool
@@ -212,6 +229,7 @@ class Conversations:
             if await lock(tx, tenant, id) is None:
                 raise missing(id)
             await erase(tx, tenant, id)
+            await deletions.note(tx, tenant, id)
 
         await self._database.erase(write)
 
@@ -250,6 +268,7 @@ class Conversations:
             sql = f"DELETE FROM {_BY_ID} = $3 RETURNING 1"
             if not (storable(item_id) and await tx.rows(sql, tenant, id, item_id)):
                 raise not_found("Item", item_id)
+            await deletions.note(tx, tenant, id, item_id)
             return conversation
 
         return await self._database.erase(write)

@@ -71,6 +71,7 @@ class Janitor:
                 continue
             await self._erase(rows[: len(rows) // 2 + 1])
             await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
+            await self._delete("gw_deletions WHERE deleted_at < $1", cutoff)
             if not await self._forget_conversations(cutoff, limit=50) and not rows:
                 return
 
@@ -92,6 +93,7 @@ class Janitor:
         while await files.erase_idle(self._database, cutoff):
             pass
         await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
+        await self._delete("gw_deletions WHERE deleted_at < $1", cutoff)
 
     async def _delete(self, rows: str, *args: float) -> None:
         if await self._database.rows(f"SELECT 1 FROM {rows} LIMIT 1", *args):

@@ -209,8 +209,7 @@ class Runs:
             await insert(tx, lease, frames)
             if conversation and (record.background or run.answered_journal):
                 await a2a_tasks.end_turn(tx, record, run.answered_journal)
-            # It was deleted during the turn. If it is shorter, a client has made another with its id.
-            if conversation and (length is None or length < (record.conversation_position or 0)):
+            if conversation and length is None:  # it was deleted during the turn
                 await conversations.erase_turn_data(tx, lease.tenant, conversation)
             elif conversation and length is not None and record.outcome.is_remembered:
                 [(sent,)] = await tx.rows(

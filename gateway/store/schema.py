@@ -6,6 +6,7 @@ from gateway.store.a2a.tables import A2A_TABLES
 from gateway.store.accounts.tables import ACCOUNT_TABLES
 from gateway.store.chunks import CHUNK_TABLES
 from gateway.store.database import Transaction
+from gateway.store.deletions import DELETION_TABLES
 from gateway.store.files.tables import FILE_TABLES
 from gateway.store.mcp.tables import MCP_TABLES
 from gateway.store.search.tables import SEARCH_TABLES
@@ -196,6 +197,7 @@ MIGRATIONS: list[str] = [
         ON gw_conversation_items (conversation_id, tenant, position) WHERE position >= 0;
     """
     + CHUNK_TABLES
+    + DELETION_TABLES
     + FILE_TABLES
     + A2A_TABLES
     + MCP_TABLES

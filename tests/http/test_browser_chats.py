@@ -1,12 +1,15 @@
 """What the AI SDK's stream and AG-UI take from a browser. tests/clients/ has their real clients."""
 
+import asyncio
 import json
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema_rs
 import pytest
 
 from gateway import File, ToolCall, tool
+from gateway.core.observer import Observer
 from tests.browser_agents import make_app
 from tests.support import ROOT, Server, eventually, iter_events
 from tests.vendor import SHARED
@@ -340,3 +343,75 @@ def test_a_frameworks_approved_call_is_shown_under_its_request(
     assert {event["toolCallId"] for event in chat.events if "toolCallId" in event} == {id}
     chat.ask(asked, chat.message("u2", "Thanks."))
     assert (chat.text, capfd.readouterr().out.count("Refunding")) == ("Welcome.", 1)
+
+
+def stored_texts(server):
+    items = server.http.get("/conversations/chat/items?order=asc").json()["data"]
+    return [item["content"][0]["text"] for item in items]
+
+
+def test_an_open_tab_does_not_bring_a_deleted_chat_back(client, serve, store_url):
+    chat = client(server := serve(make_app(store=store_url)), "echo")
+    sent = [first := chat.message("u1", "secret"), chat.ask(first)]
+    assert server.http.delete("/conversations/chat").is_success
+    chat.post(*sent)  # as when an AG-UI client reconnects
+    assert server.http.get("/conversations/chat").status_code == 404
+    sent += [second := chat.message("u2", "two"), chat.ask(*sent, second)]
+    assert (chat.text, chat.ignored) == ("1: two", "messages.deleted")
+    chat.ask(*sent, chat.message("u3", "three"), chat.message("u4", "four"))
+    assert (chat.text, chat.ignored) == ("2: two * three four", None)
+
+
+def test_an_open_tab_does_not_bring_deleted_messages_back(client, serve, store_url):
+    chat = client(server := serve(make_app(store=store_url)), "echo")
+    sent = [first := chat.message("u1", "one"), chat.ask(first)]
+    sent += [second := chat.message("u2", "secret"), chat.ask(*sent, second)]
+    for item in server.http.get("/conversations/chat/items?limit=2").json()["data"]:
+        assert server.http.delete(f"/conversations/chat/items/{item['id']}").is_success
+    chat.ask(*sent, chat.message("u3", "three"))
+    assert (chat.text, chat.ignored) == ("3: one * three", "messages.deleted")
+
+
+def test_a_chat_with_a_deleted_ones_id_shares_nothing_with_its_turns(serve, store_url):
+    chat = UseChat(server := serve(make_app(store=store_url)), "echo")
+    chat.ask(chat.message("u1", "pay"))
+    old = server.post("/responses", model="echo", input="old", conversation="chat").json()["id"]
+    server.http.delete("/conversations/chat")
+    sent = [first := chat.message("n1", "one"), chat.ask(first)]
+    chat.ask(*sent, chat.message("n2", "two"))
+    chained = server.post("/responses", model="echo", input="more", previous_response_id=old)
+    assert chained.json()["error"]["code"] == "previous_response_not_found"
+    assert len(server.http.get("/ui/api/threads/chat").json()["turns"]) == 2
+    chat.ask(chat.message("n1", "edited"))  # the old chat's tool does not keep this from being undone
+    assert stored_texts(server) == ["edited", "1: edited"]
+
+
+@pytest.mark.parametrize("steering", [False, True])
+def test_the_first_turn_of_a_deleted_chat_does_not_end_in_a_new_one(serve, store_url, steering):
+    server = serve(make_app(store=store_url, steering=steering, drain=0))
+    chat, echo = UseChat(server, "slow"), UseChat(server, "echo")
+    with server.http.stream("POST", chat.url, json=chat.body([chat.message("u1", "secret")])):
+        server.http.delete("/conversations/chat")
+        assert echo.post(echo.message("u2", "early")).json()["error"]["code"] == "conversation_locked"
+        assert server.http.post(f"{chat.url}/chat/cancel").status_code == 204
+    echo.ask(echo.message("u3", "new"))
+    assert stored_texts(server) == ["new", "1: new"]
+
+
+@pytest.mark.parametrize("steering", [False, True])
+def test_copies_of_a_request_that_come_at_once_all_get_the_one_answer(client, serve, store_url, steering):
+    app, copies, planned = make_app(store=store_url, steering=steering), 3, []
+
+    class Gate(Observer):
+        async def asked(self, id, work):
+            """Each copy has read the chat before any is admitted."""
+            planned.append(id)
+            while len(planned) < copies:
+                await asyncio.sleep(0.005)
+
+    app.observers.append(Gate())
+    chat = client(server := serve(app), "echo")
+    with ThreadPoolExecutor(copies) as pool:
+        answers = list(pool.map(chat.post, [chat.message("u1", "one")] * copies))
+    assert [(each.status_code, "1: one" in each.text) for each in answers] == [(200, True)] * copies
+    assert stored_texts(server) == ["one", "1: one"]
