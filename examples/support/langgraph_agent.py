@@ -51,7 +51,7 @@ def needs_approval(request: ToolCallRequest) -> bool:
 
 review: InterruptOnConfig = {"allowed_decisions": ["approve", "reject"], "when": needs_approval}
 graph = create_agent(
-    ChatOpenAI(model=os.environ.get("OPENAI_MODEL", "gpt-5-mini"), stream_usage=True),
+    ChatOpenAI(model=os.environ.get("OPENAI_MODEL", "gpt-6.1-terra"), stream_usage=True),
     [add_to_cart, refund],
     system_prompt="You work in a tea shop.",
     state_schema=ShopState,

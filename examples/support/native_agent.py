@@ -14,7 +14,7 @@ app = Gateway()
 app.upstream(
     "model",
     os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    model=os.environ.get("OPENAI_MODEL", "gpt-5-mini"),
+    model=os.environ.get("OPENAI_MODEL", "gpt-6.1-terra"),
     api_key_env="OPENAI_API_KEY",
     private=True,
 )

@@ -45,7 +45,7 @@ async def refund(run: RunContextWrapper[Context], order: str, amount: int) -> st
 
 agent = Agent[Context](
     name="Support",
-    model=os.environ.get("OPENAI_MODEL", "gpt-5-mini"),
+    model=os.environ.get("OPENAI_MODEL", "gpt-6.1-terra"),
     instructions=instructions,
     tools=[add_to_cart, refund],
 )

@@ -15,7 +15,7 @@ from gateway import Context, Gateway
 
 PRICES = {"tea": 4, "cup": 12, "kettle": 80}
 
-agent = Agent(f"openai:{os.environ.get('OPENAI_MODEL', 'gpt-5-mini')}", deps_type=Context)
+agent = Agent(f"openai:{os.environ.get('OPENAI_MODEL', 'gpt-6.1-terra')}", deps_type=Context)
 
 
 @agent.instructions
