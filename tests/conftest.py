@@ -1,3 +1,6 @@
+import gc
+import os
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -5,6 +8,31 @@ import pytest
 from gateway import Gateway
 from gateway.testing import running
 from tests.support import Postgres, Process, Server
+
+
+def pytest_configure():
+    """Where an image turns the bytecode cache off, each spawned server would compile all its imports."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collection imports every SDK and framework: millions of objects, of which few are garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_garbage_collections():
+    """Walking all objects would stop a test's servers for longer than its leases and timeouts last."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
