@@ -10,6 +10,12 @@ from pathlib import Path
 from gateway import Gateway, Message, Reasoning, ToolCall, ToolResult
 
 
+async def file_go():
+    """Waits until the test makes a file named `go` in the process's folder."""
+    while not Path("go").exists():
+        await asyncio.sleep(0.02)
+
+
 def add_agents(app):
     @app.agent("echo", honours=["compaction"])
     async def echo(ctx):
@@ -30,12 +36,19 @@ def add_agents(app):
             if path := ctx.headers.get("x-client-cleanup"):
                 Path(path).write_text(str(time.time()))
 
+    @app.agent("held")
+    async def held(ctx):
+        yield "before "
+        await file_go()
+        yield "after"
+
     @app.agent("steps", resumable=True)
     async def steps(ctx):
-        for step in range(ctx.state.get("next", 0), int(await ctx.input_text())):
+        for step in range(ctx.state.get("next", 0), 5):
             yield Reasoning(f"thinking of {step}")
             yield "step "
-            await asyncio.sleep(0.1)
+            if step == 2 and not ctx.resumed:
+                await file_go()
             yield str(step)
             await ctx.checkpoint(next=step + 1)
 

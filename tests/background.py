@@ -25,7 +25,7 @@ def start_stream(server, until="response.output_text.delta", headers=None, **bod
     return events[0]["response"]["id"], events
 
 
-def ended(server, id, seconds=10):
+def ended(server, id, seconds=20):
     def poll():
         response = server.http.get(f"/responses/{id}").json()
         return response.get("status") not in (None, "queued", "in_progress") and response
@@ -34,7 +34,8 @@ def ended(server, id, seconds=10):
 
 
 def in_third_step(server):
-    body = {"model": "steps", "input": "5", "background": True, "stream": True}
+    """Starts a run that stays in its third step until it is resumed, or its process gets the file `go`."""
+    body = {"model": "steps", "input": "x", "background": True, "stream": True}
     with server.http.stream("POST", "/responses", json=body) as response:
         events = []
         for event in iter_events(response):

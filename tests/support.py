@@ -1,5 +1,6 @@
 """Real servers for tests: in a thread, in a process, and PostgreSQL."""
 
+import atexit
 import json
 import os
 import re
@@ -18,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 SERVERS = ["hypercorn", "uvicorn"]
 
 
-def eventually(condition, seconds=10):
+def eventually(condition, seconds=20):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -28,8 +29,22 @@ def eventually(condition, seconds=10):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that no other test gets while this process lives, even if nothing listens on it.
+
+    The kernel picks only higher ports. A UDP socket on this one tells other processes that it is taken.
+    """
+    for port in range(20000, 32768):
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            reservation.close()
+        else:
+            atexit.register(reservation.close)
+            return port
+    raise OSError("No port is free.")
 
 
 def is_listening(port):

@@ -201,20 +201,19 @@ def test_a_head_that_never_ends_loses_its_connection(serve, name):
     app = Gateway(store="memory", server=name, idle_timeout=0.5)
     app.simulator("fake", ttft_ms=1200, itl_ms=0)
     server = serve(app)
-    with server.connect() as silent, server.connect() as dripping, server.connect() as huge:
-        body = {"model": "fake", "input": "a", "background": True, "stream": True}
-        with server.http.stream("POST", "/responses", json=body) as patient:
-            with pytest.raises(ConnectionError):
-                huge.sendall(b"GET /health HTTP/1.1\r\nx: " + b"y" * 2**25)
-            dripping.sendall(b"GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n")
+    body = {"model": "fake", "input": "a", "background": True, "stream": True}
+    with server.connect() as silent, server.http.stream("POST", "/responses", json=body) as patient:
+        with server.connect() as huge, pytest.raises(ConnectionError):
+            huge.sendall(b"GET /health HTTP/1.1\r\nx: " + b"y" * 2**25)
+        with server.open_request("GET /health") as dripping:
             assert b" 200 " in dripping.recv(65536)
-            dripping.sendall(b"GET /health HTTP/1.1\r\nx: ")
             with pytest.raises(ConnectionError):
+                dripping.sendall(b"GET /health HTTP/1.1\r\nx: ")
                 for _ in range(100):
                     dripping.sendall(b"y")
                     time.sleep(0.05)
-            assert silent.recv(1) == b""
-            assert list(iter_events(patient))[-1]["type"] == "response.completed"
+        assert silent.recv(1) == b""
+        assert list(iter_events(patient))[-1]["type"] == "response.completed"
 
 
 @pytest.mark.parametrize("name", SERVERS)

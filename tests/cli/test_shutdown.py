@@ -58,8 +58,8 @@ def status(url):
         return httpx.get(url, verify=False, trust_env=False).status_code
 
 
-def streaming(server, model, input="x", **more):
-    body = {"model": model, "input": input, "stream": True, **more}
+def streaming(server, model, **more):
+    body = {"model": model, "input": "x", "stream": True, **more}
     return server.http.stream("POST", "/responses", json=body)
 
 
@@ -90,7 +90,7 @@ def test_a_draining_replica_hands_over_and_serves_until_its_port_closes(spawn, s
     server = spawn(AGENTS, flags, "--drain-delay", 2.5, "--lease", 600)
     other = serve(make_app(store=f"sqlite:///{tmp_path}/gateway.db", lease=1))
     id, _ = in_third_step(server)
-    with streaming(server, "slow", "160") as long:
+    with streaming(server, "held") as long:
         events, began = until_text(long), time.monotonic()
         server.process.terminate()
         eventually(lambda: all(status(f"{server.url}/readiness") == 503 for _ in range(3)))
@@ -99,6 +99,7 @@ def test_a_draining_replica_hands_over_and_serves_until_its_port_closes(spawn, s
         assert status(f"{server.url}/health") == 200
         eventually(lambda: status(f"{server.url}/health") is None)
         assert time.monotonic() - began > 2.5
+        (tmp_path / "go").touch()
         assert list(events)[-1]["type"] == "response.completed"
     assert texts(ended(other, id)) == STEPS  # long before its lease would have run out
     assert server.process.wait(20) == 0
@@ -124,13 +125,13 @@ def test_sigterm_to_an_embedding_app_hands_over_while_a_client_follows(serve, tm
         other = serve(make_app(store=f"sqlite:///{tmp_path}/gateway.db", lease=1))
         with (
             streaming(server, "patient") as told,
-            streaming(server, "steps", "10", background=True) as run,
+            streaming(server, "steps", background=True) as run,
         ):
             waiting, followed = until_text(told), iter_events(run)
             id = next(followed)["response"]["id"]
             process.terminate()
             assert texts(list(waiting)[-1]["response"]) == ["waiting, told"]
-            assert texts(list(followed)[-1]["response"]) == [f"step {n}" for n in range(10)]
+            assert texts(list(followed)[-1]["response"]) == STEPS
         process.wait(15)
         assert 'gateway_recoveries_total{outcome="resumed"} 1' in other.http.get("/metrics").text
         assert ended(other, id)["status"] == "completed"

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -241,7 +240,7 @@ def test_kill_9_keeps_what_was_acknowledged_and_leaves_no_half_upload(spawn, sto
         return asyncio.run(run())
 
     with begin_upload(server):
-        time.sleep(0.5)
+        eventually(lambda: after(lambda store: asyncio.sleep(0))[:2] == [2, 3])
         server.kill()
     assert after(lambda store: asyncio.sleep(0))[0] == 2
     again = spawn(*arguments, key="a").openai.files

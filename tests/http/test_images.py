@@ -1,7 +1,6 @@
 import asyncio
 from base64 import b64decode
 
-import httpx
 import openai
 import pytest
 
@@ -26,10 +25,11 @@ def server():
                 if step == "fail":
                     raise GatewayError("Broke.", status=502)
                 if step == "hang":
+                    server.hanging = True
                     await asyncio.sleep(60)
                 yield Drawing("AA==", "png", partial_index=0)
         finally:
-            server.ended += 1
+            server.hanging = False
 
     with running(behind) as upstream:
         app = Gateway(store="memory", drain=0)
@@ -38,7 +38,7 @@ def server():
         app.upstream("relayed", url=f"{upstream}/v1", profile={"honours": ["partial_images"]})
         with running(app) as url:
             server = Server(url)
-            server.ended = 0
+            server.hanging = False
             yield server
 
 
@@ -85,7 +85,6 @@ def test_a_late_failure_is_an_error_event(server, prompt, words):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("prompt", ["hang", "preview hang"])
 def test_a_disconnect_stops_the_drawing(server, prompt, stream):
-    before = server.ended
-    with pytest.raises(httpx.ReadTimeout):
-        server.http.post(PATH, json={"model": "obey", "prompt": prompt, "stream": stream}, timeout=0.1)
-    eventually(lambda: server.ended == before + 1)
+    with server.open_request(f"POST {PATH}", {"model": "obey", "prompt": prompt, "stream": stream}):
+        eventually(lambda: server.hanging)
+    eventually(lambda: not server.hanging)

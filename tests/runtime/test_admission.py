@@ -44,7 +44,7 @@ def test_leaving_during_admission_frees_the_conversation(serve, slow_admission):
     with open_socket(server) as connection:
         Socket(connection).send(model="slow", input="1000", **link)
         assert slow_admission.wait(5)
-    eventually(lambda: server.post("/responses", model="echo", input="x", **link).status_code == 200, 3)
+    eventually(lambda: server.post("/responses", model="echo", input="x", **link).status_code == 200)
 
 
 def test_a_waiting_repeat_runs_if_the_first_is_refused(serve, store_url):

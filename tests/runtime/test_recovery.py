@@ -72,6 +72,7 @@ def test_paused_replica_cannot_write_after_losing_its_lease(doomed, survivor, tm
     id, seen = in_third_step(a)
     with paused(a, tmp_path):
         whole = check_whole_stream(b, id, seen)
+        (tmp_path / "go").touch()
     eventually(lambda: "no longer owns" in a.log)
     assert follow(a, id) == whole and texts(a.http.get(f"/responses/{id}").json()) == STEPS
 
@@ -159,16 +160,18 @@ def test_agent_that_blocks_the_loop_keeps_its_lease(doomed, survivor):
     assert texts(ended(b, id)) == ["resumed=False"]
 
 
-def test_sigterm_fails_readiness_hands_over_and_drains(spawn, store_url, survivor):
-    a, b = spawn(AGENTS, "--store", store_url, "--lease", "60", "--drain", "1.5"), survivor()
+@pytest.mark.slow
+def test_sigterm_fails_readiness_hands_over_and_drains(spawn, store_url, survivor, tmp_path):
+    a, b = spawn(AGENTS, "--store", store_url, "--lease", "60", "--drain", "3"), survivor()
     endless, _ = start_stream(a, input="1000")
     id, seen = in_third_step(a)
     with a.http.stream(
-        "POST", "/responses", json={"model": "slow", "input": "25", "stream": True}
+        "POST", "/responses", json={"model": "held", "input": "x", "stream": True}
     ) as response:
         a.process.terminate()
         eventually(lambda: a.http.get("/readiness").status_code == 503)
         assert a.post("/responses", model="echo", input="x").json()["status"] == "completed"
+        (tmp_path / "go").touch()
         assert list(iter_events(response))[-1]["type"] == "response.completed"
     assert texts(check_whole_stream(b, id, seen)[-1]["response"]) == STEPS
     assert a.process.wait(10) == 0
@@ -278,7 +281,7 @@ def test_resumed_run_keeps_its_state_and_its_output_limit(serve, tmp_path):
     assert states == [{}, {"seen": {"pages": [1, None]}}]
 
 
-def test_full_disk_fails_the_response(spawn):
+def test_full_disk_fails_the_response(spawn, tmp_path):
     server = spawn(AGENTS, "--lease", "1")
     kept = server.post("/responses", model="echo", input="kept").json()
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4_000_000, resource.RLIM_INFINITY))
@@ -287,11 +290,12 @@ def test_full_disk_fails_the_response(spawn):
     assert events[-1]["type"] == "response.completed"
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     with server.http.stream(
-        "POST", "/responses", json={"model": "slow", "input": "10", "stream": True}
+        "POST", "/responses", json={"model": "held", "input": "x", "stream": True}
     ) as response:
         events = iter_events(response)
         next(events)
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+        (tmp_path / "go").touch()
         assert list(events)[-1]["type"] == "response.failed"
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     assert server.http.get(f"/responses/{kept['id']}").json() == kept

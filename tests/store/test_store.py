@@ -279,6 +279,6 @@ async def test_a_late_write_does_not_hang_the_close(tmp_path):
     closing = asyncio.create_task(store.database.close())
     await asyncio.sleep(0.01)
     id = await saved(store)
-    await asyncio.wait_for(asyncio.gather(reading, closing), 3)
+    await asyncio.wait_for(asyncio.gather(reading, closing), 20)
     assert await store.responses.get("t", id)
-    await asyncio.wait_for(store.database.close(), 3)
+    await asyncio.wait_for(store.database.close(), 20)

@@ -12,8 +12,8 @@ from openai.types.responses import Response, ResponseCompletedEvent
 from gateway import ToolCall, Usage
 from tests.backends.adapters.sdk_shapes import pay
 from tests.backends.adapters.test_sdks import decision, kit, sim  # noqa: F401
+from tests.background import ended
 from tests.durable.support import Replicas, text_of
-from tests.runtime.test_background import ended
 from tests.support import eventually
 
 

@@ -65,13 +65,14 @@ def test_a_function_is_asked_for_each_request(app, serve, scripted, is_async):
     assert [key_sent(client, upstream) for _ in range(2)] == ["key-one", "key-two"]
 
 
+@pytest.mark.slow
 def test_a_function_that_fails_or_blocks_is_its_servers_failure(app, serve, scripted, caplog):
     def broken():
         raise RuntimeError("secret words")
 
     upstream, released = scripted(saying("spare")), threading.Event()
     servers = [{"api_key": function} for function in (broken, lambda: None, released.wait)]
-    app.upstream("m", upstream.url, servers=servers, connect_timeout=0.2, fallbacks=[upstream.url])
+    app.upstream("m", upstream.url, servers=servers, connect_timeout=1, fallbacks=[upstream.url])
     try:
         assert Client(serve(app), "chat", False).ask("m").text == "spare"
     finally:

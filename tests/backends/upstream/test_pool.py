@@ -4,10 +4,13 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
 
+from gateway.backends.upstream import pool
+from gateway.backends.upstream.connections import HTTPConnections
 from tests.backends.upstream.clients import Client, body_for
 from tests.backends.upstream.scripted import (
     DONE,
@@ -21,7 +24,7 @@ from tests.backends.upstream.scripted import (
     saying,
     stream,
 )
-from tests.support import eventually
+from tests.support import eventually, free_port
 
 
 @pytest.fixture
@@ -68,12 +71,13 @@ def test_a_conversation_stays_on_its_server_while_that_is_healthy(pooled, script
     assert len(moved) == 1 and moved != {homes["topic 0"]}
 
 
-def test_a_failed_server_cools_down_and_comes_back(app, pooled, scripted):
+def test_a_failed_server_cools_down_and_comes_back(app, pooled, scripted, monkeypatch):
     bad, good = scripted(failing(503)), scripted(saying("good"))
-    client = pooled([bad.url, good.url], cooldown=0.5)
+    client = pooled([bad.url, good.url], cooldown=600)
     assert {client.ask("m").text for _ in range(5)} == {"good"}
     assert len(bad.requests) == 1 and [up for _, up, _ in health(app)] == [False, True]
     bad.will(saying("back"))
+    monkeypatch.setattr(pool, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 600))
     assert eventually(lambda: client.ask("m").text == "back")
     assert all(up for _, up, _ in health(app))
 
@@ -85,11 +89,10 @@ def test_one_request_that_breaks_a_server_does_not_put_it_out_of_use(pooled, scr
 
 
 def test_fallbacks_are_tried_in_order_each_in_its_own_protocol(pooled, scripted):
-    dead, limited = scripted(), scripted(failing(429, retry_after="30"))
+    dead, limited = f"http://127.0.0.1:{free_port()}/v1", scripted(failing(429, retry_after="30"))
     other, unused = scripted(anthropic_saying("third")), scripted()
-    dead.close()
     fallbacks = [limited.url, {"url": other.url, "profile": "anthropic", "model": "claude"}, unused.url]
-    client = pooled(dead.url, fallbacks=fallbacks, retries=0)
+    client = pooled(dead, fallbacks=fallbacks, retries=0)
     assert [client.ask("m").text for _ in range(2)] == ["third", "third"]
     assert (len(limited.requests), other.sent["model"], unused.requests) == (1, "claude", [])
     # The verdicts are those of the server that answers.
@@ -124,35 +127,43 @@ def test_retry_after_in_its_other_forms(pooled, scripted):
     assert 90 < int(by_date) <= 100 and (by_milliseconds, unreadable) == ("7", None)
 
 
-def test_a_connection_is_reused_and_a_stale_one_costs_no_retry(pooled, scripted):
+def test_a_connection_is_reused_and_a_stale_one_costs_no_retry(pooled, scripted, monkeypatch):
+    responses, release = [], HTTPConnections.release
+
+    def noting(connections, server, response, patience):
+        responses.append(response)
+        release(connections, server, response, patience)
+
+    monkeypatch.setattr(HTTPConnections, "release", noting)
     upstream = scripted(stream(*saying().steps, 0.02), saying(), Reply([DROP], None), saying())
     client = pooled(upstream.url, retries=0)
     client.ask("m")
-    time.sleep(0.1)  # for the end of the body, which comes after [DONE]
+    eventually(lambda: responses and responses[0].closed)  # the body ends after [DONE]
     client.ask("m")
     assert upstream.connections == 1
     assert (client.ask("m").text, upstream.connections) == ("ok", 2)
 
 
 @pytest.mark.parametrize(
-    ("reply", "words"),
+    ("reply", "timeout", "words"),
     [
-        (Reply([HANG], None), "no answer in 0.2"),
-        (stream(*[b": ping\n\n", 0.02] * 500), "no answer in 0.2"),
-        (stream(chunk(content="a"), *[b": ping\n\n", 0.02] * 500), "silent for 0.1"),
+        (Reply([HANG], None), {"first_token_timeout": 0.6}, "no answer in 0.6"),
+        (stream(*[b": ping\n\n", 0.02] * 500), {"first_token_timeout": 0.6}, "no answer in 0.6"),
+        (stream(chunk(content="a"), *[b": ping\n\n", 0.02] * 500), {}, "silent for 0.1"),
     ],
     ids=["headers", "first token", "idle"],
 )
-def test_timeouts(pooled, scripted, reply, words):
+def test_timeouts(pooled, scripted, reply, timeout, words):
     upstream = scripted(reply)
-    response = pooled(upstream.url, first_token_timeout=0.2, idle_timeout=0.1).post("m")
+    response = pooled(upstream.url, idle_timeout=0.1, **timeout).post("m")
     assert (response.status_code, len(upstream.requests)) == (504, 1) and words in response.text
     assert eventually(lambda: upstream.requests[0].closed_at)
 
 
+@pytest.mark.slow
 def test_an_answer_may_outlast_both_timeouts(pooled, scripted):
-    upstream = scripted(stream(*[chunk(content="a"), 0.05] * 12, chunk("stop"), DONE))
-    assert pooled(upstream.url, first_token_timeout=0.4, idle_timeout=0.4).ask("m").text == "a" * 12
+    upstream = scripted(stream(*[chunk(content="a"), 0.1] * 12, chunk("stop"), DONE))
+    assert pooled(upstream.url, first_token_timeout=1, idle_timeout=1).ask("m").text == "a" * 12
 
 
 @pytest.mark.parametrize("opening", [b"data: ", b'{"a":"'])

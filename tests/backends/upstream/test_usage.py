@@ -1,9 +1,8 @@
 """Usage is the upstream's own, or is marked as an estimate."""
 
-import time
-
 import pytest
 
+from gateway.backends.upstream.call import Call
 from tests.backends.upstream.clients import Client, tool_for
 from tests.backends.upstream.scripted import (
     DONE,
@@ -131,13 +130,14 @@ def stored_usage(server, response_id):
 
 @pytest.mark.parametrize("tools", [[], [tool_for("responses", "f", strict=True, schema=STRICT)]])
 @pytest.mark.parametrize("steps", [[], [chunk(content=TEXT)]], ids=["before output", "after output"])
-def test_what_was_consumed_counts_when_the_request_is_cancelled(gateway, upstream, steps, tools):
+def test_what_was_consumed_counts_when_the_request_is_cancelled(gateway, upstream, steps, tools, monkeypatch):
+    reads, feed = [], Call._feed  # no client can see output that is held
+    monkeypatch.setattr(Call, "_feed", lambda call, read: reads.append(feed(call, read)))
     upstream.will(stream(*steps, HANG))
     response = gateway.openai.responses.create(
         model="generic", input="hi " * 50, tools=tools, background=True
     )
-    eventually(lambda: upstream.requests)
-    time.sleep(0.2 if steps else 0)  # for the gateway to read it: no client can see output that is held
+    eventually(lambda: reads if steps else upstream.requests)
     gateway.openai.responses.cancel(response.id)
     counts = stored_usage(gateway, response.id)
     assert counts.input_tokens >= 50 and bool(counts.output_tokens) == bool(steps) and counts.estimated
