@@ -47,7 +47,7 @@ def make_app(**settings):
         yield Citation("https://example.com/tea", "Tea")
         yield Picture(b"png")
         if await ctx.ask("more", "How many?", schema=int) > 1:
-            ctx.conversation.state["cups"] = 2
+            ctx.conversation.state["ag_ui"] = {"cups": 2}
             yield ToolCall("locate", {"exact": True})
 
     @app.agent("slow", resumable=True)

@@ -20,13 +20,15 @@ from gateway.runtime.stored import StoredResponse
 from gateway.store.records import Record
 
 REFUSED_ANSWERS = ("invalid_answer", "invalid_approval")  # AG-UI tells of these in the stream
+STATE_KEY = "ag_ui"  # the only one of `ctx.conversation.state` that a page is sent
 
 
 async def run(exchange: Exchange) -> None:
     body, extra = await exchange.parse(wire.RunAgentInput)
     request = await exchange.translate(read, body, extra, exchange.path["model"], exchange.base_url)
     chat = await Chat(exchange, body.threadId, "threadId").read()
-    stream = _Stream(chat, body, exchange.base_url, had_state=bool(body.state and await chat.state()))
+    had_state = bool(body.state) and await chat.state(STATE_KEY) is not None
+    stream = _Stream(chat, body, exchange.base_url, had_state)
     try:
         frames = await chat.handle(request, partial(_begin, chat, body.resume or [], stream))
     except GatewayError as error:
@@ -118,9 +120,10 @@ class _Stream:
         return data_frame(wire.MessagesSnapshot(messages=snapshot(items, self._base_url))) if items else b""
 
     async def _state(self) -> bytes:
-        """An agent that keeps no state leaves the page's own alone."""
-        state = await self._chat.state()
-        return data_frame(wire.StateSnapshot(snapshot=state)) if state or self._had_state else b""
+        """An agent that shows no state leaves the page's own alone."""
+        if (state := await self._chat.state(STATE_KEY)) is None and not self._had_state:
+            return b""
+        return data_frame(wire.StateSnapshot(snapshot={} if state is None else state))
 
     def _finished(self, outcome: wire.Outcome, usage: list[wire.TokenUsage] | None = None) -> bytes:
         return data_frame(

@@ -100,11 +100,10 @@ class Chat:
         stored = await self._store.histories.conversation(self._tenant, self.id, self.length)
         return stored.items + self.unstored_input
 
-    async def state(self) -> dict[str, Any]:
-        """The agent's own part of it."""
+    async def state(self, key: str) -> Any:
+        """What the agent keeps under this key of its state, or None."""
         stored = await self._store.states.of_conversation(self._tenant, self.id)
-        state: dict[str, Any] = json.decode(stored.json).get("state", {})
-        return state
+        return json.decode(stored.json).get("state", {}).get(key)
 
     async def start(self, request: BrowserRequest) -> StoredResponse | None:
         """A turn with what is new in the request, if anything is. It is then the running one."""

@@ -50,7 +50,7 @@ def test_the_support_example_is_approved_after_a_crash(js, start_support, gatewa
     gateway_simulator.say(ToolCall("add_to_cart", {"product": "tea"}), "Added.")
     say(js, "Tea, please.")
     run(js)
-    assert js("agent.state") == {"cart": ["tea"]}
+    assert js("agent.state") == {}  # the example keeps its cart to itself
     gateway_simulator.say(ToolCall("refund", {"order": "A1", "amount": 80}))
     say(js, "Refund my kettle.")
     [interrupt] = run(js)[-1]["outcome"]["interrupts"]

@@ -162,13 +162,28 @@ def test_approvals_that_are_answered_one_by_one_are_each_shown_and_told_once(app
 def test_state_that_an_agent_empties_is_emptied_on_the_page(app, serve):
     @app.agent("cart")
     async def cart(ctx):
-        ctx.conversation.state = {} if ctx.conversation.state else {"cart": ["tea"]}
+        ctx.conversation.state = {} if ctx.conversation.state else {"ag_ui": {"cart": ["tea"]}}
 
     chat, state = AgUi(serve(app), "cart"), {}
     for id, expected in (("u1", {"cart": ["tea"]}), ("u2", {})):
         chat.ask(chat.message(id, "hi"), state=state)
         state = chat.events[-2]["snapshot"]
         assert state == expected
+
+
+def test_a_page_is_sent_only_the_state_that_is_meant_for_it(app, serve):
+    @app.agent("quiz")
+    async def quiz(ctx):
+        ctx.conversation.state["solution"] = "secret"
+        if await ctx.input_text() == "score":
+            ctx.conversation.state["ag_ui"] = {"score": 1}
+
+    chat = AgUi(serve(app), "quiz")
+    for id, text, shown in (("u1", "hi", []), ("u2", "score", [{"score": 1}])):
+        for _ in range(2):  # the second is a reload
+            chat.ask(chat.message(id, text), state={"own": True})
+            assert [event["snapshot"] for event in chat.events if event["type"] == "STATE_SNAPSHOT"] == shown
+            assert "secret" not in str(chat.events)
 
 
 def test_a_repeated_request_runs_nothing_again(client, app, serve):
