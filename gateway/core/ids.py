@@ -27,9 +27,13 @@ def item_ids(response_id: str) -> IdMaker:
     if len(key) != KEY_LENGTH or not key.isalnum():
         key = new_key()
     numbers = count()
-    return lambda prefix: f"{prefix}_{key}{next(numbers):04x}"
+    return lambda prefix: item_id(prefix, key, next(numbers))
 
 
-def response_of(item_id: str) -> str:
+def item_id(prefix: str, key: str, number: int) -> str:
+    return f"{prefix}_{key}{number:04x}"
+
+
+def response_of(id: str) -> str:
     """The response that would have made this item id."""
-    return "resp_" + item_id.rpartition("_")[2][:KEY_LENGTH]
+    return "resp_" + id.rpartition("_")[2][:KEY_LENGTH]

@@ -38,11 +38,11 @@ from gateway.store.states import NO_STATE
 
 
 class Choice(Struct):
+    scope: ChoiceScope
     ctx: RunContext
     planned: PlannedWork
     turn: Turn
     assembler: Assembler
-    state: TurnState | None
     replay: ReplayedOutput | None
 
     def events(self) -> Events:
@@ -70,9 +70,7 @@ class Choices:
         _check_size(request, runtime.settings.max_items)
         self.answer_info = AnswerInfo(dict.fromkeys(request.ignored, "ignored"))
         self.all: list[Choice] = []
-        # The first choice's. A turn that starts empty has none until it is used.
-        self.state: TurnState | None = None
-        self.on_state: Callable[[], None] | None = None  # called if that is after the run has begun
+        self.on_state: Callable[[TurnState], None] | None = None  # told of one that is made during the run
         self.abandoned_pauses: set[str] = set()
         self.make_id = request.make_item_id or item_ids(request.id)
         self.can_resume = request.background and self.entry.backend.resumable and not request.compact
@@ -110,30 +108,36 @@ class Choices:
             planned = None
             for index in range(turn.n):
                 assembler, state = next(assemblers), self._new_state() if has_state else None
-                ctx = self._context(id, turn, assembler, state)
+                scope = self._scope(id, turn, assembler, state)
+                ctx = self._context(scope)
                 planned = planned or await plan_work(
                     self._runtime, self.entry, turn, ctx, request.compact, self._files
                 )
                 # An agent's replayed output is held back before the wrappers hear it. A tool loop's is here.
                 replay = state.steps.replay if state and not self.entry.backend.reads_history else None
                 choices.append(
-                    Choice(ctx, planned, planned.plan.work.for_choice(index), assembler, state, replay)
+                    Choice(scope, ctx, planned, planned.plan.work.for_choice(index), assembler, replay)
                 )
-        self.all, self.state = choices, choices[0].state or self.state
+        self.all = choices
 
     def detach(self) -> None:
         """The run has ended. No cycle is to keep its request in memory."""
         self.on_state = None
         for choice in self.all:
-            choice.ctx.detach()
-        if self.state:
-            self.state.detach()
+            choice.scope.make_state = None
+            if choice.scope.state:
+                choice.scope.state.detach()
 
     async def check_history(self) -> None:
         if self.history:  # the status that was read with the state, so that the two agree
             await self.history.check(self._stored_state.chain_status)
         if self._first_history and self._first_history is not self.history:
             await self._first_history.check()
+
+    @property
+    def state(self) -> TurnState | None:
+        """The first choice's. A turn that starts empty has none until it is used."""
+        return self.all[0].scope.state
 
     @property
     def asked(self) -> list[Turn]:
@@ -172,17 +176,17 @@ class Choices:
         return not (is_linked or request.background or len(self.assemblers) > 1)
 
     def _state_on_first_use(self) -> TurnState:
-        self.state = self._new_state()
+        state = self._new_state()
         if self.on_state:
-            self.on_state()
-        return self.state
+            self.on_state(state)
+        return state
 
     def _new_state(self) -> TurnState:
         return TurnState(self._runtime, self.request, self._stored_state, self.answered, self._resumption)
 
-    def _context(self, id: str, turn: Turn, assembler: Assembler, state: TurnState | None) -> RunContext:
+    def _scope(self, id: str, turn: Turn, assembler: Assembler, state: TurnState | None) -> ChoiceScope:
         request = self.request
-        choice = ChoiceScope(
+        return ChoiceScope(
             runtime=self._runtime,
             id=id,
             user=request.user,
@@ -198,12 +202,14 @@ class Choices:
             state=state,
             make_state=self._state_on_first_use if self._runs_users_code else None,
         )
+
+    def _context(self, choice: ChoiceScope) -> RunContext:
         scope = TurnScope(history=self._first_history, answer_info=self.answer_info)
         if self._first_storage:  # such a client need not send its history, so all of the input may be new
             scope.find_new_items = last_answer_end
-        if state:
+        if state := choice.state:
             scope.state, scope.earlier_output = state.checkpoint_state, state.earlier_output
-        return RunContext(choice, scope, turn)
+        return RunContext(choice, scope, choice.request)
 
     def _as_pause(self) -> Pause:
         request, storage = self.request, self.request.storage or StorageOptions()

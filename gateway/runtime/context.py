@@ -137,9 +137,6 @@ class RunContext(Context):
     def call_tracer(self) -> CallTracer | None:
         return next((each for each in self._choice.runtime.observers if isinstance(each, CallTracer)), None)
 
-    def detach(self) -> None:
-        self._choice.make_state = None
-
     @property
     def answers(self) -> Mapping[str, Any]:
         if not (answered := self._choice.state and self._choice.state.answered):

@@ -17,6 +17,7 @@ from gateway.core.observer import RunInfo, current_response_id
 from gateway.core.outcome import Answer, Outcome
 from gateway.core.timeline import Ending, Timeline, current_timeline, note_exception
 from gateway.runtime.choices import Choice, Choices
+from gateway.runtime.durable.turn_state import TurnState
 from gateway.runtime.frames import FrameBuffer
 from gateway.runtime.journal import Journal
 from gateway.runtime.outages import persistently
@@ -204,7 +205,8 @@ class Run:
                 await persistently(self._runtime, abandon, self.background)
             if len(self.choices.all) == 1:
                 self.choices.on_state = self._attach_state
-                self._attach_state()
+                if state := self.choices.state:
+                    self._attach_state(state)
                 return await self._consume(self.choices.all[0], info)
             async with asyncio.TaskGroup() as group:
                 for choice in self.choices.all:
@@ -214,11 +216,10 @@ class Run:
         finally:
             self._note_backend_done()
 
-    def _attach_state(self) -> None:
-        if state := self.choices.state:
-            state.waits.suspend = self.stop
-            if self._journal and (self.choices.can_resume or state.answered):
-                state.steps.store_step = partial(self._store_step, self._journal, state.steps.journal_id)
+    def _attach_state(self, state: TurnState) -> None:
+        state.waits.suspend = self.stop
+        if self._journal and (self.choices.can_resume or state.answered):
+            state.steps.store_step = partial(self._store_step, self._journal, state.steps.journal_id)
 
     async def _store_step(self, journal: Journal, journal_id: str, step: StepRecord) -> None:
         """The step may be in a task that nobody awaits any more, where an exception would be logged."""
@@ -294,7 +295,7 @@ class Run:
     async def _checkpoint(self, choice: Choice, event: Checkpoint | ToolRun) -> None:
         """A tool run is committed at once where no replay would bring it back after a crash."""
         journal, answer = self._journal, choice.assembler.answer
-        if isinstance(event, Checkpoint) and (state := choice.state or self.choices.state):
+        if isinstance(event, Checkpoint) and (state := choice.scope.state):
             saved, is_needed = state.note_checkpoint(event, choice.assembler), self.background
         else:
             saved = SavedCheckpoint(answer.usage)

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.core.ids import response_of
+from gateway.core.ids import item_id, response_of
 from gateway.core.items import Item, id_prefix
 from gateway.store.database import stored_decoder
 
@@ -57,7 +57,7 @@ def split_input(response_id: str, items: list[Item]) -> tuple[str, list[Chunk], 
     """The column's text, the chunks, and the items that are in no chunk."""
     key = response_id.removeprefix("resp_")
     # Those ids need no index, as long as they lead to their response.
-    bare = _without_made_ids(key, items) if response_of(f"_{key}0000") == response_id else items
+    bare = _without_made_ids(key, items) if response_of(item_id("", key, 0)) == response_id else items
     encoded = list(map(_encode, bare))
     chunks, start = [], 0
     if sum(map(len, encoded)) >= MIN_BYTES:
@@ -75,7 +75,7 @@ def join_input(stored: StoredInput, data: Mapping[str, bytes]) -> list[Item]:
         return stored
     items = _decode_items(b"[%b]" % b",".join([data[hash] for hash in stored.chunks])) + stored.rest
     for number, item in enumerate([item for item in items if item.id is None]):
-        item.id = _made_id(item, stored.key, number)
+        item.id = item_id(id_prefix(item), stored.key, number)
     return items
 
 
@@ -104,15 +104,11 @@ def _chunk(data: bytes, item_ids: Sequence[str] = ()) -> Chunk:
     return Chunk(sha256(data).hexdigest()[:40], data, item_ids)
 
 
-def _made_id(item: Item, key: str, number: int) -> str:
-    return f"{id_prefix(item)}_{key}{number:04x}"
-
-
 def _without_made_ids(key: str, items: list[Item]) -> list[Item]:
     """Only an id that `join_input` will make again is left out."""
     bare, number = [], 0
     for item in items:
-        if item.id == _made_id(item, key, number):
+        if item.id == item_id(id_prefix(item), key, number):
             item, number = replace(item, id=None), number + 1
         bare.append(item)
     return bare
