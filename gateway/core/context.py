@@ -231,6 +231,14 @@ class Context(ABC):
         """Record JSON as a step's result is. `usage` is added to the turn's, and survives with it."""
 
     @abstractmethod
+    async def read_shared(self, name: str) -> dict[str, Any]:
+        """JSON that all of the tenant's conversations share under this name."""
+
+    @abstractmethod
+    async def update_shared(self, name: str, values: dict[str, Any]) -> None:
+        """Set these keys of it, at once and however the turn ends."""
+
+    @abstractmethod
     def working(self) -> AbstractContextManager[object]:
         """An open question does not end the response during this block, as it does not during a step."""
 

@@ -34,6 +34,7 @@ from gateway.runtime.runtime import Runtime
 from gateway.runtime.task_switch import TaskSwitch
 from gateway.runtime.work import plan_work, run_inline
 from gateway.store.idempotency import spend
+from gateway.store.shared_states import SharedState
 
 MAX_DEPTH = 16
 
@@ -241,6 +242,12 @@ class RunContext(Context):
         data = values.encode_value(value, Any, f"the value of '{name}'")
         await self._steps.save(self._steps.full_name(self._turn.step_prefix, name), data, usage=usage)
 
+    async def read_shared(self, name: str) -> dict[str, Any]:
+        return await self._shared(name).read()
+
+    async def update_shared(self, name: str, values: dict[str, Any]) -> None:
+        await self._shared(name).update(values)
+
     def working(self) -> AbstractContextManager[object]:
         return self._steps.work()
 
@@ -299,6 +306,9 @@ class RunContext(Context):
     @property
     def _steps(self) -> Steps:
         return self._state.steps
+
+    def _shared(self, name: str) -> SharedState:
+        return SharedState(self._choice.runtime.store.database, self.tenant, name)
 
     def _claim(self, name: str) -> str:
         return self._steps.claim_name(self._turn.step_prefix, name)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from gateway.core.errors import CONVERSATION_LOCKED, GatewayError, not_found
 from gateway.core.ids import new_id
 from gateway.core.items import Item, Message, Text, id_prefix
-from gateway.store import deletions, pauses
+from gateway.store import deletions, pauses, shared_states
 from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 
@@ -230,6 +230,7 @@ class Conversations:
                 raise missing(id)
             await erase(tx, tenant, id)
             await deletions.note(tx, tenant, id)
+            await shared_states.erase_if_tenant_is_empty(tx, tenant)
 
         await self._database.erase(write)
 

@@ -70,8 +70,7 @@ class Janitor:
             if await files.erase_idle(self._database, cutoff, limit=1):
                 continue
             await self._erase(rows[: len(rows) // 2 + 1])
-            await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
-            await self._delete("gw_deletions WHERE deleted_at < $1", cutoff)
+            await self._delete_rows_older_than(cutoff)
             if not await self._forget_conversations(cutoff, limit=50) and not rows:
                 return
 
@@ -92,7 +91,11 @@ class Janitor:
             pass
         while await files.erase_idle(self._database, cutoff):
             pass
+        await self._delete_rows_older_than(cutoff)
+
+    async def _delete_rows_older_than(self, cutoff: float) -> None:
         await self._delete("gw_states WHERE position < 0 AND updated_at < $1", cutoff)
+        await self._delete("gw_shared_states WHERE used_at < $1", cutoff)
         await self._delete("gw_deletions WHERE deleted_at < $1", cutoff)
 
     async def _delete(self, rows: str, *args: float) -> None:

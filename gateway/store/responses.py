@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from gateway.core.items import Item
-from gateway.store import chunks, pauses
+from gateway.store import chunks, pauses, shared_states
 from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Transaction, storable, to_json
 from gateway.store.input_items import InputItems
@@ -66,7 +66,12 @@ class Responses:
         )
 
     async def delete(self, tenant: str, id: str) -> bool:
-        return bool(await self._database.erase(lambda tx: erase(tx, tenant, [id])))
+        async def write(tx: Transaction) -> bool:
+            if was_erased := bool(await erase(tx, tenant, [id])):
+                await shared_states.erase_if_tenant_is_empty(tx, tenant)
+            return was_erased
+
+        return await self._database.erase(write)
 
 
 async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None]:

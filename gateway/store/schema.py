@@ -10,6 +10,7 @@ from gateway.store.deletions import DELETION_TABLES
 from gateway.store.files.tables import FILE_TABLES
 from gateway.store.mcp.tables import MCP_TABLES
 from gateway.store.search.tables import SEARCH_TABLES
+from gateway.store.shared_states import SHARED_STATE_TABLES
 from gateway.store.timelines.tables import TIMELINE_TABLES
 
 # A planner with no statistics, or old ones, takes any index that fits a little, and may then read all of a
@@ -202,6 +203,7 @@ MIGRATIONS: list[str] = [
     + A2A_TABLES
     + MCP_TABLES
     + SEARCH_TABLES
+    + SHARED_STATE_TABLES
     + TIMELINE_TABLES,
 ]
 

@@ -21,6 +21,7 @@ from gateway.backends.adapters.adk.node_journal import NodeJournal
 from gateway.backends.adapters.adk.recorder import CallRecorder, RequestAdditions
 from gateway.backends.adapters.adk.session_service import ConversationSessions
 from gateway.backends.adapters.adk.shapes import can_stream, is_one_conversation
+from gateway.backends.adapters.adk.shared_keys import SharedKeys
 from gateway.backends.adapters.rounds import RoundRunner
 from gateway.backends.adapters.sessions import KeptSession
 from gateway.core.context import Context
@@ -71,8 +72,9 @@ class AdkRun:
         kept = KeptSession(ctx, "adk", self._root.name, await common.conversation(ctx))
         user_id = options.pop("user_id", ctx.tenant)
         session_id = kept.data.setdefault("id", ctx.step_key("adk session"))
+        self._shared = SharedKeys(ctx, self._rounds, f"{self._app.name}/{self._root.name}", user_id)
         sessions = self._sessions = ConversationSessions(
-            kept, self._app.name, user_id, session_id, ctx.add_usage
+            kept, self._app.name, user_id, session_id, self._shared, ctx.add_usage
         )
         additions = RequestAdditions(kept.instructions, self._settings, self._tools)
         self._recorder = CallRecorder(ctx, self._rounds, additions, is_alone=not self._app.plugins)
@@ -120,6 +122,7 @@ class AdkRun:
         sessions, answer = self._sessions, self._answer
         # A turn cannot both pause and end with a call for the client. The model is told to call again.
         start, answer.open_calls, answer.client_calls = len(sessions.added), {}, []
+        await self._shared.read()
         nodes = NodeJournal(self._ctx, self._rounds, sessions)
         if self._is_workflow and (restored := nodes.restore()):
             for event in restored:

@@ -10,6 +10,7 @@ from google.adk.sessions import BaseSessionService, Session
 from google.adk.sessions.base_session_service import ListSessionsResponse
 
 from gateway.backends.adapters.adk.contents import dump, load, to_usage
+from gateway.backends.adapters.adk.shared_keys import PREFIXES, SharedKeys, Write
 from gateway.backends.adapters.sessions import KeptSession, check_state
 from gateway.core.events import Usage
 
@@ -21,9 +22,11 @@ class ConversationSessions(BaseSessionService):
         app_name: str,
         user_id: str,
         session_id: str,
+        shared: SharedKeys,
         add_usage: Callable[[Usage], None],
     ) -> None:
         self._add_usage = add_usage
+        self._shared = shared
         self._data = kept.data
         self._earlier: list[Any] = [] if kept.starts_over else kept.data.get("events", [])
         self._state: dict[str, Any] = kept.data.setdefault("state", {})
@@ -36,12 +39,14 @@ class ConversationSessions(BaseSessionService):
     def last_author(self) -> str | None:
         return next((event.author for event in reversed(self._events) if event.author != "user"), None)
 
-    def add(self, event: Any) -> None:
+    def add(self, event: Any) -> list[Write]:
         """State is kept at once, so that a turn which then fails does not forget what its tools did."""
         check_state(event.actions.state_delta)
         self.added.append(data := dump(event))
-        self._state |= deepcopy(data.get("actions", {}).get("state_delta", {}))
         self._events.append(event)
+        delta = deepcopy(data.get("actions", {}).get("state_delta", {}))
+        self._state |= {key: value for key, value in delta.items() if not key.startswith(PREFIXES)}
+        return self._shared.add(delta)
 
     def restore(self, events: list[Any]) -> list[Any]:
         """Adds events that were recorded, and returns them."""
@@ -57,12 +62,14 @@ class ConversationSessions(BaseSessionService):
         self._data["events"] = [*self._earlier, *self.added]
 
     async def get_session(self, **_: Any) -> Any:
-        return Session(**self._ids, state=deepcopy(self._state), events=list(self._events))
+        return Session(
+            **self._ids, state=deepcopy(self._state | self._shared.values), events=list(self._events)
+        )
 
     async def append_event(self, session: Any, event: Any) -> Any:
         event = await super().append_event(session, event)
         if not event.partial:
-            self.add(event)
+            await self._shared.write(self.add(event))
         if event.actions.compaction and (usage := to_usage(event)):  # no plugin hears of this model call
             self._add_usage(usage)
         return event
