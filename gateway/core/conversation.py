@@ -17,6 +17,7 @@ class Conversation:
         """Of the request's `conversation`, or from its header. A chain of responses has none."""
         self.saved = saved
         self.on_use: Callable[[], None] | None = None  # called before the agent is given its state
+        self.watchers: list[Callable[[], None]] = []  # likewise, and before a replayed step changes it
 
     @property
     def has_state(self) -> bool:
@@ -43,5 +44,7 @@ class Conversation:
                 f" belongs to. Name one in the header {CONVERSATION_HEADER}."
             )
             raise GatewayError(message, code="conversation_required", param=CONVERSATION_HEADER)
+        for watcher in self.watchers if owner == "state" else ():
+            watcher()
         part: dict[str, Any] = self.saved.setdefault(owner, {})
         return part

@@ -3,6 +3,7 @@
 # ruff: noqa: F811 (the fixtures are imported)
 
 import asyncio
+import threading
 from collections import Counter
 from uuid import uuid4
 
@@ -12,10 +13,12 @@ from langchain.agents.middleware import wrap_tool_call
 from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import RetryPolicy, interrupt
+from langgraph.runtime import get_runtime
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from gateway import Context, ToolCall, relay
 from tests.backends.adapters.langgraph_support import (  # noqa: F401
@@ -237,3 +240,180 @@ def test_a_handover_just_after_a_tool_has_returned_does_not_repeat_it(replicas):
     buy = StructuredTool.from_function(coroutine=shop.buy, callbacks=[Lingering()])
     response = across_a_handover(replicas(lambda: chain(planning("tea"), ToolNode([buy]), summary)), shop)
     assert (texts(response), shop.started["tea"]) == (["Bought tea"], 1)
+
+
+def note(name):
+    kept = get_runtime().context.conversation.state
+    kept.setdefault("notes", []).append(name)
+    kept["count"] = kept.get("count", 0) + 1
+
+
+def report(state, runtime):
+    kept = runtime.context.conversation.state
+    return {"messages": [("ai", f"{kept['count']}: {' '.join(sorted(kept['notes']))}")]}
+
+
+@pytest.mark.parametrize("how", ["beside it", "in a subgraph", "on the user's thread"])
+def test_a_node_that_asks_changes_the_state_once_though_another_has_finished(how, served):
+    def other(state):
+        assert has_noted.wait(30)
+        note("other")
+
+    def asking(state):
+        note("asking")
+        has_noted.set()
+        if how == "in a subgraph":
+            inner.invoke(state)
+        interrupt("Go on?")
+
+    async def on_own_thread(ctx):
+        async for part in relay(graph, ctx, config={"configurable": {"thread_id": "mine"}}):
+            yield part
+
+    has_noted, inner = threading.Event(), chain(other)
+    builder = chain(asking, report, context=Context).builder
+    if how != "in a subgraph":
+        builder.add_node(other).add_edge(START, "other")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    server = served(on_own_thread if how == "on the user's thread" else graph)
+    paused = ask(server)
+    done = answer(server, paused, **dict.fromkeys(questions(paused), "Yes")).json()
+    assert texts(done) == ["2: asking other"]
+
+
+@pytest.mark.slow
+def test_the_change_of_a_node_whose_error_was_handled_outlasts_a_pause(served):
+    def failing(state):
+        note("failing")
+        raise KeyError
+
+    def handler(state):
+        return Command(goto="asking")
+
+    builder = StateGraph(MessagesState, context_schema=Context).add_node(failing, error_handler=handler)
+    builder.add_sequence([("asking", lambda _: interrupt("Go on?") and None), report])
+    server = served(builder.add_edge(START, "failing").compile())
+    paused = ask(server)
+    done = answer(server, paused, **dict.fromkeys(questions(paused), "Yes")).json()
+    assert texts(done) == ["1: failing"]
+
+
+@pytest.mark.parametrize("caller", [pytest.param("ToolNode", marks=pytest.mark.slow), "own code"])
+def test_each_tool_changes_the_state_once_across_a_handover(caller, replicas):
+    async def buy(item: str) -> str:
+        """Buy."""
+        note(item)
+        return await shop.buy(item)
+
+    async def call_tools(state):
+        return {"messages": await asyncio.gather(*map(tool.ainvoke, state["messages"][-1].tool_calls))}
+
+    shop, tool = Shop(), StructuredTool.from_function(coroutine=buy)
+    node = ToolNode([tool]) if caller == "ToolNode" else call_tools
+    graph = chain(planning("slow", "tea", "cup"), ("tools", node), report, context=Context)
+    response = across_a_handover(replicas(lambda: graph), shop)
+    assert (texts(response), shop.started["tea"]) == (["3: cup slow tea"], 1)
+    assert [output for _, output in runs(response)] == ["Bought slow", "Bought tea", "Bought cup"]
+
+
+class Till(BaseTool):
+    name: str = "till"
+    description: str = "Take money."
+    taken: list = []
+
+    def _run(self, amount: int) -> dict:
+        self.taken.append(amount)
+        return {"receipt": len(self.taken)}
+
+
+@pytest.mark.slow
+def test_a_nodes_own_calls_of_a_tool_are_not_repeated_after_a_handover(replicas):
+    async def checkout(state):
+        receipts = [till.invoke({"amount": 5}), await till.ainvoke({"amount": 5})]
+        await shop.buy("slow")
+        return {"messages": [("ai", str([*receipts, till.invoke({"amount": 5})]))]}
+
+    shop, till = Shop(), Till()
+    response = across_a_handover(replicas(lambda: chain(checkout)), shop)
+    assert texts(response) == ["[{'receipt': 1}, {'receipt': 2}, {'receipt': 3}]"]
+
+
+@pytest.mark.slow
+def test_the_call_of_a_tool_that_a_node_builds_is_not_repeated(replicas):
+    async def checkout(state):
+        till = Till()
+        till.invoke({"amount": 5})
+        taken.extend(till.taken)
+        await shop.buy("slow")
+
+    shop, taken = Shop(), []
+    response = across_a_handover(replicas(lambda: chain(checkout)), shop)
+    assert (taken, response["status"]) == ([5], "completed")
+
+
+def test_an_interrupt_repeats_a_nodes_own_calls_as_it_does_directly(served):
+    def checkout(state):
+        till.invoke({"amount": 5})
+        interrupt("Go on?")
+
+    till = Till()
+    server = served(chain(checkout))
+    paused = ask(server)
+    done = answer(server, paused, **dict.fromkeys(questions(paused), "Yes")).json()
+    assert (done["status"], till.taken) == ("completed", [5, 5])
+
+
+@pytest.mark.slow
+def test_a_skipped_call_that_had_asked_leaves_its_answer_to_no_other(replicas):
+    async def checkout(state):
+        colour = await choose.ainvoke({})
+        await shop.buy("slow")
+        return {"messages": [("ai", f"{colour} {interrupt('Size?')}")]}
+
+    async def ask_colour():
+        shop.started[colour := interrupt("Colour?")] += 1
+        return colour
+
+    shop, choose = Shop(), StructuredTool.from_function(coroutine=ask_colour, description="Ask.")
+    cluster = replicas(lambda: chain(checkout))
+    with cluster.one() as server:
+        paused = ask(server)
+        red = dict.fromkeys(questions(paused), "Red")
+        response = answer(server, paused, body={"background": True}, **red).json()
+        eventually(lambda: shop.started["stalled"], 30)
+    with cluster.one() as server:
+        paused = finished(server, response)
+        assert shop.started["Red"] == 1
+        done = answer(server, paused, **dict.fromkeys(questions(paused), "Large")).json()
+    assert texts(done) == ["Red Large"]
+
+
+@pytest.mark.slow
+def test_an_answer_that_is_sent_again_after_a_failure_answers_no_other_question(served):
+    def checkout(state):
+        colours.append(colour := interrupt("Colour?"))
+        if len(colours) == 1:
+            raise KeyError
+        return {"messages": [("ai", f"{colour} {interrupt('Size?')}")]}
+
+    def say(paused, value):
+        return answer(server, paused, **dict.fromkeys(questions(paused), value))
+
+    colours, server = [], served(chain(checkout))
+    paused = ask(server)
+    assert say(paused, "Red").json()["status"] == "failed"
+    assert texts(say(say(paused, "Red").json(), "Large").json()) == ["Red Large"]
+
+
+@pytest.mark.slow
+def test_a_call_that_anothers_error_stops_is_remembered(served):
+    async def buy(item: str) -> str:
+        """Buy."""
+        while item == "none" and not shop.started["slow"]:
+            await asyncio.sleep(0.01)
+        return await shop.buy(item)
+
+    shop = Shop()
+    server = served(chain(planning("slow", "none"), ToolNode([buy])))
+    response = finished(server, ask(server, background=True))
+    assert [item["arguments"] for item in response["output"]] == ['{"item":"slow"}']

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from gateway.backends.adapters.langgraph.messages import digest
+from gateway.backends.adapters.langgraph.node_changes import NodeChanges
 from gateway.core.context import Context
 from gateway.core.conversation import Conversation
 from gateway.core.events import Usage
@@ -39,8 +40,9 @@ class GraphJournal:
             self._earlier += batch
             self._batches += 1
         for changed, removed in self.earlier("state"):
-            state_changes.apply_changes(_record(changed, removed), ctx.conversation)
-        self._state = state_changes.snapshot(ctx.conversation)
+            record = StepRecord("", 0, NOTHING, changed=changed, removed=removed)
+            state_changes.apply_changes(record, ctx.conversation)
+        self.changes = NodeChanges(ctx.conversation)
 
     def earlier(self, kind: str) -> list[Any]:
         """The entries of this kind from before the last crash or pause."""
@@ -49,15 +51,12 @@ class GraphJournal:
     def add(self, kind: str, value: Any) -> None:
         self._unsaved.append([kind, value])
 
-    def add_state_changes(self) -> None:
-        """A node or a tool has finished. It will not run again to change `ctx.conversation.state`."""
-        try:
-            before, self._state = self._state, state_changes.snapshot(self._ctx.conversation)
-        except TypeError:  # the turn's end says what is not JSON
-            return
-        if before != self._state:
-            state_changes.note_changes(record := _record([], []), before, self._state)
-            self.add("state", [record.changed, record.removed])
+    def add_state_changes(self, id: str) -> None:
+        """This task or call has finished. It will not run again to change `ctx.conversation.state`."""
+        before, after = self.changes.settle(id)
+        if before or after:
+            changed = [["state", key, value] for key, value in after.items()]
+            self.add("state", [changed, [["state", key] for key in before if key not in after]])
 
     def add_usage(self, usage: Usage) -> None:
         self._usage.append(usage)
@@ -76,6 +75,7 @@ class GraphJournal:
         """Saves the rest, since a run that is handed over must not repeat what had just finished."""
         self._queue_batch()
         self._is_closed = True
+        self.changes.close()
         if self._last:
             await asyncio.shield(asyncio.gather(self._last, return_exceptions=True))
         for usage in _taken(self._usage):
@@ -94,10 +94,6 @@ class GraphJournal:
             entries, usage = _taken(self._unsaved), _taken(self._usage)
             name, self._batches = f"{self.prefix}.{self._batches}", self._batches + 1
             await self._ctx.save(name, entries, sum(usage, Usage()) if usage else None)
-
-
-def _record(changed: list[Any], removed: list[Any]) -> StepRecord:
-    return StepRecord("", 0, NOTHING, changed=changed, removed=removed)
 
 
 def _taken(entries: list[Any]) -> list[Any]:

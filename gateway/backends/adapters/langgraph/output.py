@@ -77,14 +77,12 @@ class GraphOutput:
                 self._shown.add_run(key, run)
                 yield run
 
-    def at_failure(self) -> Iterator[Event]:
+    def at_stop(self) -> Iterator[Event]:
+        """The graph has failed or was cancelled."""
         yield from self._live.drop()
         for id, run in list(self._unshown.items()):
             if not (id in self._calls and self._shown.has_run(self._calls[id].key)):
                 yield run
-
-    def at_cancel(self) -> Iterator[ToolRun]:
-        yield from (event for event in self.at_failure() if isinstance(event, ToolRun))
         for id, started in self._started.items():
             if id not in self._unshown and not (
                 id in self._calls and self._shown.has_run(self._calls[id].key)

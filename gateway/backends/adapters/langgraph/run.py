@@ -18,8 +18,9 @@ from gateway.backends.adapters.langgraph.callbacks import GraphMeter, GraphSpans
 from gateway.backends.adapters.langgraph.interrupts import resume_command
 from gateway.backends.adapters.langgraph.journal import GraphJournal
 from gateway.backends.adapters.langgraph.messages import messages_in
+from gateway.backends.adapters.langgraph.node_calls import NODE_CALLS, NodeCalls
 from gateway.backends.adapters.langgraph.output import GraphOutput
-from gateway.backends.adapters.langgraph.saver import ROOT, GraphSaver, ignoring_cancelled_nodes
+from gateway.backends.adapters.langgraph.saver import ROOT, GraphSaver, users_saver
 from gateway.backends.adapters.langgraph.shape import GraphShape
 from gateway.backends.adapters.langgraph.shown import Shown
 from gateway.backends.adapters.langgraph.thread import Heard, ThreadInput, from_kept, to_kept
@@ -29,6 +30,7 @@ from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events
 from gateway.core.held_runs import raise_pending_cancel
+from gateway.core.items import ToolRun
 from gateway.core.timeline import current_timeline
 
 STRUCTURED = "structured_response"
@@ -56,13 +58,15 @@ class GraphRun:
         self._meter = GraphMeter(self._journal)
         self._shown = Shown(ctx, self._journal)
         self._tools = ToolRecorder(self._journal)
-        callbacks = [self._meter, self._tools, SaveBeforeNodes(self._journal)]
+        self._calls = NodeCalls(ctx, self._journal)
+        callbacks = [self._calls, self._meter, self._tools, SaveBeforeNodes(self._journal)]
         tracer = None if spans.has_instrumentation("langchain") else ctx.call_tracer
         self._spans = GraphSpans(tracer)
         if tracer or current_timeline.get():
             callbacks.append(self._spans)
+        recorders = {RECORDER: self._tools, NODE_CALLS: self._calls}
         self._config = merge_configs(
-            options.pop("config", None), {"callbacks": callbacks, "configurable": {RECORDER: self._tools}}
+            options.pop("config", None), {"callbacks": callbacks, "configurable": recorders}
         )
         self._options = options
         if graph.context_schema is Context:
@@ -88,7 +92,7 @@ class GraphRun:
             )
         changes: dict[str, Any] = {"nodes": recording_nodes(graph)}
         if self._has_users_saver:
-            changes["checkpointer"] = ignoring_cancelled_nodes(graph.checkpointer)
+            changes["checkpointer"] = users_saver(graph.checkpointer, self._journal)
         else:
             if graph.checkpointer and self._part is None:
                 ctx.answer_info.verdicts["state"] = "ignored"
@@ -152,6 +156,7 @@ class GraphRun:
         modes += ["tasks"] if self._shape.model_node else []
         self._has_stopped = self._meter.is_stopped = False
         self._tools.start_again()
+        self._calls.start_again()
         stream = self._graph.astream(given, self._config, stream_mode=modes, subgraphs=True, **self._options)
         try:
             async for namespace, mode, data in stream:
@@ -163,13 +168,14 @@ class GraphRun:
                     await self._shown.commit()
         except Exception:
             self._tools.forget_errors()
-            for event in output.at_failure():
+            for event in output.at_stop():
                 yield event
             raise
         except asyncio.CancelledError:
             await self._tools.finish()
-            for run in () if self._ctx.discards_tool_runs else output.at_cancel():
-                yield run
+            for event in () if self._ctx.discards_tool_runs else output.at_stop():
+                if isinstance(event, ToolRun):
+                    yield event
             raise
         finally:
             self._meter.is_stopped = True

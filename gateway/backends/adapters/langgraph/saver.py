@@ -20,6 +20,7 @@ from gateway.store.states import changed, difference
 
 ROOT = ""
 _UNFINISHED = ("__error__", "__interrupt__")  # the channels of a task that has not finished
+_HANDLED = "__error_source_node__"  # that of a task whose error goes to its node's `error_handler`
 
 
 class GraphSaver(BaseCheckpointSaver[int]):
@@ -121,9 +122,8 @@ class GraphSaver(BaseCheckpointSaver[int]):
     def _add_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> None:
-        writes = _unless_cancelled(writes)
-        if not any(channel in _UNFINISHED for channel, _ in writes):
-            self._journal.add_state_changes()
+        writes = _to_store(writes)
+        _note_if_finished(self._journal, writes, task)
         entry = {
             "namespace": _namespace(config),
             "checkpoint": config["configurable"]["checkpoint_id"],
@@ -165,26 +165,40 @@ class GraphSaver(BaseCheckpointSaver[int]):
                 known.setdefault(str(index), write)
 
 
-def ignoring_cancelled_nodes(saver: Any) -> Any:
+def users_saver(saver: Any, journal: GraphJournal) -> Any:
     """A copy of the user's own checkpointer, which stores no update of a node that was cancelled."""
 
     @wraps(saver.put_writes)  # LangGraph reads the signature
-    def put_writes(config: RunnableConfig, writes: Any, *args: Any, **keywords: Any) -> None:
-        saver.put_writes(config, _unless_cancelled(writes), *args, **keywords)
+    def put_writes(config: RunnableConfig, writes: Any, task_id: str, *args: Any, **keywords: Any) -> None:
+        saver.put_writes(config, _to_store(writes), task_id, *args, **keywords)
+        _note_if_finished(journal, writes, task_id)
+        journal.save_soon()
 
     @wraps(saver.aput_writes)
-    async def aput_writes(config: RunnableConfig, writes: Any, *args: Any, **keywords: Any) -> None:
-        await saver.aput_writes(config, _unless_cancelled(writes), *args, **keywords)
+    async def aput_writes(config: RunnableConfig, writes: Any, task_id: str, *args: Any, **more: Any) -> None:
+        await saver.aput_writes(config, _to_store(writes), task_id, *args, **more)
+        _note_if_finished(journal, writes, task_id)
+        await journal.save()
 
     made = copy(saver)
     vars(made).update(put_writes=put_writes, aput_writes=aput_writes)
     return made
 
 
-def _unless_cancelled(writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
-    """LangGraph takes a node that was cancelled between its update and its edges for the graph's last."""
+def _note_if_finished(journal: GraphJournal, writes: Sequence[tuple[str, Any]], task: str) -> None:
+    channels = {channel for channel, _ in writes}
+    if _HANDLED in channels or channels.isdisjoint(_UNFINISHED):
+        journal.add_state_changes(task)
+
+
+def _to_store(writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
+    """Leaves out what would mislead LangGraph when a node that was cancelled, or has failed, runs again."""
+    if any(channel == "__error__" for channel, _ in writes):
+        # Its interrupt still counts as open. Answering that again would also answer the node's next one.
+        writes = [write for write in writes if write[0] != "__resume__"]
     if any(isinstance(value, asyncio.CancelledError) for _, value in writes):
-        return [write for write in writes if write[0] in WRITES_IDX_MAP]
+        # A node that was cancelled between its update and its edges would be taken for the graph's last.
+        writes = [write for write in writes if write[0] in WRITES_IDX_MAP]
     return writes
 
 

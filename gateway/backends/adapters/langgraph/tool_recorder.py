@@ -21,6 +21,7 @@ from pydantic import ValidationError
 from gateway.backends.adapters.langgraph import values
 from gateway.backends.adapters.langgraph.journal import GraphJournal
 from gateway.backends.adapters.langgraph.messages import digest
+from gateway.backends.adapters.langgraph.node_changes import running_call
 from gateway.runtime.durable.saved_errors import decode_error, encode_error
 from gateway.store.steps import SavedError
 
@@ -75,6 +76,7 @@ class ToolRecorder(BaseCallbackHandler):
             return self._tell(call, _replay(self._outcomes[key], answered.count(key)), is_final)
         context, returned = copy_context(), threading.Event()
         context.run(_returned.set, returned)
+        context.run(running_call.set, (task, key))
         work = asyncio.create_task(self._record(key, task, call, invoke, is_final), context=context)
         self._running[task].append(work)
         try:
@@ -104,7 +106,7 @@ class ToolRecorder(BaseCallbackHandler):
     ) -> Any:
         def keep(outcome: dict[str, Any]) -> None:
             if not self._ran_graph(task, call):
-                self._journal.add_state_changes()
+                self._journal.add_state_changes(repr(key))
                 self._add({"call": key, **outcome})
 
         try:
