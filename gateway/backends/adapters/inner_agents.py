@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gateway.backends.adapters import spans
+from gateway.backends.adapters.dependencies import Dependencies
 from gateway.core.context import Context
 from gateway.core.events import Usage
 from gateway.runtime.durable.values import fingerprint
@@ -33,9 +34,10 @@ enclosing_call: ContextVar["CallScope | None"] = ContextVar("enclosing_call", de
 class CallScope:
     """The calls inside one call of a tool. They are named by their content, since runs may be parallel."""
 
-    def __init__(self, ctx: Context, count_usage: Callable[[Usage], None]) -> None:
+    def __init__(self, ctx: Context, count_usage: Callable[[Usage], None], deps: Dependencies) -> None:
         self.ctx = ctx
         self.count_usage = count_usage
+        self._deps = deps
         self._loop = asyncio.get_running_loop()
         self._is_open = True
         self._names: Counter[str] = Counter()
@@ -73,17 +75,21 @@ class CallScope:
         results: list[T] = []
 
         async def once() -> Any:
-            token = enclosing_call.set(inner := CallScope(self.ctx, self.count_usage))
+            before = self._deps.snapshot()
+            token = enclosing_call.set(inner := CallScope(self.ctx, self.count_usage, self._deps))
             try:
                 results.append(await call())
             finally:
                 enclosing_call.reset(token)
                 inner._is_open = False  # a task that the tool has left behind is no part of the turn
-            return encode(results[0])
+            return {"result": encode(results[0]), "deps": self._deps.changes_since(before)}
 
         spans.as_tool_call(once, tool, has_own_span)
         recorded = await self.ctx.step(step, once)
-        return results[0] if results else decode(recorded)
+        if results:
+            return results[0]
+        self._deps.apply(recorded["deps"])
+        return decode(recorded["result"])
 
 
 def agents_of(kind: type[T], *holders: Any) -> list[T]:

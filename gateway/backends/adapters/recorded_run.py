@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec.structs import astuple
 
+from gateway.backends.adapters.dependencies import Dependencies
 from gateway.backends.adapters.inner_agents import CallScope, enclosing_call
 from gateway.core.context import Context
 from gateway.core.events import Event, Events, Progress, Usage
@@ -32,9 +33,12 @@ _run_of_tool: ContextVar["RecordedRun | None"] = ContextVar("run_of_tool", defau
 
 
 class RecordedRun:
-    def __init__(self, ctx: Context, agent_name: str, total_usage: Callable[[], Usage] = Usage) -> None:
+    def __init__(
+        self, ctx: Context, agent_name: str, total_usage: Callable[[], Usage] = Usage, deps: Any = None
+    ) -> None:
         """`total_usage` is the framework's own count, which includes the agents that its tools call."""
         self.ctx = ctx
+        self.deps = Dependencies(deps)
         self.model_calls = 0  # that have been answered
         self.emitted: list[Event] = []
         self.has_own_spans = False  # the framework makes the spans of its tools
@@ -42,6 +46,7 @@ class RecordedRun:
         self._counted = Usage()
         self._waiting: deque[Event | asyncio.Future[None]] = deque()
         self._running: dict[str, ToolRun] = {}  # by step, what the answer gets if the call is stopped
+        self._cancelled: list[ToolRun] = []  # the same, for those stopped since the model last answered
         self._has_news = asyncio.Event()
         self._names: Counter[str] = Counter()
         # An agent may relay several runs in one turn. The key tells apart those inside different steps.
@@ -77,6 +82,9 @@ class RecordedRun:
                     await raise_pending_cancel()
                 elif not entry.done():
                     entry.set_result(None)
+            if not task.cancelled() and task.exception():
+                for tool_run in self._unreported([*self._running.values(), *self._cancelled]):
+                    yield tool_run
             task.result()
         except asyncio.CancelledError:
             # A tool that ran is not forgotten, even if its run was held back or still waits here.
@@ -127,6 +135,7 @@ class RecordedRun:
     async def save_answer(self, answer: Any, usage: Usage) -> None:
         """`answer` is JSON. The framework adds `usage` to its total, now and when the answer is replayed."""
         name = self._next_model_call
+        self._cancelled.clear()
         self.model_calls += 1
         self._counted += usage
         await self.ctx.save(name, {"answer": answer, "usage": msgspec.to_builtins(usage)}, usage)
@@ -160,9 +169,12 @@ class RecordedRun:
         step = self.step_name("tool", name, call_id)
         await self.flush()
         try:
-            return await CallScope(self.ctx, self._count).call_once(
+            return await CallScope(self.ctx, self._count, self.deps).call_once(
                 step, name, self.has_own_spans, announced, encode, decode
             )
+        except asyncio.CancelledError:  # perhaps because a call beside it has failed
+            self._cancelled += [self._running[step]] if step in self._running else []
+            raise
         finally:
             self._running.pop(step, None)
 
@@ -190,6 +202,10 @@ class RecordedRun:
     def skip_usage(self) -> None:
         """The framework has restored a total whose tokens were counted before."""
         self._counted = self._total_usage()
+
+    def _unreported(self, runs: list[ToolRun]) -> list[ToolRun]:
+        reported = {(each.call_id, each.arguments) for each in self.emitted if isinstance(each, ToolRun)}
+        return [each for each in runs if (each.call_id, each.arguments) not in reported]
 
     def _count(self, usage: Usage) -> None:
         self._counted += usage

@@ -32,6 +32,7 @@ class OpenCall:
     arguments: Any
     has_begun: bool = False
     has_run: bool = False
+    has_failed: bool = False
 
 
 @dataclass
@@ -64,11 +65,11 @@ class RoundRunner:
             try:
                 with self._spans:
                     await work()
-            except (Exception, asyncio.CancelledError) as error:
+            except (Exception, asyncio.CancelledError):
                 for call in () if self._ctx.discards_tool_runs else list(self._calls):
                     if call.has_run:
                         self._run.emit(self._take_run(call, common.RESULT_WITHHELD))
-                    elif call.has_begun and isinstance(error, asyncio.CancelledError):
+                    elif call.has_begun and not call.has_failed:
                         self._run.emit(
                             self._labelled(call, common.stopped_run(call.name, call.arguments, call.id))
                         )

@@ -222,3 +222,18 @@ def test_a_local_tool_is_remembered_when_the_call_beside_it_is_cancelled(kit, ap
         (True, "completed"),
         (False, "failed"),
     ]
+
+
+@pytest.mark.parametrize("framework", ["pydantic", pytest.param("openai", marks=pytest.mark.slow)])
+def test_a_call_that_anothers_error_stops_is_remembered(framework, kit, sim, app, serve):
+    async def broken() -> str:
+        while "slow" not in kit.effects:
+            await asyncio.sleep(0.01)
+        raise KeyError
+
+    fatal = broken if framework == "pydantic" else agents.function_tool(broken, failure_error_function=None)
+    app.agent("a")(getattr(kit, framework)(tools=[stalling(kit.effects), fatal]))
+    sim.say([ToolCall("slow"), ToolCall("broken")])
+    server = serve(app)
+    response = ended(server, server.post("/responses", model="a", input="hi", background=True).json()["id"])
+    assert (response["status"], [item["name"] for item in response["output"]]) == ("failed", ["slow"])

@@ -5,6 +5,7 @@ It comes before the user's plugins. A model's answer is recorded as its callback
 before its `after_tool` callbacks, because a replay skips the former and runs the latter again.
 """
 
+import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -135,6 +136,12 @@ class CallRecorder(BasePlugin):
             return _load_result(saved["result"])
         # None would let the tool run. An empty result leaves a long-running call open, as None did.
         return {"result": None} if isinstance(tool, FunctionTool) and not tool.is_long_running else {}
+
+    async def on_tool_error_callback(self, *, error: BaseException, **_: Any) -> None:
+        if isinstance(error, asyncio.CancelledError):
+            return  # ADK also tells of a call that it has stopped
+        if (steps := _tool_steps.get()) and (call := self._shown_calls.get(steps[-1][1])):
+            call.has_failed = True
 
     async def after_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, result: Any) -> None:
         *outer, (_, step) = _tool_steps.get()

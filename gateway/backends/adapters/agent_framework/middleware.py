@@ -179,7 +179,12 @@ class ToolCallRecorder(af.FunctionMiddleware):
         arguments = as_json(context.arguments)
         step = self._rounds.step_name("tool", name, id, arguments, *filter(None, [self._place]))
         shown = await self._rounds.begin_call(self._place, id, name, arguments) if self._is_shown else None
-        record = await self._rounds.step(step, call)
+        try:
+            record = await self._rounds.step(step, call)
+        except Exception:
+            if shown:
+                shown.has_failed = True
+            raise
         if shown:
             shown.has_run = True
         # State is kept at once, so that a turn which then fails does not forget what its tools did.

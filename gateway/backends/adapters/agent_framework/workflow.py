@@ -21,7 +21,7 @@ from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import BREAK, Events, Finish
 
-# Their key in a checkpoint's state, which the framework does not export. A test fails if it changes.
+# Their key in a checkpoint's state. `WorkflowCheckpoint` documents it, but exports no constant for it.
 _EXECUTOR_STATES = "_executor_state"
 _WITH_TEXT = (af.Content, af.Message, af.AgentResponse)
 _CALLS = ("function_call", "function_result", "function_approval_request", "function_approval_response")

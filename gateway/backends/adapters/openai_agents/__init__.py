@@ -16,6 +16,7 @@ import msgspec
 from agents.exceptions import ModelRefusalError
 
 from gateway.backends.adapters import client_tools, common
+from gateway.backends.adapters.dependencies import Seen
 from gateway.backends.adapters.openai_agents import inner
 from gateway.backends.adapters.openai_agents.answers import to_usage, tracer_of
 from gateway.backends.adapters.openai_agents.copies import RecordingCopies, find_agent
@@ -66,12 +67,12 @@ def relay(agent: Any, ctx: Context, honours: Collection[str], options: dict[str,
 
 class AgentsTurn:
     def __init__(self, agent: Any, ctx: Context, honours: Collection[str], options: dict[str, Any]) -> None:
-        self.run = RecordedRun(ctx, agent.name, self._total_usage)
+        self._context = options.pop("context", ctx)
+        self.run = RecordedRun(ctx, agent.name, self._total_usage, self._context)
         self.run.has_own_spans = not tracer_of(ctx)
         self._agent = agent
         self._ctx = ctx
         self._first_agent = options.pop("starting_agent", None)
-        self._context = options.pop("context", ctx)
         self._config = _run_config(agent, ctx.request, honours, options.get("run_config"))
         self._output = AgentsOutput(self.run, self._config)
         self._models = RecordedModels(self.run, self._output)
@@ -144,14 +145,14 @@ class AgentsTurn:
         while True:
             if saved:
                 agent, start = await self._approved_state(saved)
-            emitted_before = len(self.run.emitted)
+            before = len(self.run.emitted), self.run.deps.snapshot()
             result = await self._run(agent, start)
             if self._agent.handoffs:
                 transcript.state["agent"] = result.last_agent.name
             if not self._to_approve(result.interruptions):
                 return result
             self._output.withhold()
-            await self._ctx.save(self._snapshot_name, saved := self._snapshot(result, emitted_before))
+            await self._ctx.save(self._snapshot_name, saved := self._snapshot(result, *before))
             self.run.start_again()
 
     @property
@@ -196,7 +197,9 @@ class AgentsTurn:
             item for item in interruptions if not (item.name in offered and self._copies.holds(item.agent))
         ]
 
-    def _snapshot(self, result: agents.RunResultStreaming, emitted_before: int) -> dict[str, Any]:
+    def _snapshot(
+        self, result: agents.RunResultStreaming, emitted_before: int, deps_before: Seen
+    ) -> dict[str, Any]:
         events = [values.encode_event(event) for event in self.run.emitted[emitted_before:]]
         conversation = self._ctx.conversation
         return {
@@ -206,6 +209,7 @@ class AgentsTurn:
             ),
             "events": msgspec.json.encode(events).decode(),
             "shown_results": self._output.shown_results,
+            "deps": self.run.deps.changes_since(deps_before),
             "state": as_json(conversation.state) if conversation.has_state else None,
         }
 
@@ -213,6 +217,7 @@ class AgentsTurn:
         """Do what replaying that run's calls would have done."""
         self.run.emit(*values.decode_events(msgspec.Raw(saved["events"])))
         self._output.shown_results = saved["shown_results"]
+        self.run.deps.apply(saved["deps"])
         if saved["state"] is not None:
             self._ctx.conversation.state = msgspec.json.decode(saved["state"])
 

@@ -74,7 +74,7 @@ def relay(agent: Any, ctx: Context, honours: Collection[str], options: dict[str,
         defaults["model_settings"] = settings
     options = defaults | options
     # Not by the agent's name, which pydantic-ai sets when the agent is first run directly.
-    run = RecordedRun(ctx, "pydantic-ai", lambda: to_usage(options["usage"]))
+    run = RecordedRun(ctx, "pydantic-ai", lambda: to_usage(options["usage"]), options.get("deps"))
     run.skip_usage()
     return run.events(lambda: _answer(agent, run, options))
 
@@ -142,7 +142,8 @@ def _text_is_final(agent: Any, options: dict[str, Any]) -> bool:
     kinds = output_type if isinstance(output_type, (list, tuple)) else [output_type]
     if [kind for kind in kinds if kind is not DeferredToolRequests] != [str]:
         return False
-    if getattr(getattr(agent, "wrapped", agent), "_output_validators", None):
+    # pydantic-ai has no public way to ask for them. Without this attribute, the text waits until it is final.
+    if getattr(getattr(agent, "wrapped", agent), "_output_validators", True):
         return False
     capabilities: list[Any] = []
     for capability in [agent.root_capability, *(options.get("capabilities") or ())]:

@@ -355,3 +355,17 @@ def test_a_nodes_question_counts_though_it_reads_otherwise_when_the_node_runs_ag
 
     chain = served(Workflow(name="flow", edges=[("START", review, tell)]))
     assert text_of(answer(chain.server, chain.say("go"), review='"it"').json()) == "Got it"
+
+
+def test_a_call_that_anothers_error_stops_is_remembered(kit, sim, served):
+    async def broken() -> str:
+        """Fails."""
+        while not effects:
+            await asyncio.sleep(0.01)
+        raise KeyError
+
+    effects = []
+    chain = served(kit.agent([stalling_once(effects), broken]))
+    sim.say([note("slow"), ToolCall("broken", {})])
+    response = finished(chain.server, chain.say("go", background=True)["id"])
+    assert (response["status"], [item["name"] for item in response["output"]]) == ("failed", ["note"])
