@@ -55,6 +55,8 @@ def comparable(message):
     fields["usage"].pop("estimated", None)  # the stream helper keeps only the counts that it knows
     for block in fields["content"]:
         block.pop("parsed_output", None)
+        for carried in block.get("x_gateway_tool_runs", ()):  # each response gives its runs other ids
+            del carried["id" if "id" in carried else "tool_use_id"]
     return fields
 
 
@@ -319,6 +321,58 @@ def test_a_tool_that_the_agent_ran_is_not_a_call(server):
     )
     run = server.items[1]
     assert (type(run), run.name, run.arguments, run.output) == (ToolRun, "search", '{"q":"a"}', "found")
+
+
+@pytest.mark.parametrize("thinking", ["disabled", "adaptive"])
+@pytest.mark.parametrize("streams", [False, True])
+def test_tool_runs_come_back_with_the_history_without_a_beta_header(app, serve, thinking, streams):
+    runs = [ToolRun(f"t{n}", {"n": n}, output=f"é{n}", is_error=n == 1) for n in range(4)]
+    said, histories = [runs[0], runs[1], "One.", runs[2], "Two.", runs[3]], []
+
+    @app.agent("worker")
+    async def worker(ctx):
+        histories.append(await ctx.history())
+        for part in said:
+            yield part
+
+    def seen(item):
+        if isinstance(item, ToolRun):
+            return item.name, item.arguments, item.output, item.is_error
+        return getattr(item, "text", item)
+
+    api, ask = serve(app).anthropic.messages, ASK | {"model": "worker", "thinking": {"type": thinking}}
+    if streams:
+        with api.stream(**ask) as stream:
+            content = stream.get_final_message().content
+    else:
+        content = api.create(**ask).content
+    if thinking == "disabled":
+        assert [block.text for block in content] == ["One.", "Two.", ""]
+    else:  # such a client may keep only the fields that it knows
+        content = [block.model_dump(include={"type", "text", "data"}) for block in content]
+    messages = [*HI, {"role": "assistant", "content": content}, *HI]
+    again = api.with_raw_response.create(**ask | {"messages": messages})
+    assert list(map(seen, histories[1][1:])) == list(map(seen, said))
+    assert "tool_runs" not in again.headers.get("x-gateway-ignored", "")
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "text", "text": "a", "x_gateway_tool_runs": "no"},
+        {
+            "type": "text",
+            "text": "a",
+            "x_gateway_tool_runs": [{"type": "mcp_tool_result", "tool_use_id": "x"}],
+        },
+        {"type": "redacted_thinking", "data": "x_gateway_tool_runs:[{"},
+    ],
+)
+def test_tool_runs_that_a_client_has_damaged_are_refused(server, block):
+    messages = [*HI, {"role": "assistant", "content": [block]}, *HI]
+    refusal = server.post("/v1/messages", **ASK | {"messages": messages})
+    assert refusal.status_code == 400
+    assert "messages[1].content[0]: send this block's tool runs back" in refusal.text
 
 
 def test_a_picture_fails_clearly(server):

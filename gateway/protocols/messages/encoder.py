@@ -34,6 +34,7 @@ from gateway.protocols.messages.blocks import (
     run_to_blocks,
     thinking_block,
 )
+from gateway.protocols.messages.carried_runs import RunCarrier
 from gateway.protocols.messages.request import BETA_HEADER
 from gateway.protocols.messages.usage import usage_to_wire
 from gateway.protocols.wire import data_frame, encode, event_frame, one_line, with_native
@@ -60,6 +61,7 @@ class MessagesEncoder(Encoder, Listener):
         self._index = -1
         self._open = False
         self._opened = Carrier()  # the part or item whose block starts with its first delta
+        self._runs = RunCarrier(in_thinking=turn.thinking not in (None, "disabled"))
         self._emit: Emit = lambda frame: None
 
     def begin(self, emit: Emit, usage: Usage) -> None:
@@ -87,8 +89,9 @@ class MessagesEncoder(Encoder, Listener):
         if error := _failure(outcome):
             raise error
         answer = outcome.answers[0]
-        self.finished(answer)
-        content = [block for item in answer.items for block in self._blocks(item)]
+        _check_calls(answer)
+        content = [self._runs.with_held_runs(block) for item in answer.items for block in self._blocks(item)]
+        content += self._runs.last_blocks()
         usage = usage_to_wire(outcome.usage)
         message = wire.Message(id=self._id, model=self._turn.model, content=content, usage=usage)
         native = answer.finish.native_to
@@ -153,12 +156,9 @@ class MessagesEncoder(Encoder, Listener):
             self._send_whole(msgspec.to_builtins(block))
 
     def finished(self, answer: Answer) -> None:
-        if answer.finish.reason != "stop":
-            return
-        for item in answer.items:
-            if isinstance(item, ToolCall) and _input(item) is None:
-                message = f"The call of '{item.name[:256]}' has arguments that are not a whole JSON object."
-                raise GatewayError(message, status=502, code="invalid_tool_arguments")
+        _check_calls(answer)
+        for block in self._runs.last_blocks():
+            self._send_whole(block)
 
     def _blocks(self, item: Item) -> list[Any]:
         match item:
@@ -175,8 +175,8 @@ class MessagesEncoder(Encoder, Listener):
                 return [with_native(PROTOCOL, thinking_block(item), item)]
             case ToolCall() if (arguments := _input(item)) is not None:
                 return [_tool_use(item, arguments)]
-            case ToolRun() if self._has_beta("mcp-client"):  # without it, a client may not know the blocks
-                return run_to_blocks(item)
+            case ToolRun():  # without the beta, a client may not know its blocks
+                return run_to_blocks(item) if self._has_beta("mcp-client") else self._runs.take(item)
             case Opaque() if native := item.native_to(PROTOCOL):
                 return [native]
             case Picture():
@@ -210,6 +210,7 @@ class MessagesEncoder(Encoder, Listener):
     def _start(self, block: Any) -> None:
         self._index += 1
         self._open = True
+        block = self._runs.with_held_runs(block)
         self._emit(event_frame(wire.ContentBlockStart(index=self._index, content_block=block)))
 
     def _delta(self, delta: wire.Delta) -> None:
@@ -224,6 +225,15 @@ def _failure(outcome: Outcome) -> GatewayError | None:
     if outcome.error or outcome.status in ("completed", "incomplete"):
         return outcome.error
     return unavailable("The server stopped before the answer was complete. Try again.")
+
+
+def _check_calls(answer: Answer) -> None:
+    if answer.finish.reason != "stop":
+        return
+    for item in answer.items:
+        if isinstance(item, ToolCall) and _input(item) is None:
+            message = f"The call of '{item.name[:256]}' has arguments that are not a whole JSON object."
+            raise GatewayError(message, status=502, code="invalid_tool_arguments")
 
 
 def _no_pictures() -> GatewayError:

@@ -16,6 +16,7 @@ from gateway.protocols.messages.blocks import (
     run_from_blocks,
     whole,
 )
+from gateway.protocols.messages.carried_runs import has_only_runs, runs_in
 from gateway.protocols.unknown_fields import Place, has_fields_in_lists, numbered, tie_unknown_fields
 from gateway.protocols.wire import carried, unmapped_fields
 
@@ -49,7 +50,7 @@ def to_turn(request: Request, extra: dict[str, Any], beta_header: str = "") -> T
     places: list[Place] | None = [] if has_fields_in_lists(turn) else None
     _read_system(turn, request.system, places)
     for index, message in enumerate(request.messages):
-        last = _items(message, index, places)
+        last = _items(message, index, places, extra)
         turn.input += last
     if request.messages[-1].role == "assistant":
         _read_ending(turn, last)
@@ -101,9 +102,11 @@ def _read_system(turn: Turn, system: str | list[wire.TextBlock] | None, places: 
         turn.instructions = "\n".join([block.text for block in blocks.values()]) or None
 
 
-def _items(message: wire.InputMessage, index: int, places: list[Place] | None) -> list[Item]:
+def _items(
+    message: wire.InputMessage, index: int, places: list[Place] | None, extra: dict[str, Any]
+) -> list[Item]:
     """Adds to `places`, if they are wanted."""
-    items = _split(message, index, places)
+    items = _split(message, index, places, extra)
     if places is not None:
         places += [(f"messages[{index}]", item) for item in items if isinstance(item, Message)]
     return items
@@ -116,7 +119,9 @@ def _block_places(path: str, item: Item) -> Iterator[Place]:
         yield from numbered(f"{path}.content", item.content)
 
 
-def _split(message: wire.InputMessage, index: int, places: list[Place] | None) -> list[Item]:
+def _split(
+    message: wire.InputMessage, index: int, places: list[Place] | None, extra: dict[str, Any]
+) -> list[Item]:
     role = message.role
     native = carried(PROTOCOL, message, ("role", "content")) if message.output_config else None
     if isinstance(message.content, str):
@@ -124,6 +129,12 @@ def _split(message: wire.InputMessage, index: int, places: list[Place] | None) -
     items: list[Item] = []
     previous = None
     for number, block in enumerate(message.content):
+        path = f"messages[{index}].content[{number}]"
+        if role == "assistant" and (runs := runs_in(block, path, extra)):
+            items += runs
+            previous = None
+            if has_only_runs(block):
+                continue
         item = None if type(block) is wire.TextBlock else item_from_block(block)
         if item is None:
             if not (items and isinstance(items[-1], Message)):
@@ -138,7 +149,7 @@ def _split(message: wire.InputMessage, index: int, places: list[Place] | None) -
         else:
             items.append(item)
         if places is not None:
-            places += _block_places(f"messages[{index}].content[{number}]", items[-1])
+            places += _block_places(path, items[-1])
         previous = block
     if native and items and not any(isinstance(item, Message) for item in items):
         raise _invalid(f"messages.{index}.output_config", "put it on a message that has text")
