@@ -43,7 +43,7 @@ def deny_commits():
 
     async def denied(self, lease, record, *rest, **keywords):
         await finish(self, lease, record, *rest, **keywords)
-        if not record.background and record.response_template["model"] == "fragile" and record.id[-1] < "4":
+        if not record.background and record.response_template["model"] == "fragile" and record.id[-1] < "8":
             raise StoreUnavailable
 
     Runs.finish = denied

@@ -60,7 +60,12 @@ async def test_rolling_restart_fails_no_request_behind_nginx_or_a_balancer_that_
     ids=["commits", "recovery", "durable agents"],
 )
 async def test_checker_catches_each_sabotage(tmp_path, postgres, kills, expected):
-    faults, _ = await run(
-        tmp_path, postgres, seed=1, responses=100 if kills else 700, kills=kills, sabotages=expected
-    )
-    assert [name for name, words in expected.items() if not any(words in fault for fault in faults)] == []
+    """A sabotage strikes by chance, so one that a run has missed gets further runs."""
+    missed = expected
+    for seed in range(1, 5):
+        (folder := tmp_path / str(seed)).mkdir()
+        faults, _ = await run(folder, postgres, seed, 100 if kills else 300, kills, sabotages=missed)
+        missed = {name: words for name, words in missed.items() if not any(words in each for each in faults)}
+        if not missed:
+            break
+    assert missed == {}
