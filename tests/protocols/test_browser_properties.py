@@ -11,7 +11,7 @@ from gateway.protocols.ag_ui.events import EventWriter, Retraction
 from gateway.protocols.ag_ui.messages import snapshot
 from gateway.protocols.ai_sdk.messages import ui_messages
 from gateway.protocols.ai_sdk.stream import ChunkWriter
-from tests.runtime.test_properties import any_sequences
+from tests.strategies import any_sequences
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 

@@ -3,17 +3,13 @@
 import json
 
 import pytest
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Router, request_response
 
-from gateway import Gateway
 from gateway.core.items import Message, Reasoning, Text, user_message
 from gateway.core.turn import Turn
 from gateway.protocols.client import Dialect
 from gateway.protocols.messages import client
-from gateway.testing import running
-from tests.recorded_clients import RECORDS, STATELESS
-from tests.support import Server
+from tests.protocols.canned import Canned
+from tests.recorded_clients import RECORDS, recorded
 from tests.vendor import validate
 
 HI = [{"role": "user", "content": "hi"}]
@@ -23,32 +19,6 @@ TOOLS = [{"name": "f", "input_schema": {"type": "object"}}]
 CACHED = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 DIRECT = {"caller": {"type": "direct"}}
 PNG = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
-
-
-class Canned(Server):
-    """A gateway whose upstream keeps the last request, and answers `whole` or, to a stream, `stream`."""
-
-    whole = stream = sent = sent_headers = None
-
-    @classmethod
-    def serving(cls, **options):
-        async def answer(request):
-            front.sent, front.sent_headers = await request.json(), request.headers
-            if request.url.path.endswith("_tokens"):
-                return JSONResponse({"input_tokens": 42})
-            if front.whole is not None and not (front.sent.get("stream") and front.stream):
-                return JSONResponse(front.whole)
-            frames = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in front.stream]
-            return Response("".join(frames), media_type="text/event-stream")
-
-        with running(Router(default=request_response(answer))) as url:
-            app = Gateway(store="memory", drain=0)
-            app.upstream("*", f"{url}/v1", retries=0, **options)
-            with running(app) as front_url, (front := cls(front_url)).http:
-                yield front
-
-    def answers(self, whole=None, stream=None):
-        self.whole, self.stream = whole, stream
 
 
 @pytest.fixture(scope="module")
@@ -231,10 +201,6 @@ def test_a_request_loses_nothing(front):
         "a,b",
         "2023-06-01",
     )
-
-
-def recorded(*paths):
-    return [name for name in STATELESS if RECORDS[name]["path"].partition("?")[0] in paths]
 
 
 @pytest.mark.parametrize("name", recorded("/v1/messages", "/v1/messages/count_tokens"))

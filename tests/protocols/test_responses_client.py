@@ -15,8 +15,9 @@ from gateway.protocols.responses.client import reader
 from gateway.protocols.responses.encoder import ResponsesEncoder
 from gateway.protocols.responses.request import response_template
 from tests.http.test_messages import random_events
-from tests.protocols.test_messages_client import HI, PNG, SCHEMA, Canned, recorded
-from tests.recorded_clients import RECORDS
+from tests.protocols.canned import Canned
+from tests.protocols.test_messages_client import HI, PNG, SCHEMA
+from tests.recorded_clients import RECORDS, recorded
 from tests.vendor import validate
 
 ASK = {"model": "m", "input": "hi", "tools": [{"type": "function", "name": "f"}]}

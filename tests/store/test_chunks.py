@@ -22,13 +22,6 @@ from tests.background import ended
 TABLES = ("gw_chunks", "gw_chunk_holders", "gw_chunk_items")
 
 
-@pytest.fixture
-async def store(store_url):
-    store = Store(store_url)
-    yield store
-    await store.database.close()
-
-
 def text(seed, size=2000):
     return f"é{seed} " + random.Random(seed).randbytes(size // 2).hex()
 

@@ -12,18 +12,11 @@ from gateway.core.errors import GatewayError
 from gateway.core.history import since_compaction
 from gateway.core.ids import item_ids
 from gateway.core.items import Compaction, Message, Text, ToolCall
-from gateway.store import Store, histories
+from gateway.store import histories
 from tests.agents import make_app, said
 from tests.store.support import record
 
 MB = 2**20
-
-
-@pytest.fixture
-async def store(store_url):
-    store = Store(store_url)
-    yield store
-    await store.database.close()
 
 
 def message(text, id=None, role="user"):

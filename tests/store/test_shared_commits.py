@@ -3,7 +3,6 @@
 import asyncio
 
 import asyncpg
-import pytest
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import user_message
@@ -14,13 +13,6 @@ from gateway.store.log_entries import Frames
 from tests.store.support import record
 
 NO_FRAMES = Frames(0, b"")
-
-
-@pytest.fixture
-async def store(store_url):
-    store = Store(store_url)
-    yield store
-    await store.database.close()
 
 
 async def admitted(store, **fields):

@@ -20,13 +20,6 @@ from tests.background import ended
 from tests.store.support import DAY, record, saved
 
 
-@pytest.fixture
-async def store(store_url):
-    store = Store(store_url)
-    yield store
-    await store.database.close()
-
-
 async def test_file_is_private_and_commits_reach_the_disk(tmp_path):
     store = Store(f"sqlite:///{tmp_path}/store.db")
     await saved(store)
