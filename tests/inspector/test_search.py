@@ -224,7 +224,7 @@ async def test_searches_agree_with_reading_every_response(store, monkeypatch):
     for record in records[700:]:
         store.indexer.note(record.tenant, record.id)
     await all_found(store, text="w0")
-    assert len(await store.database.rows("SELECT 1 FROM gw_search_blocks WHERE bloom IS NOT NULL")) >= 2
+    assert len(await store.database.rows("SELECT 1 FROM gw_search_blocks WHERE has_postings")) >= 2
     for record in [records.pop(3), records.pop(5)]:
         await store.responses.delete(record.tenant, record.id)
     records.sort(key=lambda record: (record.created_at, record.id), reverse=True)
@@ -246,6 +246,19 @@ async def test_searches_agree_with_reading_every_response(store, monkeypatch):
         ]
 
 
+async def test_a_block_in_which_two_words_never_meet_is_not_read(store, monkeypatch):
+    records = [record_of(n, 1000.0 + n, "left" if n % 2 else "right") for n in range(2 * BLOCK_ENTRIES)]
+    records[7] = record_of(7, 1007.0, "left right")
+    await save_all(store, records)
+    await all_found(store, text="left")
+    statements, rows = [], store.database.rows
+    monkeypatch.setattr(store.database, "rows", lambda sql, *args: statements.append(sql) or rows(sql, *args))
+    assert await all_found(store, text="left right") == [records[7].id]
+    assert sum("terms LIKE" in sql for sql in statements) == 1
+    await store.responses.delete("t", records[7].id)
+    assert len(await rows("SELECT DISTINCT block FROM gw_search_postings")) == 1
+
+
 @pytest.mark.slow
 async def test_dropped_notes_are_swept_up_and_retention_empties_the_index(store, monkeypatch):
     monkeypatch.setattr(indexer, "MAX_NOTES", 2)
@@ -256,7 +269,7 @@ async def test_dropped_notes_are_swept_up_and_retention_empties_the_index(store,
         store.indexer.note("t", record.id)
     assert await all_found(store, text="late") == [record.id for record in reversed(records)]
     await store.janitor.retain(60)
-    for table in ("gw_search_entries", "gw_search_blocks"):
+    for table in ("gw_search_entries", "gw_search_blocks", "gw_search_postings"):
         assert not await store.database.rows(f"SELECT 1 FROM {table}")
 
 

@@ -87,8 +87,11 @@ async def state(exchange: Exchange) -> None:
 async def _last_response(exchange: Exchange) -> Record | None:
     """None for a conversation. Raises if the thread is neither."""
     id, store = exchange.path["id"], exchange.runtime.store
-    if await store.responses.get(exchange.tenant, id):
+    try:
         return await StoredResponse(exchange.runtime, exchange.tenant, id).get()
+    except GatewayError as error:
+        if error.status != 404:
+            raise
     try:
         await store.conversations.get(exchange.tenant, id)
     except GatewayError as error:

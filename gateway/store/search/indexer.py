@@ -19,7 +19,7 @@ from gateway.core.outcome import RUNNING
 from gateway.store.database import Database, Priority, StoreUnavailable, to_json
 from gateway.store.search import blocks
 from gateway.store.search.entries import ReadRecords, summary_of, terms_of
-from gateway.store.search.tables import BLOCK_ENTRIES, CAN_BE_OPENED, LACKS_BLOOM, WAS_RUNNING
+from gateway.store.search.tables import BLOCK_ENTRIES, CAN_BE_OPENED, LACKS_POSTINGS, WAS_RUNNING
 
 MAX_NOTES = 10_000
 TENANTS_AT_ONCE = 4
@@ -128,9 +128,9 @@ class Indexer:
     async def _step(self) -> None:
         await asyncio.gather(*map(self._index_noted, list(islice(self._notes, TENANTS_AT_ONCE))))
         await self._sweep_on()
-        sql = f"SELECT tenant, number, added + removed FROM gw_search_blocks WHERE {LACKS_BLOOM} LIMIT 4"
+        sql = f"SELECT tenant, number, added + removed FROM gw_search_blocks WHERE {LACKS_POSTINGS} LIMIT 4"
         for tenant, number, changes in await self._database.rows(sql):
-            await blocks.build_bloom(self._database, tenant, number, changes)
+            await blocks.build_postings(self._database, tenant, number, changes)
 
     async def _index_noted(self, tenant: str) -> bool:
         """One batch. Returns whether the tenant has more, which then wait behind the other tenants'."""
@@ -185,4 +185,4 @@ class Indexer:
         ]
         write = partial(blocks.add, tenant=tenant, entries=entries)
         if block := await self._database.write(write, Priority.BACKGROUND):
-            await blocks.build_bloom(self._database, tenant, *block)
+            await blocks.build_postings(self._database, tenant, *block)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from gateway.core.errors import GatewayError
 from gateway.core.ids import response_of
 from gateway.store.database import Database, storable, to_json
-from gateway.store.search import bloom
+from gateway.store.search import postings
 from gateway.store.search.entries import ReadRecords, ResponseSummary, summary_of
 from gateway.store.search.indexer import Indexer
 from gateway.store.search.tables import CAN_BE_OPENED
@@ -32,6 +32,7 @@ _NEWEST = f"""
         ORDER BY created_at DESC LIMIT 1 OFFSET $5
     ), $2) AND {_OF_TENANT} ORDER BY created_at DESC, id DESC LIMIT $5
 """
+_POSTINGS = "SELECT postings FROM gw_search_postings p WHERE p.tenant = $1 AND p.block = b.number"
 
 _decode_summary = msgspec.json.Decoder(ResponseSummary).decode
 
@@ -123,18 +124,18 @@ class Search:
     async def _blocks(
         self, tenant: str, terms: list[str], query: Query
     ) -> AsyncIterator[tuple[int, float, bool]]:
-        """Each block of the query's time by its newest entry, and whether it may have all the terms."""
-        hashes = [bloom.hash_of(term) for term in terms]
-        cells = ", ".join(bloom.cell_sql(f"${number}") for number in range(6, 6 + len(hashes)))
+        """Each block of the query's time by its newest entry, and whether an entry may have all the terms."""
+        parts, keys = zip(*map(postings.place_of, terms), strict=True)
+        columns = ", ".join(f"({_POSTINGS} AND part = ${number})" for number in range(6, 6 + len(parts)))
         sql = (
-            f"SELECT newest, number, {cells} FROM gw_search_blocks"
+            f"SELECT newest, number, {columns} FROM gw_search_blocks b"
             " WHERE tenant = $1 AND newest >= $2 AND oldest <= $3 AND (newest, number) < ($4, $5)"
             f" ORDER BY newest DESC, number DESC LIMIT {BLOCKS_PER_READ}"
         )
         last = (math.inf, 0)
-        while rows := await self._database.rows(sql, tenant, query.since, query.before[0], *last, *hashes):
+        while rows := await self._database.rows(sql, tenant, query.since, query.before[0], *last, *parts):
             for newest, number, *found in rows:
-                yield number, newest, found[0] is None or all(map(bloom.may_hold, found, hashes))
+                yield number, newest, found[0] is None or postings.may_meet(found, keys)
                 last = (newest, number)
 
     async def _listed(self, tenant: str, places: Sequence[Place]) -> list[Listed]:

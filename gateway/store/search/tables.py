@@ -3,7 +3,7 @@
 BLOCK_ENTRIES = 256
 
 # A query must repeat these to get the partial indexes.
-LACKS_BLOOM = f"bloom IS NULL AND added >= {BLOCK_ENTRIES}"
+LACKS_POSTINGS = f"NOT has_postings AND added >= {BLOCK_ENTRIES}"
 WAS_RUNNING = "status IN ('queued', 'in_progress')"
 
 # Of the response `r`. A running foreground one belongs to its request alone.
@@ -30,9 +30,17 @@ SEARCH_TABLES = f"""
         newest DOUBLE PRECISION NOT NULL,
         added BIGINT NOT NULL,
         removed BIGINT NOT NULL,
-        bloom BYTEA,
+        has_postings BOOLEAN NOT NULL,
         PRIMARY KEY (tenant, number)
     );
     CREATE INDEX gw_search_blocks_by_age ON gw_search_blocks (tenant, newest, number);
-    CREATE INDEX gw_search_blocks_without_bloom ON gw_search_blocks (tenant) WHERE {LACKS_BLOOM};
+    CREATE INDEX gw_search_blocks_without_postings ON gw_search_blocks (tenant) WHERE {LACKS_POSTINGS};
+
+    CREATE TABLE gw_search_postings (
+        tenant TEXT NOT NULL,
+        block BIGINT NOT NULL,
+        part BIGINT NOT NULL,
+        postings BYTEA NOT NULL,
+        PRIMARY KEY (block, tenant, part)
+    );
 """
