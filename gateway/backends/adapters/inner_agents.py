@@ -1,15 +1,9 @@
-"""The agents that a tool runs. Their calls are recorded too, inside the step of the tool's call.
-
-Few frameworks hand their hooks on to such an agent, so it is found among what the tool's code refers to.
-"""
+"""The agents that a tool runs. Their calls are recorded too, inside the step of the tool's call."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import msgspec
@@ -21,12 +15,6 @@ from gateway.core.events import Usage
 from gateway.runtime.durable.values import fingerprint
 
 T = TypeVar("T")
-
-MAX_OBJECTS = 1000  # that one search looks at
-MAX_ENTRIES = 100  # of a list or a dict that may hold agents
-LEVELS = 2  # of attributes and entries that are searched, from a tool or a function
-
-_PLAIN = (str, bytes, int, float, type(None), type, ModuleType, Context)
 
 enclosing_call: ContextVar["CallScope | None"] = ContextVar("enclosing_call", default=None)
 
@@ -90,55 +78,3 @@ class CallScope:
             return results[0]
         self._deps.apply(recorded["deps"])
         return decode(recorded["result"])
-
-
-def agents_of(kind: type[T], *holders: Any) -> list[T]:
-    """The agents in these objects' attributes, closures and globals, and in those of the functions there."""
-    found: list[T] = []
-    pending, seen = [(holder, LEVELS) for holder in holders], set()
-    for value, levels in pending:
-        if id(value) in seen or issubclass(type(value), _PLAIN):  # `isinstance` would wake a lazy proxy
-            continue
-        seen.add(id(value))
-        if issubclass(type(value), kind):
-            found.append(value)
-        elif len(pending) < MAX_OBJECTS and type(value) in (FunctionType, MethodType, partial):
-            pending += [(each, LEVELS) for each in _used_by(value, kind)]
-        elif len(pending) < MAX_OBJECTS and levels:
-            pending += [(each, levels - 1) for each in _held_by(value)]
-    return found
-
-
-def _used_by(function: Any, kind: type) -> Iterator[Any]:
-    if isinstance(function, partial):
-        yield from (function.func, *function.args, *function.keywords.values())
-    elif isinstance(function, MethodType):
-        yield from (function.__func__, function.__self__)
-    else:
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # it has no value yet
-                yield cell.cell_contents
-        package = (function.__globals__.get("__name__") or "").partition(".")[0]
-        if package != kind.__module__.partition(".")[0]:  # the framework's own globals hold no user's agent
-            yield from _globals_of(function, kind)
-
-
-def _globals_of(function: FunctionType, kind: type) -> Iterator[Any]:
-    codes = [function.__code__]
-    for code in codes:  # a comprehension or a nested function has code of its own
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-        for name in code.co_names:
-            yield (value := function.__globals__.get(name))
-            if type(value) is ModuleType:
-                yield from (
-                    each for each in map(vars(value).get, code.co_names) if issubclass(type(each), kind)
-                )
-
-
-def _held_by(value: Any) -> list[Any]:
-    if type(value) not in (dict, list, tuple):
-        try:
-            value = object.__getattribute__(value, "__dict__")
-        except AttributeError:
-            return []
-    return [] if len(value) > MAX_ENTRIES else list(value.values() if isinstance(value, dict) else value)

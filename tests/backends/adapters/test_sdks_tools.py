@@ -58,10 +58,25 @@ def delegating(how, kit):
     async def by_runner(input: str) -> str:
         return (await agents.Runner.run(inner, input)).final_output
 
-    if how.startswith("pydantic"):
-        return kit.pydantic(
-            tools=[pydantic_ai.Tool(streamed if "streamed" in how else with_usage, name="delegate")]
+    async def built(input: str) -> str:
+        if how.startswith("pydantic"):
+            return (await kit.pydantic(tools=tools).run(input)).output
+        provider, agent = (
+            agents.OpenAIProvider(openai_client=kit.client),
+            kit.openai("inner", tools, model="m"),
         )
+        config = {
+            "built": None,
+            "built, by a provider": {"model_provider": provider},
+            "built, with the run's model": agents.RunConfig(model=provider.get_model("m")),
+        }[how]
+        return (await agents.Runner.run(agent, input, run_config=config)).final_output
+
+    if how.startswith("pydantic"):
+        delegate = built if "built" in how else streamed if "streamed" in how else with_usage
+        return kit.pydantic(tools=[pydantic_ai.Tool(delegate, name="delegate")])
+    if "built" in how:
+        return kit.openai(tools=[agents.function_tool(built, name_override="delegate")])
     if how == "runner":
         return kit.openai(tools=[agents.function_tool(by_runner, name_override="delegate")])
     return kit.openai(tools=[inner.as_tool("delegate", "", on_stream=id if "streamed" in how else None)])
@@ -72,10 +87,20 @@ def delegating(how, kit):
     ["pydantic", "as_tool"]
     + [
         pytest.param(how, marks=pytest.mark.slow)
-        for how in ("pydantic streamed", "as_tool streamed", "runner")
+        for how in (
+            "pydantic streamed",
+            "pydantic built",
+            "as_tool streamed",
+            "runner",
+            "built",
+            "built, by a provider",
+            "built, with the run's model",
+        )
     ],
 )
-def test_an_inner_agent_goes_on_from_its_own_last_call(how, kit, sim, across_a_handover):
+def test_an_inner_agent_goes_on_from_its_own_last_call(how, kit, sim, across_a_handover, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{sim.url}/v1")  # for a model that is only named
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
     script = ToolCall("delegate", {"input": "Pay."}), pay(1), ToolCall("slow"), "Inner.", "Outer."
     sim.say(*([each, Usage(10, 1)] for each in script))
     response = across_a_handover(lambda: delegating(how, kit))

@@ -6,14 +6,19 @@ before its `after_tool` callbacks, because a replay skips the former and runs th
 """
 
 import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from google.adk.events import EventActions
 from google.adk.models.llm_response import LlmResponse
-from google.adk.plugins import BasePlugin
+from google.adk.plugins import BasePlugin, PluginManager
+from google.adk.runners import Runner
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
@@ -24,6 +29,7 @@ from gateway.backends.adapters import client_tools, spans
 from gateway.backends.adapters.adk.contents import dump, load, result_text, to_items, to_usage
 from gateway.backends.adapters.rounds import OpenCall, RoundRunner
 from gateway.backends.adapters.sessions import NOT_MADE
+from gateway.backends.adapters.wrapping import around
 from gateway.core.context import Context
 from gateway.core.items import Item, Tool
 from gateway.core.observer import Observer
@@ -68,14 +74,22 @@ class _ClientTool(BaseTool):
 
 class CallRecorder(BasePlugin):
     def __init__(
-        self, ctx: Context, rounds: RoundRunner, additions: RequestAdditions, is_alone: bool
+        self,
+        ctx: Context,
+        rounds: RoundRunner,
+        additions: RequestAdditions,
+        is_alone: bool,
+        within: str | None = None,
     ) -> None:
-        """`is_alone` says that the app has no other plugins."""
+        """`is_alone` says that the app has no other plugins. `within` names a run that a tool has started."""
         super().__init__("gateway")
         self._ctx = ctx
         self._rounds = rounds
         self._additions = additions
         self._is_alone = is_alone
+        self._within = within
+        self._loop = asyncio.get_running_loop()
+        self._inner: defaultdict[str, list[CallRecorder]] = defaultdict(list)  # by the tool's step
         self._model_calls: dict[Any, _ModelCall] = {}  # the latest of each agent
         # ADK always makes spans, but they are exported only with a global provider.
         self._tracer = ctx.call_tracer if ctx.call_tracer and not ctx.call_tracer.is_global else None
@@ -113,7 +127,20 @@ class CallRecorder(BasePlugin):
     async def after_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
         await self._record(self._model_calls.pop(self._place(callback_context), None))
 
+    def for_inner_run(self, step: str, message: Any) -> "CallRecorder | None":
+        """None after the tool's end, and in its thread. Parallel runs are told apart by their messages."""
+        if step not in self._tool_spans or self._loop is not asyncio.get_running_loop():
+            return None
+        within = self._rounds.step_name("run", step, message and dump(message))
+        self._inner[step].append(
+            inner := CallRecorder(self._ctx, self._rounds, self._additions, False, within)
+        )
+        return inner
+
     async def record_open_calls(self) -> None:
+        while self._inner:
+            for inner in self._inner.popitem()[1]:
+                await inner.record_open_calls()
         while self._model_calls:
             await self._record(self._model_calls.popitem()[1])
 
@@ -148,6 +175,8 @@ class CallRecorder(BasePlugin):
         _tool_steps.set(tuple(outer))
         if span := self._tool_spans.pop(step, None):
             span.end()
+        for inner in self._inner.pop(step, ()):
+            await inner.record_open_calls()
         id, actions = tool_context.function_call_id, tool_context.actions
         call = self._shown_calls.pop(step, None)
         is_error = isinstance(result, dict) and "error" in result
@@ -172,7 +201,7 @@ class CallRecorder(BasePlugin):
                 await self._rounds.report_call(call, result_text(result))
 
     def _enclosing_tool(self) -> str | None:
-        return next((step for owner, step in reversed(_tool_steps.get()) if owner is self), None)
+        return next((step for owner, step in reversed(_tool_steps.get()) if owner is self), self._within)
 
     def _place(self, context: Any) -> tuple[Any, ...]:
         """Calls are numbered for each agent, since parallel agents make theirs in any order."""
@@ -219,6 +248,20 @@ class CallRecorder(BasePlugin):
         record = {"response": dump(response), "actions": dump(events[-1].actions)}
         step, call.step = call.step or self._rounds.step_name("model", call.place), None
         await self._ctx.save(step, record, usage)
+
+
+@around(Runner, "run_async")
+async def _run_async(run: Any, runner: Any, **keywords: Any) -> AsyncIterator[Any]:
+    """A tool may start a runner of its own, which has none of the turn's plugins."""
+    plugins = runner.plugin_manager.plugins
+    if (steps := _tool_steps.get()) and not any(isinstance(each, CallRecorder) for each in plugins):
+        outer, step = steps[-1]
+        if inner := outer.for_inner_run(step, keywords.get("new_message")):
+            runner = copy(runner)
+            runner.plugin_manager = PluginManager([inner, *plugins])
+    async with aclosing(run(runner, **keywords)) as events:
+        async for event in events:
+            yield event
 
 
 def _prompt_of(request: Any) -> list[Item]:

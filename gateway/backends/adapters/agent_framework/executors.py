@@ -61,8 +61,8 @@ class RecordedExecutors:
 
     async def _run_agent(self, executor: Any, step: str, run: Any, state: Any, runner: Any) -> None:
         """It runs again in a replay, with its model's and tools' recorded answers."""
-        inner = InnerAgents(self._ctx, self._rounds, step, self._instructions, is_workflows_agent=True)
-        with inner.recording(executor.agent):
+        inner = InnerAgents(self._ctx, self._rounds, step, self._instructions, shown_agent=executor.agent)
+        with inner.recording():
             await run(state=state, runner_context=runner)
         said = (await executor.on_checkpoint_save()).get("full_conversation", ())
         await report_results(self._rounds, said, step)
@@ -75,7 +75,7 @@ class RecordedExecutors:
         async def once() -> Any:
             nonlocal has_run
             has_run, calls = True, list[Any]()
-            with InnerAgents(self._ctx, self._rounds, step).recording(executor):
+            with InnerAgents(self._ctx, self._rounds, step).recording():
                 await run(
                     state=_Noting(state, _STATE_CHANGES, calls),
                     runner_context=_Noting(runner, _RUNNER_CALLS, calls),

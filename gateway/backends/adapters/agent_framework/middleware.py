@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,9 @@ from agent_framework.observability import OBSERVABILITY_SETTINGS
 
 from gateway.backends.adapters import spans
 from gateway.backends.adapters.agent_framework.contents import to_items, to_usage
-from gateway.backends.adapters.inner_agents import agents_of
 from gateway.backends.adapters.rounds import RoundRunner
 from gateway.backends.adapters.sessions import check_state
+from gateway.backends.adapters.wrapping import around
 from gateway.core.context import Context
 from gateway.core.observer import CallTracer
 from gateway.pipeline.tools.values import as_json, as_text
@@ -161,7 +161,7 @@ class ToolCallRecorder(af.FunctionMiddleware):
         async def call() -> Any:
             nonlocal has_run
             has_run, before = True, self._state_of(session)
-            with InnerAgents(self._ctx, self._rounds, step).recording(context.function.func):
+            with InnerAgents(self._ctx, self._rounds, step).recording():
                 await call_next()
             after = self._state_of(session)
             changed = {
@@ -206,43 +206,41 @@ class ToolCallRecorder(af.FunctionMiddleware):
 
 
 class InnerAgents:
-    """Records the calls of the agents that one call of a tool, or of a workflow's executor, runs.
-
-    The user's own agent runs there, with no way to give it middleware for one run. So it keeps a context
-    provider of ours, which does nothing anywhere else.
-    """
+    """Records the calls of the agents that one call of a tool, or of a workflow's executor, runs."""
 
     def __init__(
-        self,
-        ctx: Context,
-        rounds: RoundRunner,
-        step: str,
-        instructions: str = "",
-        is_workflows_agent: bool = False,
+        self, ctx: Context, rounds: RoundRunner, step: str, instructions: str = "", shown_agent: Any = None
     ) -> None:
-        histories = {af.InMemoryHistoryProvider.DEFAULT_SOURCE_ID}
-        self.models = ModelCallRecorder(ctx, rounds, step, may_be_parallel=not is_workflows_agent)
-        self.tools = ToolCallRecorder(ctx, rounds, {}, histories, False, step, is_shown=is_workflows_agent)
+        """`shown_agent` is a workflow's. It gets the instructions, and the client sees its tools' runs."""
+        histories, is_shown = {af.InMemoryHistoryProvider.DEFAULT_SOURCE_ID}, shown_agent is not None
+        self.models = ModelCallRecorder(ctx, rounds, step, may_be_parallel=not is_shown)
+        self.tools = ToolCallRecorder(ctx, rounds, {}, histories, False, step, is_shown)
         self.instructions = instructions
-        self._loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
+        self.loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
+        self._shown_agent = shown_agent
+        # For the agents that its middleware runs. A class of the user's own speaks through those it runs.
+        self._others = InnerAgents(ctx, rounds, step) if isinstance(shown_agent, af.Agent) else None
 
-    @staticmethod
-    def current() -> "InnerAgents | None":
-        """None also in a tool's thread, which runs its agent on another event loop, or after the tool."""
-        inner = inner_agents.get()
-        return inner if inner and inner._loop is asyncio.get_running_loop() else None
+    def for_agent(self, agent: Any) -> "InnerAgents":
+        return self._others if self._others and agent is not self._shown_agent else self
 
     @contextmanager
-    def recording(self, holder: Any) -> Iterator[None]:
-        for agent in agents_of(af.Agent, holder):
-            own = [each for each in agent.context_providers if each is not _FOR_INNER_AGENTS]
-            agent.context_providers = [*own, _FOR_INNER_AGENTS]
+    def recording(self) -> Iterator[None]:
         token = inner_agents.set(self)
         try:
             yield
         finally:
             inner_agents.reset(token)
-            self._loop = None
+            self.loop = None
+
+
+@around(af.Agent, "run")
+def _run(run: Any, agent: Any, *args: Any, **keywords: Any) -> Any:
+    if inner := inner_agents.get():
+        provider = _InnerCalls(inner, inner.for_agent(agent))
+        agent = copy(agent)
+        agent.context_providers = [*agent.context_providers, provider]
+    return run(agent, *args, **keywords)
 
 
 class Innermost(af.ContextProvider):
@@ -257,19 +255,22 @@ class Innermost(af.ContextProvider):
 
 
 class _InnerCalls(af.ContextProvider):
+    def __init__(self, scope: InnerAgents, recorders: InnerAgents) -> None:
+        super().__init__("gateway.inner")
+        self._scope = scope
+        self._recorders = recorders
+
     async def before_run(self, *, context: Any, **_: Any) -> None:
-        if inner := InnerAgents.current():
-            context.extend_middleware(self.source_id, [inner.models, inner.tools])
-            if inner.instructions:
-                context.extend_instructions(self.source_id, inner.instructions)
-
-
-_FOR_INNER_AGENTS = _InnerCalls("gateway.inner")
+        # Not in a tool's thread, which runs its agent on another event loop, nor after the tool has ended.
+        if self._scope.loop is asyncio.get_running_loop():
+            context.extend_middleware(self.source_id, [self._recorders.models, self._recorders.tools])
+            if self._recorders.instructions:
+                context.extend_instructions(self.source_id, self._recorders.instructions)
 
 
 def has_only_history_providers(agent: Any) -> bool:
     """Any other context provider may add middleware."""
-    return all(isinstance(each, (af.HistoryProvider, _InnerCalls)) for each in agent.context_providers)
+    return all(isinstance(each, af.HistoryProvider) for each in agent.context_providers)
 
 
 def _tracer_of(ctx: Context) -> CallTracer | None:

@@ -151,7 +151,7 @@ class AgentFrameworkRun:
             response = self._response = await run()
         else:  # the agents that a class of the user's own runs are recorded
             inner = InnerAgents(self._ctx, rounds, rounds.step_name("agent"))
-            with inner.recording(self._agent):
+            with inner.recording():
                 response = self._response = await run()
             self._models = inner.models
         if not self._models.was_called and (usage := to_usage(response.usage_details)):

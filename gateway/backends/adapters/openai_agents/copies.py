@@ -11,7 +11,7 @@ from typing import Any
 import agents
 
 from gateway.backends.adapters import client_tools, common
-from gateway.backends.adapters.openai_agents.inner import attach_to_agents_of
+from gateway.backends.adapters.openai_agents.inner import own_tools
 from gateway.backends.adapters.openai_agents.models import RecordedModels
 from gateway.backends.adapters.openai_agents.output import AgentsOutput
 from gateway.backends.adapters.openai_agents.tools import LocalTools, invoke_function, with_invoker
@@ -34,7 +34,6 @@ class RecordingCopies:
         if self.holds(agent):
             return agent
         if id(agent) not in self._copies:
-            attach_to_agents_of(*agent.tools)
             made = copy(agent)
             self._copies[id(agent)] = agent, made
             made.model = self._models.recorded(agent.model)
@@ -78,7 +77,7 @@ class RecordingCopies:
         return replace(guardrail, guardrail_function=check, name=guardrail.get_name())
 
     async def _tools(self, agent: Any, context: Any) -> list[Any]:
-        own = await type(agent).get_all_tools(agent, context)
+        own = await own_tools(agent, context)
         client_tools.check_names([tool.name for tool in self._client_tools], [tool.name for tool in own])
         return [*map(self._tool, own), *self._client_tools]
 

@@ -1,40 +1,44 @@
 """Recording for an agent that a tool runs.
 
-The SDK runs the user's own object there, so a copy cannot take its place. The agent and its model are given
-methods that record inside a tool's call, and do what they did before anywhere else.
+The SDK runs the user's own object there, so a copy cannot take its place. Its model is given methods that
+record inside a tool's call, and do what they did before anywhere else.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import agents
 import msgspec
 
-from gateway.backends.adapters.inner_agents import CallScope, agents_of
+from gateway.backends.adapters.inner_agents import CallScope, enclosing_call
 from gateway.backends.adapters.openai_agents import answers, tools
 from gateway.backends.adapters.openai_agents.items import to_items
+from gateway.backends.adapters.wrapping import around
 from gateway.core.events import Usage
+
+RECORDS = "gateway_records_calls"  # an attribute of such a model, and so of its copies
 
 # Set for the whole turn, since the SDK also lists an inner agent's tools when it loads a paused run.
 inner_tools: ContextVar[tools.LocalTools | None] = ContextVar("inner_tools", default=None)
 
 
-def attach_to_agents_of(*holders: Any) -> None:
-    for agent in agents_of(agents.Agent, *holders):
-        if isinstance(agent.model, agents.Model):
-            attach_to_model(agent.model)
-        if not _is_attached(agent.get_all_tools, _tools, agent):
-            vars(agent)["get_all_tools"] = partial(_tools, agent)
-            attach_to_agents_of(*agent.handoffs, *agent.tools)
-
-
 def attach_to_model(model: Any) -> None:
-    if not _is_attached(model.get_response, _response, model):
-        model.get_response = partial(_response, model, model.get_response)
-        model.stream_response = partial(_stream, model, model.stream_response)
+    if isinstance(model, agents.Model) and not hasattr(model, RECORDS):
+        model.get_response = partial(_response, model, model.get_response)  # type: ignore[method-assign]
+        model.stream_response = partial(_stream, model, model.stream_response)  # type: ignore[method-assign]
+        setattr(model, RECORDS, True)
+
+
+async def own_tools(agent: Any, context: Any) -> list[Any]:
+    """As the agent lists them outside a turn."""
+    token = inner_tools.set(None)
+    try:
+        return list(await type(agent).get_all_tools(agent, context))
+    finally:
+        inner_tools.reset(token)
 
 
 async def record(
@@ -46,14 +50,37 @@ async def record(
     return await scope.call_once(step, name, has_own_span, call, encode, decode)
 
 
-def _is_attached(method: Any, function: Any, owner: Any) -> bool:
-    return isinstance(method, partial) and method.func is function and method.args[0] is owner
+@around(agents.Runner, "run")
+@around(agents.Runner, "run_streamed")
+def _run(run: Any, *args: Any, **keywords: Any) -> Any:
+    """A run's config may hold its model, or the provider that resolves a model's name."""
+    if enclosing_call.get():
+        config = keywords.get("run_config") or {}
+        fields = config if isinstance(config, dict) else vars(config)
+        attach_to_model(fields.get("model"))
+        provider = fields.get("model_provider")
+        provider_class: type = type(provider) if provider else agents.MultiProvider
+        _attach_to_models_of(provider_class)
+    return run(*args, **keywords)
 
 
-async def _tools(agent: Any, context: Any) -> list[Any]:
-    own: list[Any] = await type(agent).get_all_tools(agent, context)
+@cache
+def _attach_to_models_of(provider_class: type) -> None:
+    @around(provider_class, "get_model")
+    def get_model(resolve: Any, *args: Any, **keywords: Any) -> Any:
+        model = resolve(*args, **keywords)
+        if enclosing_call.get():
+            attach_to_model(model)
+        return model
+
+
+@around(agents.Agent, "get_all_tools")
+async def _tools(list_tools: Any, agent: Any, *args: Any, **keywords: Any) -> list[Any]:
+    """The SDK calls this before each call of the agent's model, also after a handoff."""
+    own: list[Any] = await list_tools(agent, *args, **keywords)
     if not (local := inner_tools.get()):
         return own
+    attach_to_model(agent.model)
     return [
         tools.with_invoker(tool, partial(tools.invoke_function, record, tool))
         if isinstance(tool, agents.FunctionTool)

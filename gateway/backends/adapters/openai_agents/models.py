@@ -32,6 +32,7 @@ class RecordedModels:
         recorded: Any = copy(model)
         recorded.stream_response = partial(self._stream, model)
         recorded.get_response = partial(self._inner_response, model)
+        setattr(recorded, inner.RECORDS, True)
         return recorded
 
     def in_config(self, config: agents.RunConfig) -> agents.RunConfig:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterable
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -24,10 +23,11 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Wra
 from pydantic_ai.models import ModelRequestContext
 
 from gateway.backends.adapters import client_tools, common, spans
-from gateway.backends.adapters.inner_agents import CallScope, agents_of
+from gateway.backends.adapters.inner_agents import CallScope, enclosing_call
 from gateway.backends.adapters.pydantic_ai.messages import from_json, to_items, to_json
 from gateway.backends.adapters.pydantic_ai.output import PydanticOutput
 from gateway.backends.adapters.recorded_run import RecordedRun
+from gateway.backends.adapters.wrapping import around
 from gateway.core.context import Context
 from gateway.core.events import Usage
 from gateway.pipeline.tools.values import as_json
@@ -111,9 +111,7 @@ class Recording(AbstractCapability[Any]):
         must_ask = not ctx.tool_call_approved and self.run.has_asked(call.tool_name, call.tool_call_id)
 
         async def outcome() -> Any:
-            return (
-                errors.ApprovalRequired() if must_ask else await _outcome(ctx, call, partial(handler, args))
-            )
+            return errors.ApprovalRequired() if must_ask else await _outcome(partial(handler, args))
 
         self.run.has_own_spans = _is_instrumented(ctx)
         # A tool that asks for approval itself is called twice.
@@ -153,12 +151,20 @@ class InnerRecording(AbstractCapability[Any]):
         if not (scope := CallScope.current()):
             return await handler(args)
         step = scope.name("tool", call.tool_name, call.tool_call_id, call.args, ctx.tool_call_approved)
-        outcome = partial(_outcome, ctx, call, partial(handler, args))
+        outcome = partial(_outcome, partial(handler, args))
         return _returned(
             await scope.call_once(
                 step, call.tool_name, _is_instrumented(ctx), outcome, _encode_outcome, partial(_replayed, ctx)
             )
         )
+
+
+@around(Agent, "iter")
+def _iter(start_run: Any, *args: Any, **keywords: Any) -> Any:
+    """Every way to run an agent goes through this method."""
+    if enclosing_call.get():
+        keywords["capabilities"] = [InnerRecording(), *(keywords.get("capabilities") or ())]
+    return start_run(*args, **keywords)
 
 
 @dataclass
@@ -248,17 +254,11 @@ def _identity_of(request: ModelRequestContext) -> list[Any]:
     return [request.model.model_name, to_items(request.messages), media, tools, schema]
 
 
-async def _outcome(ctx: RunContext[Any], call: m.ToolCallPart, execute: Any) -> Any:
-    tool = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(call.tool_name)
-    with ExitStack() as overrides:
-        for agent in agents_of(Agent, tool, ctx.deps):
-            own = agent.effective_root_capability.capabilities
-            if not any(isinstance(each, InnerRecording) for each in own):
-                overrides.enter_context(agent.override(capabilities=[InnerRecording(), *own]))
-        try:
-            return await execute()
-        except _OUTCOMES as error:
-            return error
+async def _outcome(execute: Any) -> Any:
+    try:
+        return await execute()
+    except _OUTCOMES as error:
+        return error
 
 
 def _returned(outcome: Any) -> Any:

@@ -16,6 +16,7 @@ from google.adk.apps.app import EventsCompactionConfig, ResumabilityConfig
 from google.adk.events import RequestInput
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.plugins import BasePlugin
+from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, LongRunningFunctionTool, exit_loop
 from google.genai import types
 
@@ -265,12 +266,23 @@ def test_the_clients_tools_are_named_as_ignored_for_a_sequence(kit, sim, served)
     assert (response.headers["x-gateway-ignored"], sim.asked[0].tools) == ("tools", [])
 
 
-def test_an_agent_that_is_a_tool_goes_on_from_its_own_last_call(kit, sim, replicas):
+@pytest.mark.parametrize("how", ["AgentTool", "without plugins", "own runner"])
+def test_an_agent_that_is_a_tool_goes_on_from_its_own_last_call(how, kit, sim, replicas):
+    async def clerk(request: str) -> str:
+        """Delegates."""
+        events = await InMemoryRunner(kit.agent([stalling_once(effects)])).run_debug(request, quiet=True)
+        return events[-1].content.parts[0].text
+
+    def build():
+        tool = AgentTool(
+            kit.agent([stalling_once(effects)], name="clerk"), include_plugins=how == "AgentTool"
+        )
+        return kit.agent([clerk if how == "own runner" else tool])
+
     steps = [ToolCall("clerk", {"request": "x"}), note("quick"), note("slow"), "Inner.", "Outer."]
     sim.say(*([step, Usage(1, 1)] for step in steps))
     effects = []
-    fleet = replicas(lambda: kit.agent([AgentTool(kit.agent([stalling_once(effects)], name="clerk"))]))
-    response = across_a_handover(fleet, effects)
+    response = across_a_handover(replicas(build), effects)
     assert (effects, text_of(response)) == (["quick", "slow", "slow"], "Outer.")
     assert response["usage"]["total_tokens"] == 10
 

@@ -203,11 +203,20 @@ def test_only_the_call_in_flight_runs_again(kit, sim, replicas):
     assert (text_of(response), response["usage"]["total_tokens"]) == ("Quick.Done.", 33)
 
 
-def test_an_agent_that_is_a_tool_goes_on_from_its_own_last_call(kit, sim, replicas):
+@pytest.mark.parametrize("is_built_per_call", [False, True])
+def test_an_agent_that_is_a_tool_goes_on_from_its_own_last_call(is_built_per_call, kit, sim, replicas):
+    async def clerk(task: str) -> str:
+        """Delegates."""
+        return (await kit.agent([noting(effects)]).run(task)).text
+
+    def build():
+        return kit.agent(
+            [clerk if is_built_per_call else kit.agent([noting(effects)], name="clerk").as_tool()]
+        )
+
     effects, script = [], (ToolCall("clerk", {"task": "t"}), note("x"), note("slow"), "Inner.", "Outer.")
     sim.say(*([each, Usage(10, 1)] for each in script))
-    fleet = replicas(lambda: kit.agent([kit.agent([noting(effects)], name="clerk").as_tool()]))
-    response = across_a_handover(fleet, effects)
+    response = across_a_handover(replicas(build), effects)
     assert (effects, [run["output"] for run in items(response, "mcp_call")]) == (
         ["x", "slow", "slow"],
         ["Inner."],
