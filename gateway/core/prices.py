@@ -1,4 +1,4 @@
-"""What a model's tokens cost."""
+"""What a model's work costs."""
 
 from typing import Annotated
 
@@ -8,6 +8,19 @@ from gateway.core.events import Usage
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
+REPORTED_UNITS = "units"  # the key in a usage's `native` for what a server has reported of `Units`
+
+
+class Units(Struct, frozen=True):
+    """What some routes are billed by in place of tokens."""
+
+    audio_seconds: float = 0  # that were transcribed or translated
+    characters: int = 0  # that were spoken
+    searches: float = 0  # of a reranker
+
+
+NO_UNITS = Units()
+
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """Dollars for a million tokens. Without a price of their own, cached tokens cost as other input does."""
@@ -16,14 +29,20 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     output: Dollars
     cached: Dollars | None = None
     cache_write: Dollars | None = None
+    characters: Dollars = 0  # for a million
+    audio_minute: Dollars = 0
+    search: Dollars = 0
 
-    def of(self, usage: Usage) -> float:
+    def of(self, usage: Usage, units: Units = NO_UNITS) -> float:
         cost = usage.input_tokens * self.input + usage.output_tokens * self.output
         if self.cached is not None:
             cost += usage.cached_tokens * (self.cached - self.input)
         if self.cache_write is not None:
             cost += usage.cache_write_tokens * (self.cache_write - self.input)
-        return max(0.0, cost / 1e6)
+        cost += units.characters * self.characters
+        return (
+            max(0.0, cost / 1e6) + units.audio_seconds / 60 * self.audio_minute + units.searches * self.search
+        )
 
 
 class ListPrice(Struct, frozen=True):

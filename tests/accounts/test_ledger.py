@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 from gateway import Gateway, ToolCall, Usage
 from gateway.accounts import open_accounts
 from gateway.cli import main
-from gateway.core.prices import ListPrice
+from gateway.core.prices import ListPrice, Units
 from gateway.runtime.accounting import ledger
 from gateway.runtime.accounting.list_prices import list_cost
 from gateway.store import Store
@@ -266,6 +266,14 @@ async def test_a_vendor_is_known_by_its_address():
     tokens = Usage(1000, 100, cached_tokens=200, cache_write_tokens=100)
     assert await list_cost(ListPrice("https://api.anthropic.com/v1"), "claude-sonnet-4-5", tokens) > 0
     assert await list_cost(ListPrice("https://models.example/v1"), "claude-sonnet-4-5", tokens) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "units"), [("whisper-1", Units(audio_seconds=60.5)), ("tts-1", Units(characters=1000))]
+)
+async def test_audio_has_its_list_price(model, units):
+    assert await list_cost(ListPrice("https://api.openai.com/v1"), model, Usage(), units) > 0
 
 
 def test_what_a_hook_answers_or_a_pause_replays_costs_nothing(store, serve, fronting):

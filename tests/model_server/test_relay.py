@@ -1,9 +1,11 @@
 """Requests that go to an upstream untranslated."""
 
 import hashlib
+import io
 import json
 import random
 import tracemalloc
+import wave
 
 import pytest
 from starlette.applications import Starlette
@@ -273,6 +275,47 @@ def test_keys_limits_and_the_ledger_hold(upstream, serve, tmp_path):
     assert server.post("/tokenize", model="m", prompt="a").status_code == 429
     [row] = usage(store, 3)
     assert (row["model"], row["requests"], row["input_tokens"], row["cost"]) == ("m", 3, 9, 9)
+
+
+def silence(seconds):
+    with wave.open(buffer := io.BytesIO(), "wb") as file:
+        file.setparams((2, 2, 22050, 0, "NONE", ""))
+        file.writeframes(bytes(4 * 22050 * seconds))
+    return buffer.getvalue()
+
+
+def test_audio_characters_and_searches_are_charged_as_reported_or_else_estimated(serve, tmp_path):
+    transcriptions = {
+        "reported": (b"x", {"usage": {"type": "duration", "seconds": 90}, "duration": 89.5}, 90),
+        "verbose": (b"x", {"duration": "7.5"}, 7.5),
+        "wav": (silence(2), {}, 2),
+        "compressed": (bytes(48_000), {"duration": -1, "usage": {"seconds": "NaN"}}, 3),
+        "broken": (silence(0)[:30].ljust(16_000, b"\xff"), {"usage": []}, 1),
+    }
+    others = {
+        "speech": ("/audio/speech", SPEECH, {}, 2),
+        "searches": ("/v2/rerank", RERANK, {"meta": {"billed_units": {"search_units": 3}}}, 3),
+        "search": ("/rerank", RERANK, {}, 1),
+    }
+    cases = transcriptions | others
+
+    async def answer(request):
+        await request.body()
+        return JSONResponse(cases[request.path_params["name"]][-2])
+
+    url = serve(Starlette(routes=[Route("/{name}/{path:path}", answer, methods=["POST"])])).url
+    app = Gateway(store=(store := f"sqlite:///{tmp_path}/store.db"), drain=0)
+    price = {"input": 0, "output": 0, "audio_minute": 60, "characters": 1e6, "search": 1}
+    for name in cases:
+        app.upstream(name, f"{url}/{name}/v1", price=price)
+    server = serve(app)
+    for name, (audio, *_) in transcriptions.items():
+        server.http.post("/audio/transcriptions", data={"model": name}, files={"file": audio})
+    for name, (path, body, *_) in others.items():
+        server.post(path, **body | {"model": name})
+    expected = {name: case[-1] for name, case in cases.items()}
+    costs = {row["model"]: row["cost"] for row in usage(store, len(expected))}
+    assert costs == pytest.approx(expected, abs=0.001)
 
 
 def test_a_request_that_names_no_model_is_relayed_without_one(upstream, serve):

@@ -20,6 +20,7 @@ from gateway.core.backend import Drawing, Embeddings, Payload
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
 from gateway.core.events import Events, Usage
+from gateway.core.prices import REPORTED_UNITS
 from gateway.core.turn import EmbeddingTask, ImageTask, RouteTask, Turn, Work
 from gateway.fields.estimates import estimate_answer, estimate_input
 from gateway.protocols.client import EmbeddingTranslation, ImageTranslation, Reader, Request
@@ -148,7 +149,8 @@ class ServerAttempt:
             async for payloads in reads:
                 for payload in payloads:
                     yield payload
-        yield Usage() if task.only_tokenizes else reader.usage or estimate_input(task)
+        usage = Usage() if task.only_tokenizes else reader.usage or estimate_input(task)
+        yield usage + Usage(native={REPORTED_UNITS: reader.units})
 
     async def _reads(
         self, work: Any, ctx: Context, translate: Callable[[Any, Profile], tuple[Request, Reader[Any]]]

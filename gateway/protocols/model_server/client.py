@@ -3,10 +3,11 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from functools import reduce
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from gateway.core.backend import Payload
 from gateway.core.events import Usage
@@ -67,6 +68,14 @@ class _RelayedUsage(Struct):
     total_tokens: int | None = None
 
 
+_Amount = Annotated[float, Meta(ge=0, le=1e9)]
+# Where in an answer servers say what they bill by. A later place wins.
+_UNIT_PATHS = [
+    ("audio_seconds", ["duration"]),
+    ("audio_seconds", ["usage", "seconds"]),
+    ("searches", ["meta", "billed_units", "search_units"]),
+]
+
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -77,6 +86,7 @@ class RelayReader(ByteReader[Payload]):
         """`model` replaces the name in a JSON answer."""
         super().__init__()
         self.usage: Usage | None = None
+        self.units: dict[str, float] = {}  # by the fields of `Units`
         self._model = model
         self._is_empty = True
         self._unsent = bytearray()  # the start of an event
@@ -123,6 +133,10 @@ class RelayReader(ByteReader[Payload]):
         """An error is raised, so that keys and addresses are taken out of it."""
         if "error" in fields and msgspec.json.decode(fields["error"]):
             raise upstream_error(encode(fields))
+        for unit, (*outer, name) in _UNIT_PATHS:
+            with suppress(KeyError, msgspec.ValidationError):
+                inner = reduce(lambda found, key: _fields_of(found[key]), outer, fields)
+                self.units[unit] = msgspec.json.decode(inner[name], type=_Amount, strict=False)
         with suppress(KeyError, msgspec.ValidationError):
             counts = msgspec.json.decode(fields["usage"], type=_RelayedUsage)
             written = counts.completion_tokens or counts.output_tokens or 0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gateway.core.events import Usage
 from gateway.core.ids import new_key
 from gateway.core.observer import AnswerInfo
-from gateway.core.prices import ListPrice, Price
+from gateway.core.prices import NO_UNITS, ListPrice, Price, Units
 from gateway.core.run_request import User
 from gateway.core.tasks import TaskOwner
 from gateway.fields.estimates import is_estimate
@@ -73,7 +73,9 @@ class Ledger:
         self._open.rows[row].estimated_requests += is_estimate(usage)
         self._add_tokens(user, row, _bounded(usage))
 
-    def add_call(self, user: User, model: str, source: Source, usage: Usage, is_new: bool) -> None:
+    def add_call(
+        self, user: User, model: str, source: Source, usage: Usage, is_new: bool, units: Units = NO_UNITS
+    ) -> None:
         """A call that is not new has been counted with another of its choices, but for this usage."""
         row, price, requests = _row(user, model, source.upstream), source.price, int(is_new)
         sums = self._open.rows[row]
@@ -83,12 +85,13 @@ class Ledger:
         self._add_tokens(user, row, usage)
 
         async def add_list_cost(price: ListPrice) -> None:
-            if (cost := await list_cost(price, source.model or model, usage)) is not None:
+            cost = await list_cost(price, source.model or model, usage, units)
+            if cost or (cost == 0 and units == NO_UNITS):  # else the list has no price for these units
                 self._open.rows[row].unpriced_requests -= requests
                 self._add_cost(user, row, cost)
 
         if isinstance(price, Price):
-            return self._add_cost(user, row, price.of(usage))
+            return self._add_cost(user, row, price.of(usage, units))
         sums.unpriced_requests += requests  # it stays so if the process ends before the price is found
         if price and may_be_listed(price):
             self._pricing.start_service(add_list_cost(price))

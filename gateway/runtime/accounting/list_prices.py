@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from gateway.core.events import Usage
-from gateway.core.prices import ListPrice
+from gateway.core.prices import NO_UNITS, ListPrice, Units
 
 # The library's name for the vendor of each of these profiles.
 _VENDORS = {"openai": "openai", "anthropic": "anthropic", "azure": "azure", "gemini": "google"}
@@ -19,12 +19,12 @@ def may_be_listed(price: ListPrice) -> bool:
     return price.profile in _VENDORS or price.url.startswith("https://")
 
 
-async def list_cost(price: ListPrice, model: str, usage: Usage) -> float | None:
+async def list_cost(price: ListPrice, model: str, usage: Usage, units: Units = NO_UNITS) -> float | None:
     """None if the vendor or its model is not known."""
-    return await asyncio.wrap_future(_thread.submit(_cost, price, model, usage))
+    return await asyncio.wrap_future(_thread.submit(_cost, price, model, usage, units))
 
 
-def _cost(price: ListPrice, model: str, usage: Usage) -> float | None:
+def _cost(price: ListPrice, model: str, usage: Usage, units: Units) -> float | None:
     import genai_prices
 
     counts = genai_prices.Usage(
@@ -32,6 +32,10 @@ def _cost(price: ListPrice, model: str, usage: Usage) -> float | None:
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        audio_seconds=units.audio_seconds,
+        input_audio_seconds=units.audio_seconds,
+        input_characters=units.characters,
+        rerank_searches=units.searches,
     )
     # The address comes first, since one vendor may sell another's model through the same protocol.
     with suppress(LookupError):

@@ -9,13 +9,17 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.core.backend import Payload, Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.events import Usage
-from gateway.core.turn import Turn, Work
+from gateway.core.prices import NO_UNITS, REPORTED_UNITS
+from gateway.core.turn import RouteTask, Turn, Work
 from gateway.fields.estimates import estimated, output_text
 from gateway.runtime.accounting.ledger import Ledger, Source
 from gateway.runtime.accounting.limiter import Limiter
+from gateway.runtime.accounting.units import estimate_units
 from gateway.tokens import estimate_prompt, estimate_text
 
 AnyEvents = AsyncGenerator[Any, None]
@@ -42,6 +46,8 @@ class ModelMeter(Meter):
     async def _metered(self, answer: Answerer, work: Work, ctx: Context) -> AnyEvents:
         if self._limiter.has_limits:  # so that a budget also stops an agent or a tool loop that is running
             await self._limiter.check_budgets(ctx.user)
+        # Beforehand, so that a client that leaves before the answer's end is charged too.
+        units = await estimate_units(work) if isinstance(work, RouteTask) else NO_UNITS
         source: Source | None = None
         usage: Usage | None = None
         uncounted: list[Any] = []  # the output since the last count of it
@@ -68,7 +74,10 @@ class ModelMeter(Meter):
                 if not (has_ended and usage):
                     usage = _with_estimate(usage or Usage(), work if is_call else None, uncounted)
                 model = self._ledger.model_name(ctx.user, self._name, work.model)
-                self._ledger.add_call(ctx.user, model, source or Source.of(ctx.answer_info), usage, is_call)
+                if reported := usage.native_to(REPORTED_UNITS):
+                    units = replace(units, **reported)
+                source = source or Source.of(ctx.answer_info)
+                self._ledger.add_call(ctx.user, model, source, usage, is_call, units)
 
 
 class AgentMeter(Meter):
