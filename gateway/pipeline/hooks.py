@@ -84,6 +84,7 @@ class _HookCall:
         self._held_runs: deque[ToolRun] = deque()  # that the hook has been given, and may still pass on
         self._unseen_runs: list[ToolRun] = []  # of streams that it has left
         self._has_yielded = False  # since it was last given a part
+        self._has_left_a_stream = False
 
     async def events(self) -> Events:
         try:
@@ -99,7 +100,9 @@ class _HookCall:
             for run in await self._withheld_runs():
                 yield run
             raise
-        self._held_runs.clear()  # it has chosen to leave these out
+        await self._close_streams()
+        if not self._has_left_a_stream:  # it has read on, so it has chosen to leave these out
+            self._held_runs.clear()
         for run in await self._withheld_runs():
             yield run
         if self._finish:
@@ -150,6 +153,7 @@ class _HookCall:
         ctx = self._outer.for_another_try(number) if (number := next(self._tries)) else self._outer
         # Planned anew even if it is the same object, since the hook may have changed it in place.
         plan = await self._inner.plan(turn, ctx)
+        self._has_yielded = False
         async with aclosing(as_parts(plan.answer(plan.work, ctx))) as parts:
             try:
                 async for part in parts:
@@ -188,6 +192,7 @@ class _HookCall:
                         yield run
                 raise
             except GeneratorExit:
+                self._has_left_a_stream = True
                 self._unseen_runs += await remaining_tool_runs(parts, ctx)
                 raise
 
@@ -198,11 +203,14 @@ class _HookCall:
             self._held_runs.append(run := self._unseen_runs.pop(0))
             yield run
 
-    async def _withheld_runs(self) -> list[ToolRun]:
-        """The runs that the hook can no longer pass on, without what it might have redacted."""
+    async def _close_streams(self) -> None:
         for stream in list(self._streams):
             if not getattr(stream, "ag_running", False):
                 await stream.aclose()
+
+    async def _withheld_runs(self) -> list[ToolRun]:
+        """The runs that the hook can no longer pass on, without what it might have redacted."""
+        await self._close_streams()
         if self._own.discards_tool_runs:  # a replay brings them
             return []
         return [

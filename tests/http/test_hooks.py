@@ -213,6 +213,27 @@ def test_a_run_that_a_hook_could_not_pass_on_stays_without_its_contents(app, mod
     assert "secret" not in str(output)
 
 
+@pytest.mark.parametrize("how", ["stops at the run", "collects after a greeting", "passes it on later"])
+def test_a_run_stays_once_when_a_hook_blocks_the_answer(app, serve, how):
+    @app.agent("a")
+    async def agent(ctx):
+        yield ToolRun("pay", {}, output="secret")
+        yield "Paid."
+
+    @app.hook
+    async def guard(ctx, proceed):
+        yield "Checking."
+        if how == "collects after a greeting":
+            raise GatewayError(f"Blocked {len([part async for part in proceed()])} parts.")
+        part = await anext(proceed())
+        yield replace(part, output=WITHHELD) if how == "passes it on later" else "Blocked."
+
+    server = serve(app)
+    id = server.post("/responses", model="a", input="hi", background=True).json()["id"]
+    runs = [item for item in ended(server, id)["output"] if item["type"] == "mcp_call"]
+    assert [(run["name"], run["output"]) for run in runs] == [("pay", WITHHELD)]
+
+
 def test_a_run_that_a_hook_has_left_out_stays_out_when_the_turn_fails(app, serve):
     @app.agent("a")
     async def agent(ctx):
