@@ -115,6 +115,7 @@ class Gateway:
             backend,
             private=private,
             upstream_names=_upstream_names(options),
+            fallback_names=tuple(backend.other_models),
             addresses=backend.addresses,
             open_addresses=backend.open_addresses,
         )

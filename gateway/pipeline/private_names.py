@@ -15,18 +15,19 @@ _AS_A_NAME = r"""(?:(?<=['"`])|(?<=[Mm]odel ))"""
 
 
 class PrivateNameFilter(Wrapper):
-    """The error of a fallback, or of a model that an agent has asked, names what the client asked for."""
+    """The error of a fallback, or of a model that an agent has asked, has `shown` for these names."""
 
-    def __init__(self, inner: Planner, names: frozenset[str]) -> None:
+    def __init__(self, inner: Planner, names: frozenset[str], shown: str) -> None:
         super().__init__(inner)
         self._names = names
+        self._shown = shown[:256]
 
     async def plan(self, work: Work, ctx: Context) -> Plan:
-        with self._renaming_to(work.model):
+        with self._renaming():
             plan = await self.inner.plan(work, ctx)
 
         async def answer(given: Work, ctx: Context) -> AsyncGenerator[Any, None]:
-            with self._renaming_to(work.model):
+            with self._renaming():
                 async with aclosing(plan.answer(given, ctx)) as events:
                     async for event in events:
                         yield event
@@ -34,11 +35,11 @@ class PrivateNameFilter(Wrapper):
         return Plan(plan.work, answer, plan.verdicts)
 
     @contextmanager
-    def _renaming_to(self, asked: str) -> Iterator[None]:
+    def _renaming(self) -> Iterator[None]:
         try:
             yield
         except GatewayError as error:
-            error.message = _mentions(self._names).sub(lambda _: asked[:256], error.message)
+            error.message = _mentions(self._names).sub(lambda _: self._shown, error.message)
             raise
 
 

@@ -25,6 +25,7 @@ class ModelEntry(Struct):
     description: str | None = None  # for A2A's card and MCP's list of tools
     private: bool = False  # only `ctx.generate()` and fallbacks find it
     upstream_names: tuple[str, ...] = ()  # what its servers call it
+    fallback_names: tuple[str, ...] = ()  # of the other models that it falls back on
     addresses: frozenset[str] = frozenset()  # of its servers
     open_addresses: frozenset[str] = frozenset()  # of those that are sent any name that a client asks for
 
@@ -49,6 +50,8 @@ class ModelRegistry:
         self.entries[entry.name] = entry
         if entry.private:
             self.private_names |= {entry.name, *entry.upstream_names}
+        if ANY in self.entries and not self.is_public(ANY):  # it has the fallbacks that are not declared
+            self.private_names |= {name for each in self.entries.values() for name in each.fallback_names}
         if self.private_names:
             self.private_names -= set(self._public_names())
 

@@ -25,7 +25,7 @@ from gateway.pipeline.hooks import Hooked
 from gateway.pipeline.output_files import FileSaver
 from gateway.pipeline.private_names import PrivateNameFilter
 from gateway.runtime.input_files import InputFiles
-from gateway.runtime.registry import ModelEntry
+from gateway.runtime.registry import ANY, ModelEntry
 from gateway.runtime.runtime import Runtime
 
 
@@ -79,7 +79,9 @@ async def plan_work(
         work = replace(work, input=items, tools=all_tools(work.tools, items))
     planner = wrapped(runtime, entry, work.model, compact)
     if runtime.models.private_names and not ctx.depth:  # an agent hears its models' errors as they are
-        planner = PrivateNameFilter(planner, runtime.models.private_names)
+        planner = PrivateNameFilter(planner, runtime.models.private_names, work.model)
+    elif entry.private and entry.name == ANY:  # the client's own filter knows only the declared names
+        planner = PrivateNameFilter(planner, frozenset([work.model]), ANY)
     plan = await planner.plan(work, ctx)
     ctx.answer_info.verdicts |= plan.verdicts
     return PlannedWork(entry, work, plan)

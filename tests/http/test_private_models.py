@@ -177,6 +177,20 @@ def test_a_private_catch_all_serves_only_agents(app, serve, model_server):
     assert server.openai.responses.create(input="open-1").status == "completed"
 
 
+def test_an_error_hides_the_name_that_a_private_catch_all_was_asked_for(app, serve):
+    async def refuse(request):
+        message = f"The model {(await request.json())['model']} takes no such request."
+        return JSONResponse({"error": {"message": message}}, 400)
+
+    url = serve(Starlette(routes=[Route("/{path:path}", refuse, methods=["POST"])])).url
+    app.upstream("front", f"http://127.0.0.1:{free_port()}/v1", retries=0, fallbacks=["hidden-8b"])
+    app.upstream("*", url, private=True)
+    server = serve(app)
+    for model in ("helper", "front"):
+        message = server.post("/responses", model=model, input="secret-70b").json()["error"]["message"]
+        assert f"The model {model} takes no such request." in message
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_private_fallback_answers_without_being_named(serve, model_server, stream):
     app = Gateway(store="memory", drain=0)

@@ -43,7 +43,7 @@ class Upstream(Backend):
         self._name = name
         self._pool = pool
         self._servers = [member.server for member in pool.members if member.server]
-        self._other_models = [each.kind.name for each in pool.members if isinstance(each.kind, OtherModel)]
+        self.other_models = [each.kind.name for each in pool.members if isinstance(each.kind, OtherModel)]
         first = self._servers[0]
         self.abilities = abilities_of(first.profile, first.target)
 
@@ -59,7 +59,7 @@ class Upstream(Backend):
     def enforced(
         self, enforcer: Callable[[Planner], Planner], find_model: Callable[[str], Backend]
     ) -> Router:
-        for name in self._other_models:
+        for name in self.other_models:
             self._check_fallback(name, find_model)
         return Router(self._name, self, self._pool, self._transport, enforcer, find_model)
 
