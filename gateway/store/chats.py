@@ -8,7 +8,7 @@ from gateway.core.errors import CONVERSATION_LOCKED, GatewayError, is_retried
 from gateway.core.history import is_user_message, lasting
 from gateway.core.ids import new_id, response_of
 from gateway.core.items import Item, ToolRun
-from gateway.store import chunks, conversations
+from gateway.store import chunks, conversations, turn_queue
 from gateway.store.conversations import END
 from gateway.store.database import Operation, Transaction, storable, to_json
 from gateway.store.records import Failure, Record, decode_result
@@ -29,7 +29,7 @@ async def check_unchanged(tx: Transaction, tenant: str, id: str, old_length: int
 
     `turns` are those that were running then, and the one that is being stored.
     """
-    running = {row[0] for row in await tx.rows(conversations.RUNNING_TURNS, tenant, id)}
+    running = set(await turn_queue.turns_in(tx, tenant, id))
     if await length(tx, tenant, id) != old_length or not running.issubset(turns):
         message = "Another turn has just begun on this conversation. Send the request again."
         raise GatewayError(message, code=CONVERSATION_LOCKED)
@@ -103,7 +103,7 @@ async def keep_stopped_turn(tx: Transaction, record: Record) -> None:
     """Add a cancelled turn to its conversation, unless that has it or has gone on."""
     tenant, id = record.tenant, record.conversation_id or ""
     now = await conversations.lock(tx, tenant, id)
-    is_idle = not await tx.rows("SELECT 1 FROM gw_runs WHERE tenant = $1 AND lane = $2", tenant, id)
+    is_idle = not await turn_queue.turns_in(tx, tenant, id)
     if now is not None and now == record.conversation_position and is_idle:
         await conversations.append(tx, tenant, id, now, record.input + lasting(record.output))
 

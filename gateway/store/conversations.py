@@ -11,7 +11,7 @@ from msgspec import Struct
 from gateway.core.errors import CONVERSATION_LOCKED, GatewayError, not_found
 from gateway.core.ids import new_id
 from gateway.core.items import Item, Message, Text, id_prefix
-from gateway.store import deletions, pauses, shared_states
+from gateway.store import deletions, pauses, shared_states, turn_queue
 from gateway.store.a2a import writes as a2a_tasks
 from gateway.store.database import Database, Row, Transaction, storable, to_json
 
@@ -19,7 +19,6 @@ log = logging.getLogger("gateway.store")
 
 END = 2**62
 EXISTS = "SELECT 1 FROM gw_conversations WHERE tenant = $1 AND id = $2"
-RUNNING_TURNS = "SELECT response_id FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place"
 UNREADABLE = "This item is damaged in the store, and cannot be read. It can be deleted."
 
 _decode_item = msgspec.json.Decoder(Item).decode
@@ -129,7 +128,7 @@ async def erase_turn_data(tx: Transaction, tenant: str, id: str) -> None:
 
 async def _detach_earlier_turns(tx: Transaction, tenant: str, id: str) -> None:
     """The responses of a deleted conversation outlive it, and must not count as turns of one with its id."""
-    if await tx.rows(RUNNING_TURNS, tenant, id):
+    if await turn_queue.turns_in(tx, tenant, id):
         message = (
             "A turn of a deleted conversation with this id is running. Wait for it to end, or cancel it."
         )
@@ -183,9 +182,9 @@ class Conversations:
 
     async def running_responses(self, tenant: str, id: str) -> list[str]:
         """In the order of their turns. Only with steering can there be several."""
-        return (
-            [row[0] for row in await self._database.rows(RUNNING_TURNS, tenant, id)] if storable(id) else []
-        )
+        if not storable(id):
+            return []
+        return list(await self._database.read(lambda tx: turn_queue.turns_in(tx, tenant, id)))
 
     async def listed(
         self, tenant: str, after: str | None, limit: int, ascending: bool

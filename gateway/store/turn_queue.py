@@ -29,12 +29,15 @@ async def queue_of(tx: Transaction, tenant: str, id: str) -> str | None:
     return rows[0][0] if rows else None
 
 
+async def turns_in(tx: Transaction, tenant: str, queue: str) -> dict[str, int]:
+    """The place of each unfinished turn, by its response's id, with the running one first."""
+    sql = "SELECT response_id, place FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place"
+    return {id: place for id, place in await tx.rows(sql, tenant, queue)}
+
+
 async def join(tx: Transaction, tenant: str, queue: str, steering: bool) -> int:
     """A new turn's place among those of one conversation or chain: 0 if it is alone."""
-    ahead = await tx.rows(
-        "SELECT response_id, place FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place", tenant, queue
-    )
-    if not ahead:
+    if not (ahead := await turns_in(tx, tenant, queue)):
         return 0
     if not steering:
         message = "Another turn is running on this conversation. Wait for it to end, or cancel it."
@@ -42,8 +45,8 @@ async def join(tx: Transaction, tenant: str, queue: str, steering: bool) -> int:
     if len(ahead) > MAX_QUEUED_TURNS:
         message = f"{MAX_QUEUED_TURNS} turns are already waiting here."
         raise GatewayError(message, status=429, code=RATE_LIMITED, retry_after=1)
-    await request_stop(tx, tenant, ahead[0][0], "steered")
-    return int(ahead[-1][1]) + 1
+    await request_stop(tx, tenant, next(iter(ahead)), "steered")
+    return max(ahead.values()) + 1
 
 
 async def request_stop(tx: Transaction, tenant: str, id: str, why: StopRequest) -> None:
