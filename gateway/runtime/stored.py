@@ -1,7 +1,8 @@
 """What any replica can do with a stored response: read, await, follow, cancel and delete it."""
 
-from collections.abc import AsyncGenerator
-from contextlib import ExitStack, aclosing, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, aclosing, contextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class StoredResponse:
         return record
 
     async def ended(self) -> Record:
-        with self._store.database.watch(progress_topic(self.id)) as watch:
+        with self._watch_progress() as watch:
             while (record := await self.find()).status in RUNNING:
                 if not self._runtime.drain.seconds_left:
                     raise shutting_down()
@@ -123,7 +124,7 @@ class StoredResponse:
                         return
                     await live.wait_beyond(position)
                     continue
-                watch = watch or stack.enter_context(self._store.database.watch(progress_topic(self.id)))
+                watch = watch or stack.enter_context(self._watch_progress())
                 page = None
                 with suppress(StoreUnavailable):  # it rides out a store that is away
                     entries, state = await self._store.log.read(self._tenant, self.id, position)
@@ -139,13 +140,35 @@ class StoredResponse:
                 if not (page and page.has_more):
                     await self._await_news(watch, last_news)
 
-    async def _await_news(self, watch: Watch, last_news: float) -> None:
+    @contextmanager
+    def _watch_progress(self) -> Iterator["_ProgressWatch"]:
+        with self._store.database.watch(progress_topic(self.id)) as watch:
+            yield _ProgressWatch(watch, partial(self._store.log.ask_for_notices, self._tenant, self.id))
+
+    async def _await_news(self, watch: "_ProgressWatch", last_news: float) -> None:
         drain = self._runtime.drain
         if drain.has_begun and not self._runtime.runs:
             silent_for = monotonic() - max(last_news, drain.began_at)
             if silent_for > HANDOVER_SECONDS or not drain.seconds_left:
                 raise shutting_down()
         await watch.changed(at_most=0.2 if drain.has_begun else 1)
+
+
+class _ProgressWatch:
+    """It asks for a run's notices only when it first has to wait, since that is a write."""
+
+    def __init__(self, watch: Watch, ask_for_notices: Callable[[], Awaitable[None]]) -> None:
+        self._watch = watch
+        self._ask_for_notices = ask_for_notices
+        self._has_asked = False
+
+    async def changed(self, at_most: float = 1.0) -> None:
+        if not self._has_asked:
+            with suppress(StoreUnavailable):
+                await self._ask_for_notices()
+                self._has_asked = True
+                return  # a commit since the caller's last read has sent none
+        await self._watch.changed(at_most)
 
 
 class _Replay:

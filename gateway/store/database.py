@@ -120,10 +120,11 @@ class Database(ABC):
         return await self.write(operation, priority)
 
     @abstractmethod
-    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str]) -> int:
+    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str], is_wanted: str) -> int:
         """One commit of an INSERT that is safe to repeat. Returns how many rows it added.
 
-        `topics` has one to notify for each row of parameters, or is empty.
+        `topics` has one to notify for each row of parameters, or is empty. `is_wanted` is a condition in
+        SQL. A database whose notices are costly leaves out those of the rows for which it is false.
         """
 
     async def erase(self, operation: Operation[T]) -> T:

@@ -6,15 +6,20 @@ from collections.abc import Callable, Sequence
 from gateway.store.database import Database, Row, to_json
 from gateway.store.lease import Lease, LeaseLost
 
-# The end of an INSERT's SELECT. It locks the run of the owner $1, and gives no row if that has none.
-IF_HELD = "FROM gw_runs WHERE owner = $1 {locked} ON CONFLICT DO NOTHING"
+# It locks the run of the owner $1, and adds no row if that has none. SQLite's grammar needs the last WHERE.
+_IF_HELD = """
+    WITH run AS (SELECT tenant, response_id, is_watched FROM gw_runs WHERE owner = $1 {{locked}})
+    {insert} FROM run WHERE TRUE ON CONFLICT DO NOTHING
+"""
+_IS_WATCHED = "(SELECT is_watched FROM run)"
 
 
 class GroupWriter:
     """What arrives during one commit goes into the next.
 
-    `insert` ends with IF_HELD. `topic_of` gives the topic of a run's notice, from its id. `pause_after` gives
-    the seconds between a commit of these rows and the next.
+    `insert` is an INSERT up to its SELECT's values, which may name the run's `tenant` and `response_id`.
+    `topic_of` gives the topic of a watched run's notice, from its id. `pause_after` gives the seconds between
+    a commit of these rows and the next.
     """
 
     def __init__(
@@ -25,7 +30,7 @@ class GroupWriter:
         pause_after: Callable[[Sequence[Row]], float] = lambda rows: 0,
     ) -> None:
         self._database = database
-        self._insert = insert
+        self._insert = _IF_HELD.format(insert=insert)
         self._topic_of = topic_of
         self._pause_after = pause_after
         self._ready: list[asyncio.Future[None]] = []
@@ -77,7 +82,7 @@ class GroupWriter:
         """Returns the owners whose rows are stored."""
         owners = [lease.owner for lease in leases]
         topics = [self._topic_of(lease.id) for lease in leases] if self._topic_of else []
-        if await self._database.insert_each(self._insert, rows, topics) == len(rows):
+        if await self._database.insert_each(self._insert, rows, topics, _IS_WATCHED) == len(rows):
             return set(owners)
         # A row was there already, or its lease is lost. Whoever owns a run now also owned it a moment ago.
         sql = "SELECT owner FROM gw_runs WHERE owner IN {each $1}"

@@ -25,6 +25,8 @@ async def still_held(tx: Transaction, owners: list[str]) -> set[str]:
     return {row[0] for row in await tx.rows(sql, to_json(owners))}
 
 
-async def hold(tx: Transaction, lease: Lease) -> None:
-    if not await still_held(tx, [lease.owner]):
+async def hold(tx: Transaction, lease: Lease) -> bool:
+    """Lock the run. Returns whether anybody waits for notices of its progress."""
+    if not (rows := await tx.rows("SELECT is_watched FROM gw_runs WHERE owner = $1 {locked}", lease.owner)):
         raise LeaseLost
+    return bool(rows[0][0])

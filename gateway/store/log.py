@@ -1,12 +1,16 @@
-"""The event log of background streams. All of a replica's runs share each commit."""
+"""The event log of background streams. All of a replica's runs share each commit.
+
+Most runs are followed only in their owner's process, from memory. So a commit need send a notice only once
+somebody has asked for the run's notices.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
 
 from gateway.core.outcome import RUNNING
-from gateway.store.database import Database, Row, Transaction
-from gateway.store.groups import IF_HELD, GroupWriter
-from gateway.store.lease import Lease
+from gateway.store.database import Database, Priority, Row, Transaction
+from gateway.store.groups import GroupWriter
+from gateway.store.lease import RUN, Lease
 from gateway.store.live_log import LiveLog
 from gateway.store.log_entries import Frames
 
@@ -31,14 +35,13 @@ async def insert(tx: Transaction, lease: Lease, frames: Frames) -> None:
             f"{_INSERT} VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
             *(lease.tenant, lease.id, frames.first, frames.end - 1, frames.data),
         )
-    tx.notify(progress_topic(lease.id))
 
 
 class EventLog:
     def __init__(self, database: Database) -> None:
         self.live: dict[tuple[str, str], LiveLog] = {}  # of this process's runs, by tenant and id
         self._database = database
-        insert = f"{_INSERT} SELECT tenant, response_id, $2, $3, $4 {IF_HELD}"
+        insert = f"{_INSERT} SELECT tenant, response_id, $2, $3, $4"
         self._groups = GroupWriter(database, insert, progress_topic, _pause_after)
 
     async def ready(self) -> None:
@@ -48,6 +51,11 @@ class EventLog:
     async def append(self, lease: Lease, frames: Frames) -> None:
         if frames.data:
             await self._groups.write(lease, frames.first, frames.end - 1, frames.data)
+
+    async def ask_for_notices(self, tenant: str, id: str) -> None:
+        """Every commit of this run that a read does not see from now on sends one, under any owner."""
+        sql = f"UPDATE gw_runs SET is_watched = TRUE WHERE {RUN} AND NOT is_watched"
+        await self._database.write(lambda tx: tx.run(sql, tenant, id), Priority.BACKGROUND)
 
     async def read(self, tenant: str, id: str, start: int) -> tuple[Frames, LogState]:
         """Some frames from number `start` on, and what lies beyond them."""

@@ -170,7 +170,8 @@ class Runs:
         """`items` are the output from `first_index` on."""
 
         async def write(tx: Transaction) -> None:
-            await hold(tx, lease)
+            if await hold(tx, lease):
+                tx.notify(progress_topic(lease.id))
             await insert(tx, lease, frames)
             await checkpoints.add_output(tx, lease, first_index, items)
             sql = f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {RUN}"
@@ -231,7 +232,6 @@ class Runs:
         async def write(tx: Transaction) -> None:
             if idempotency:
                 await release(tx, lease, idempotency)
-                tx.notify(progress_topic(lease.id))  # a repeat may be waiting
             if await _remove(tx, lease):
                 await tx.run("DELETE FROM gw_responses WHERE tenant = $1 AND id = $2", *key)
                 await tx.run(f"DELETE FROM gw_item_owners WHERE {RUN}", *key)
@@ -276,12 +276,14 @@ class Runs:
 
 async def _remove(tx: Transaction, lease: Lease) -> _RemovedRun | None:
     key = (lease.tenant, lease.id)
-    sql = "DELETE FROM gw_runs WHERE owner = $1 RETURNING lane, resumable_by, journal_id"
+    sql = "DELETE FROM gw_runs WHERE owner = $1 RETURNING place, stop, is_watched, resumable_by, journal_id"
     if not (rows := await tx.rows(sql, lease.owner)):
         return None
-    [(queue, resumable_by, journal_id)] = rows
+    [(place, stop, is_watched, resumable_by, journal_id)] = rows
     if resumable_by is not None:
         await tx.run(f"DELETE FROM gw_resume_points WHERE {RUN}", *key)
-    if queue is not None:
+    if place or stop:  # a turn that joins a queue asks the first to stop, and the others have a place
         tx.notify(QUEUE_TOPIC)
+    if is_watched:
+        tx.notify(progress_topic(lease.id))
     return _RemovedRun(journal_id)

@@ -196,6 +196,7 @@ MIGRATIONS: list[str] = [
     DROP INDEX gw_conversation_items_in_order;
     CREATE UNIQUE INDEX gw_conversation_items_in_order
         ON gw_conversation_items (conversation_id, tenant, position) WHERE position >= 0;
+    ALTER TABLE gw_runs ADD COLUMN is_watched BOOLEAN NOT NULL DEFAULT FALSE;
     """
     + CHUNK_TABLES
     + DELETION_TABLES

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from gateway.core.events import Usage
 from gateway.store.database import Database, Transaction, to_json
-from gateway.store.groups import IF_HELD, GroupWriter
+from gateway.store.groups import GroupWriter
 from gateway.store.lease import Lease
 
 JOURNAL = "tenant = $1 AND journal_id = $2"
@@ -66,7 +66,7 @@ async def delete_journal(tx: Transaction, tenant: str, journal_id: str) -> None:
 class Journals:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._groups = GroupWriter(database, f"{_INSERT} SELECT $2, $3, $4, $5 {IF_HELD}")
+        self._groups = GroupWriter(database, f"{_INSERT} SELECT $2, $3, $4, $5")
 
     def add(self, lease: Lease, row: StepRow) -> asyncio.Future[None]:
         return self._groups.write(lease, *row)

@@ -32,7 +32,7 @@ async def queue_of(tx: Transaction, tenant: str, id: str) -> str | None:
 async def turns_in(tx: Transaction, tenant: str, queue: str) -> dict[str, int]:
     """The place of each unfinished turn, by its response's id, with the running one first."""
     sql = "SELECT response_id, place FROM gw_runs WHERE tenant = $1 AND lane = $2 ORDER BY place"
-    return {id: place for id, place in await tx.rows(sql, tenant, queue)}
+    return {row[0]: row[1] for row in await tx.rows(sql, tenant, queue)}
 
 
 async def join(tx: Transaction, tenant: str, queue: str, steering: bool) -> int:

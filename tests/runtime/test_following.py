@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from gateway.store.database import Watch
 from gateway.store.live_log import KEPT_COMMITS
 from gateway.store.log import EventLog
 from tests.agents import make_app
@@ -54,3 +55,27 @@ def test_follower_that_comes_late_catches_up_from_the_store_and_misses_nothing(s
         f"{n} " for n in range(4 * KEPT_COMMITS)
     ]
     assert reads[0] == 0 and follow(server, id) == events
+
+
+def test_follower_on_another_replica_is_woken_by_each_commit(serve, postgres, monkeypatch):
+    changed = Watch.changed
+    monkeypatch.setattr(Watch, "changed", lambda self, at_most=1: changed(self, 3600))
+    url, heard = postgres.new_database(), []
+    app = make_app(store=url)
+
+    @app.agent("echoed")
+    async def echoed(ctx):
+        for number in range(3):
+            yield f"{number} "
+            while len(heard) <= number:
+                await asyncio.sleep(0.01)
+
+    owner, other = serve(app), serve(make_app(store=url))
+    body = {"model": "echoed", "input": "x", "background": True, "stream": True}
+    with owner.http.stream("POST", "/responses", json=body):
+        [(_, id)] = eventually(lambda: list(app.runtime.store.log.live))
+    with other.http.stream("GET", f"/responses/{id}?stream=true") as stream:
+        for line in stream.iter_lines():
+            if line == "event: response.output_text.delta":
+                heard.append(line)
+    assert len(heard) == 3

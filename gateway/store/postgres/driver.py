@@ -51,6 +51,8 @@ def _dialect(sql: str) -> str:
     sql = re.sub(r"IN \{each (\$\d+)\}", r"= ANY (ARRAY(SELECT json_array_elements_text(\1::json)))", sql)
     sql = sql.replace("{locked}", "FOR UPDATE").replace("{unless_locked}", "FOR UPDATE SKIP LOCKED")
     sql = sql.replace("{size}", "octet_length")
+    # A bound that moves during its statement cannot be looked up in an index.
+    sql = re.sub(r"(<=?) \{now\}", r"\1 date_part('epoch', statement_timestamp())", sql)
     return sql.replace("{now}", "date_part('epoch', clock_timestamp())").replace("{concat}", "string_agg")
 
 
@@ -130,8 +132,9 @@ class Postgres(Database):
         )
         return rows
 
-    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str]) -> int:
-        returned = f"pg_notify('{CHANNEL}', ${len(rows[0]) + 1})" if topics else "1"
+    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str], is_wanted: str) -> int:
+        notify = f"pg_notify('{CHANNEL}', ${len(rows[0]) + 1})"
+        returned = f"CASE WHEN {is_wanted} THEN {notify} END" if topics else "1"
         parameters = [(*row, topic) for row, topic in zip(rows, topics, strict=True)] if topics else rows
 
         async def insert(tx: Any) -> int:

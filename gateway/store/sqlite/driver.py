@@ -55,7 +55,7 @@ class SQLite(Database):
     async def write(self, operation: Operation[T], priority: Priority = Priority.REQUEST) -> T:
         return cast(T, await self._submit(self._writes, Job(operation)))
 
-    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str]) -> int:
+    async def insert_each(self, sql: str, rows: Sequence[Row], topics: Sequence[str], is_wanted: str) -> int:
         async def insert(tx: Any) -> int:
             before = tx.connection.total_changes
             await tx.many(sql, rows)
