@@ -1,7 +1,7 @@
 """A running response's output. Each checkpoint adds a row of its new items, and the end removes them."""
 
 from gateway.core.items import Item
-from gateway.store.database import Transaction, to_json
+from gateway.store.database import Statement, Transaction, to_json
 from gateway.store.lease import RUN, Lease
 
 # The output of the response `r`, as JSON.
@@ -16,9 +16,6 @@ OUTPUT = """
 
 
 async def add_output(tx: Transaction, lease: Lease, first_index: int, items: list[Item]) -> None:
-    """An owner's first checkpoint starts from 0, and replaces what earlier owners saved."""
-    if not first_index:
-        await delete_output(tx, lease)
     if items:
         await tx.run(
             "INSERT INTO gw_kept_output (tenant, response_id, first_index, items) VALUES ($1, $2, $3, $4)"
@@ -27,5 +24,5 @@ async def add_output(tx: Transaction, lease: Lease, first_index: int, items: lis
         )
 
 
-async def delete_output(tx: Transaction, lease: Lease) -> None:
-    await tx.run(f"DELETE FROM gw_kept_output WHERE {RUN}", lease.tenant, lease.id)
+def deletion(lease: Lease) -> Statement:
+    return f"DELETE FROM gw_kept_output WHERE {RUN}", (lease.tenant, lease.id)

@@ -24,6 +24,7 @@ from gateway.core.errors import SERVER_ERROR, GatewayError
 
 T = TypeVar("T")
 Row = Sequence[Any]
+Statement = tuple[str, Row]  # with its parameters
 
 MAX_ID_LENGTH = 256
 
@@ -32,6 +33,9 @@ class Transaction(Protocol):
     async def rows(self, sql: str, *args: Any) -> Sequence[Row]: ...
     async def run(self, sql: str, *args: Any) -> None: ...
     async def many(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+    async def run_all(self, statements: Sequence[Statement]) -> None:
+        """In one round trip, so none may touch a table that another changes. The first is run first."""
 
     def notify(self, topic: str) -> None:
         """Wake the topic's watchers on every replica, once this commits."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from gateway.core.outcome import RUNNING
-from gateway.store.database import Database, Priority, Row, Transaction
+from gateway.store.database import Database, Priority, Row, Statement
 from gateway.store.groups import GroupWriter
 from gateway.store.lease import RUN, Lease
 from gateway.store.live_log import LiveLog
@@ -28,13 +28,10 @@ def progress_topic(id: str) -> str:
     return f"progress {id}"
 
 
-async def insert(tx: Transaction, lease: Lease, frames: Frames) -> None:
+def insertion(lease: Lease, frames: Frames) -> list[Statement]:
     """The lease must be locked."""
-    if frames.data:
-        await tx.run(
-            f"{_INSERT} VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
-            *(lease.tenant, lease.id, frames.first, frames.end - 1, frames.data),
-        )
+    row = (lease.tenant, lease.id, frames.first, frames.end - 1, frames.data)
+    return [(f"{_INSERT} VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING", row)] if frames.data else []
 
 
 class EventLog:

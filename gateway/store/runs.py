@@ -17,13 +17,26 @@ from gateway.core.outcome import Status
 from gateway.core.run_request import Idempotency
 from gateway.store import checkpoints, chunks, conversations, inbox, pauses, turn_queue
 from gateway.store.a2a import writes as a2a_tasks
-from gateway.store.database import Database, Operation, Priority, Transaction, to_json
+from gateway.store.database import Database, Operation, Priority, Statement, Transaction, to_json
 from gateway.store.idempotency import release, reserve
 from gateway.store.lease import RUN, Lease, LeaseLost, hold, still_held
-from gateway.store.log import insert, progress_topic
+from gateway.store.log import insertion, progress_topic
 from gateway.store.log_entries import Frames
 from gateway.store.records import EXISTS, INSERT, EncodedRequest, Record, index_items, to_row
 from gateway.store.turn_queue import QUEUE_TOPIC, WAITING, StopRequest
+
+_INSERT_RUN = """
+    INSERT INTO gw_runs
+        (tenant, response_id, owner, lease_until, crashes, resumable_by, lane, place, journal_id)
+    VALUES ($1, $2, $3, {now} + $4, 0, $5, $6, $7, $8)
+"""
+_INSERT_RESUME_POINT = (
+    "INSERT INTO gw_resume_points (tenant, response_id, checkpoint, request) VALUES ($1, $2, '{}', $3)"
+)
+_SET_RESULT = """
+    UPDATE gw_responses SET status = $3, result = $4, output = $5, expires_at = $6
+    WHERE tenant = $1 AND id = $2
+"""
 
 
 class Resumable(Struct, frozen=True):
@@ -108,19 +121,12 @@ class Runs:
             if answers:
                 await pauses.claim(tx, tenant, answers, id)
             await index_items(tx, record, request.item_ids)
-            await tx.run(
-                "INSERT INTO gw_runs"
-                " (tenant, response_id, owner, lease_until, crashes, resumable_by, lane, place, journal_id)"
-                " VALUES ($1, $2, $3, {now} + $4, 0, $5, $6, $7, $8)",
-                *(tenant, id, lease.owner, self.lease_seconds, resumable and resumable.backend, queue, place),
-                answers and answers.journal_id,
-            )
+            backend, journal_id = resumable and resumable.backend, answers and answers.journal_id
+            run = (tenant, id, lease.owner, self.lease_seconds, backend, queue, place, journal_id)
+            inserts: list[Statement] = [(_INSERT_RUN, run)]
             if resumable:
-                await tx.run(
-                    "INSERT INTO gw_resume_points (tenant, response_id, checkpoint, request)"
-                    " VALUES ($1, $2, '{}', $3)",
-                    *(tenant, id, resumable.request),
-                )
+                inserts.append((_INSERT_RESUME_POINT, (tenant, id, resumable.request)))
+            await tx.run_all(inserts)
             for operation in also:
                 await operation(tx)
             await chunks.hold(tx, tenant, id, request.chunks)
@@ -172,10 +178,12 @@ class Runs:
         async def write(tx: Transaction) -> None:
             if await hold(tx, lease):
                 tx.notify(progress_topic(lease.id))
-            await insert(tx, lease, frames)
-            await checkpoints.add_output(tx, lease, first_index, items)
             sql = f"UPDATE gw_resume_points SET checkpoint = $3 WHERE {RUN}"
-            await tx.run(sql, lease.tenant, lease.id, checkpoint)
+            writes = [(sql, (lease.tenant, lease.id, checkpoint)), *insertion(lease, frames)]
+            if not first_index:  # an owner's first checkpoint replaces what earlier owners saved
+                writes.append(checkpoints.deletion(lease))
+            await tx.run_all(writes)
+            await checkpoints.add_output(tx, lease, first_index, items)
 
         await self._database.write(write, Priority.BACKGROUND)
 
@@ -199,15 +207,12 @@ class Runs:
                 await operation(tx)
             if record.is_transient:
                 return await tx.run("DELETE FROM gw_responses WHERE tenant = $1 AND id = $2", *key)
-            await tx.run(
-                "UPDATE gw_responses SET status = $3, result = $4, output = $5, expires_at = $6"
-                " WHERE tenant = $1 AND id = $2",
-                *(*key, record.status, result, output, record.expires_at),
-            )
+            ended = (*key, record.status, result, output, record.expires_at)
+            writes = [(_SET_RESULT, ended), *insertion(lease, frames)]
             if record.background or record.conversation_id:
-                await checkpoints.delete_output(tx, lease)
+                writes.append(checkpoints.deletion(lease))
+            await tx.run_all(writes)
             await index_items(tx, record, [item.id for item in record.output])
-            await insert(tx, lease, frames)
             if conversation and (record.background or run.answered_journal):
                 await a2a_tasks.end_turn(tx, record, run.answered_journal)
             if conversation and length is None:  # it was deleted during the turn

@@ -59,8 +59,8 @@ async def delete_steps(tx: Transaction, tenant: str, journal_id: str, numbers: l
 
 async def delete_journal(tx: Transaction, tenant: str, journal_id: str) -> None:
     """With the pause and the messages that belong to it."""
-    for table in ("gw_pauses", "gw_steps", "gw_inbox"):
-        await tx.run(f"DELETE FROM {table} WHERE {JOURNAL}", tenant, journal_id)
+    tables = ("gw_pauses", "gw_steps", "gw_inbox")
+    await tx.run_all([(f"DELETE FROM {table} WHERE {JOURNAL}", (tenant, journal_id)) for table in tables])
 
 
 class Journals:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import asyncpg
 
 from gateway.core.tasks import TaskOwner
-from gateway.store.database import Operation, Priority, Row, Transaction
+from gateway.store.database import Operation, Priority, Row, Statement, Transaction
+from gateway.store.postgres.merging import merged
 
 MAX_OPERATIONS = 64
 SLOW_SECONDS = 0.1  # a slower transaction may be waiting for a lock, so the next starts beside it
@@ -43,6 +44,10 @@ class _SteppedTransaction:
 
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
         await _Statement(sql, rows)
+
+    async def run_all(self, statements: Sequence[Statement]) -> None:
+        sql, args = merged(statements)
+        await self.run(sql, *args)
 
     async def lock(self, name: str, shared: bool = False) -> None:
         raise _MustRunAlone

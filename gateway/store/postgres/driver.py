@@ -12,9 +12,19 @@ from typing import Any
 
 import asyncpg
 
-from gateway.store.database import CommitUnknown, Database, Operation, Priority, Row, StoreUnavailable, T
+from gateway.store.database import (
+    CommitUnknown,
+    Database,
+    Operation,
+    Priority,
+    Row,
+    Statement,
+    StoreUnavailable,
+    T,
+)
 from gateway.store.postgres.batches import Batches
 from gateway.store.postgres.connections import Connection, ConnectionPool, Connector
+from gateway.store.postgres.merging import merged
 from gateway.store.schema import migrate
 
 log = logging.getLogger("gateway.store")
@@ -71,6 +81,10 @@ class _Transaction:
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
         if rows:
             await self._connection.executemany(_dialect(sql), rows)
+
+    async def run_all(self, statements: Sequence[Statement]) -> None:
+        sql, args = merged(statements)
+        await self.run(sql, *args)
 
     async def rows_for_each(self, sql: str, parameters: Sequence[Row]) -> Sequence[Row]:
         """In one round trip. Outside a transaction, all of it is one."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from gateway.store.database import Operation, Row, T
+from gateway.store.database import Operation, Row, Statement, T
 
 
 @cache
@@ -32,6 +32,10 @@ class SQLiteTransaction:
 
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
         self.connection.executemany(_dialect(sql), rows)
+
+    async def run_all(self, statements: Sequence[Statement]) -> None:
+        for sql, args in statements:
+            await self.run(sql, *args)
 
     def notify(self, topic: str) -> None:
         self.topics.add(topic)
