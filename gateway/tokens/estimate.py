@@ -14,10 +14,11 @@ from msgspec import Struct
 
 from gateway.core.turn import Work
 from gateway.tokens.prompt import prompts_of
+from gateway.tokens.sampling import extrapolated
 
 _TOKEN = 100  # the weight of one token
 
-_SAMPLES, _SAMPLE_CHARS = 64, 61
+_SAMPLES = 64
 _OTHER = 84
 # A later entry overrides an earlier one. The letters that stand out mark languages with more tokens.
 _CHARACTERS = (
@@ -90,12 +91,11 @@ class Estimate(Struct, frozen=True, gc=False):
 
 
 def estimate_text(text: str, samples: int = _SAMPLES) -> int:
-    """A long text is sampled, so the cost does not grow with it."""
-    if len(text) <= samples * _SAMPLE_CHARS:
-        return Estimate().plus(text).tokens
-    starts = range(0, len(text), len(text) // samples)
-    sample = "".join([text[start : start + _SAMPLE_CHARS] for start in starts])
-    return ceil(Estimate().plus(sample).tokens * len(text) / len(sample))
+    return ceil(extrapolated(_tokens, [text], samples))
+
+
+def _tokens(text: str) -> int:
+    return Estimate().plus(text).tokens
 
 
 def estimate_prompt(work: Work, samples: int = _SAMPLES) -> int:

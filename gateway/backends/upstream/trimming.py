@@ -8,10 +8,11 @@ from gateway.core.items import Message, ToolResult, text_of
 from gateway.core.turn import Turn
 from gateway.protocols.overflows import too_long
 from gateway.tokens import estimate_prompt
+from gateway.tokens.sampling import extrapolated
 
 # No window is smaller. A count below it comes from a server that leaves cached tokens out, or counts none.
 SMALLEST_WINDOW = 1000
-SAMPLES, SAMPLE_CHARS = 48, 61
+SAMPLES = 48
 MAX_HELD_EVENTS = 64
 
 # Each byte of UTF-8 as `w`, if it can be part of a word, or else as a space.
@@ -28,10 +29,9 @@ def refuse_overflow(turn: Turn, window: int) -> None:
 def untrimmed(events: Events, turn: Turn) -> Events:
     """Fails an answer whose usage shows fewer input tokens than the prompt can have."""
     texts = _texts(turn)
-    size = sum(map(len, texts))
-    if size <= 4 * SMALLEST_WINDOW or turn.may_truncate:
+    if sum(map(len, texts)) <= 4 * SMALLEST_WINDOW or turn.may_truncate:
         return events
-    return _checked(events, turn, _sampled_words(texts, size))
+    return _checked(events, turn, extrapolated(_words, texts, SAMPLES))
 
 
 async def _checked(events: Events, turn: Turn, sampled_words: float) -> Events:
@@ -89,15 +89,3 @@ def _has_more_than(turn: Turn, tokens: int) -> bool:
 def _words(text: str) -> int:
     """Less the first, if the text starts with it."""
     return text.encode(errors="replace").translate(_KINDS).count(b" w")
-
-
-def _sampled_words(texts: list[str], size: int) -> float:
-    """From evenly spaced pieces, so that a long prompt is neither copied nor read."""
-    pieces, start = [], 0
-    for text in texts:
-        while start < len(text):
-            pieces.append(text[start : start + SAMPLE_CHARS])
-            start += size // SAMPLES
-        start -= len(text)
-    sample = "".join(pieces)
-    return _words(sample) * size / len(sample)
