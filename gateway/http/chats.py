@@ -113,7 +113,10 @@ class Chat:
         stored = {id for id, position in positions.items() if position < (self.length or 0)}
         last = request.messages[-1] if request.messages else None
         if last and last.id in stored and is_user_message(last.message):
-            return await self._start_again(request, last.message) or await self._start_with(request, [])
+            if started := await self._start_again(request, last.message):
+                return started
+            await self.read()  # a copy of this request may just have made the same edit
+            return await self._start_with(request, [])
         messages = await self._with_failures(await self._new_messages(request, stored), request)
         try:
             return await self._start_with(request, messages)
