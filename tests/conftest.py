@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import sys
 from contextlib import ExitStack
 
@@ -76,14 +77,23 @@ def spawn(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def _cluster():
     if not Postgres.binaries():
         pytest.skip("PostgreSQL is not installed")
-    cluster = Postgres()
+    # Each test makes a database of 300 files, which a disk takes up to half a second to delete.
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+    cluster = Postgres(parent_folder="/dev/shm" if has_room else None)
     # After a crash, a start would sync the files of every test so far, for longer than pg_ctl waits.
     cluster.execute("ALTER SYSTEM SET fsync = off")
     yield cluster
     cluster.remove()
+
+
+@pytest.fixture(scope="module")
+def postgres(_cluster):
+    """The shared cluster. A module's databases are dropped after it, so that it stays small."""
+    yield _cluster
+    _cluster.drop_databases()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -152,10 +152,10 @@ class Postgres:
         found = debian[-1] if debian else shutil.which("initdb")
         return found and Path(found).parent
 
-    def __init__(self, standby_of=None):
+    def __init__(self, standby_of=None, parent_folder=None):
         self.port = free_port()
-        self._databases = 0
-        self._folder = Path(tempfile.mkdtemp(prefix="gateway-postgres-"))
+        self._databases = self._dropped = 0
+        self._folder = Path(tempfile.mkdtemp(prefix="gateway-postgres-", dir=parent_folder))
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if self._user:
             shutil.chown(self._folder, self._user)
@@ -188,6 +188,11 @@ class Postgres:
         name = f"test{self._databases}"
         self._run("createdb", *self._address, *options, name)
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
+
+    def drop_databases(self):
+        for number in range(self._dropped + 1, self._databases + 1):
+            self.execute(f"DROP DATABASE IF EXISTS test{number} WITH (FORCE)")
+        self._dropped = self._databases
 
     def execute(self, sql):
         self._run("psql", *self._address, "-c", sql)
