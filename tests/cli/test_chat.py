@@ -79,7 +79,10 @@ def test_no_server(piped):
 
 def test_a_conversation_in_a_terminal(url):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "gateway", "chat", url]
+    # A shell's background job ignores SIGINT, and so would its children.
+    code = "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code += "from gateway.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", code, "chat", url]
     process = subprocess.Popen(
         command, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "dumb"}
     )

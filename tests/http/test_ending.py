@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from gateway import Delay, Gateway, GatewayError
+from gateway import Gateway, GatewayError
+from gateway.core.backend import Abilities, Backend
 from gateway.core.observer import Observer
 from gateway.store.runs import Runs
 from tests.support import SERVERS, eventually, iter_events
@@ -94,8 +95,8 @@ def test_disconnect_keeps_the_order(staged, serve, stream):
 
 def test_silence_gets_keep_alives_that_the_sdk_skips(staged, serve):
     server = serve(staged[0])
-    response = server.post("/responses", model="a", input="0.2", stream=True)
-    assert ": keep-alive\n\n" in response.text
+    with server.http.stream("POST", "/responses", json={"input": "30", "stream": True}) as response:
+        assert ": keep-alive" in response.iter_lines()
     assert (response.headers["cache-control"], response.headers["x-accel-buffering"]) == ("no-cache", "no")
     with server.openai.responses.stream(model="a", input="0.2") as stream:
         assert stream.get_final_response().output_text == "hello"
@@ -118,10 +119,21 @@ def test_cleanup_that_never_ends_is_bounded(app, serve, monkeypatch):
 
 
 def test_headers_stop_waiting_for_a_silent_model(app, serve, monkeypatch):
-    app.simulator("late", script=[[Delay(300), GatewayError("No.", status=429)]])
-    server = serve(app)
+    headers_came = threading.Event()
+
+    class Late(Backend):
+        abilities, count = Abilities("upstream"), None
+
+        async def generate(self, turn, caller):
+            await asyncio.to_thread(headers_came.wait, 20)
+            raise GatewayError("No.", status=429)
+            yield
+
+    app.add_backend("late", Late())
     monkeypatch.setattr("gateway.runtime.run.FIRST_EVENT_SECONDS", 0.05)
-    assert server.events("/responses", input="x")[-1]["response"]["error"]["code"] == "rate_limit_exceeded"
+    with serve(app).http.stream("POST", "/responses", json={"input": "x", "stream": True}) as response:
+        headers_came.set()
+        assert list(iter_events(response))[-1]["response"]["error"]["code"] == "rate_limit_exceeded"
 
 
 def test_stalled_reader_stalls_its_own_producer(app, serve):

@@ -159,7 +159,8 @@ def test_keep_alives_stand_only_between_events(serve, monkeypatch):
         async def chunks():
             for chunk in ("data: o", "ne\n", "\n", f"data: {(await request.body()).decode()}\n\n"):
                 yield chunk
-                await asyncio.sleep(0.07)
+                for _ in range(7):  # one long sleep would end before a keep-alive if the process stalled
+                    await asyncio.sleep(0.01)
 
         return StreamingResponse(chunks(), media_type="text/event-stream")
 

@@ -78,6 +78,7 @@ def content(item):
     return item.sealed if isinstance(item, Compaction) else item.text
 
 
+@pytest.mark.slow
 async def test_any_page_is_a_slice_of_the_whole_list(store):
     for seed in range(12):
         chance = Random(seed)

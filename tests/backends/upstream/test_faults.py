@@ -338,18 +338,32 @@ def test_the_stored_response_is_failed(gateway, upstream):
     assert (events[-1]["type"], stored.status, stored.output_text) == ("response.failed", "failed", "Hel")
 
 
+def silent_until(ping, gateway, upstream, protocol, before, after):
+    """A stream's text, where the upstream sends the steps `after` only once the client has heard the ping."""
+    gate, release = upstream.gate()
+    upstream.will(stream(*before, gate, *after))
+    text = ""
+    with gateway.http.stream(
+        "POST", PATHS[protocol], json=body_for(protocol, "generic", stream=True)
+    ) as response:
+        for piece in response.iter_text():
+            if ping in (text := text + piece):
+                release()
+    return text
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_silence_between_tokens(gateway, upstream, protocol):
-    upstream.will(stream(chunk(content="a"), 0.25, chunk("stop", content="b"), DONE))
-    client = Client(gateway, protocol, True)
-    assert ("event: ping" if protocol == "messages" else "\n:") in client.post().text
-    assert client.ask().text == "ab"
+    start, end = chunk(content="a"), [chunk("stop", content="b"), DONE]
+    ping = "event: ping" if protocol == "messages" else "\n:"
+    assert ping in silent_until(ping, gateway, upstream, protocol, [start], end)
+    upstream.will(stream(start, 0.25, *end))
+    assert Client(gateway, protocol, True).ask().text == "ab"
 
 
-@pytest.mark.slow
-def test_silence_before_the_first_token(gateway, upstream):
-    upstream.will(stream(16, *saying().steps))
-    text = Client(gateway, "messages", True).post().text
+def test_silence_before_the_first_token(gateway, upstream, monkeypatch):
+    monkeypatch.setattr("gateway.runtime.run.FIRST_EVENT_SECONDS", 0.05)
+    text = silent_until("event: ping", gateway, upstream, "messages", [], saying().steps)
     assert text.index("message_start") < text.index("event: ping") < text.index("message_stop")
 
 
