@@ -266,7 +266,7 @@ def test_a_bad_request_names_its_cause(server, change, words):
 
 
 def test_a_failure_in_mid_stream_and_pings(server):
-    server.script = ["Hel", 0.15, GatewayError("Busy.", status=503, code=OVERLOADED)]
+    server.script = ["Hel", *[0.03] * 8, GatewayError("Busy.", status=503, code=OVERLOADED)]
     events = server.events("/v1/messages", **ASK)
     assert {"type": "ping"} in events and "message_delta" not in [event["type"] for event in events]
     assert events[-1]["error"] == {"type": "overloaded_error", "message": "Busy."}
