@@ -6,17 +6,26 @@ is stored, since it may hold secrets.
 
 import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import json
+from pydantic import BaseModel
 
 from gateway.backends.adapters.object_values import ObjectCodec
 from gateway.core.context import Context
 from gateway.core.errors import GatewayError
+from gateway.runtime.durable.state_changes import between_awaits
 from gateway.runtime.durable.values import fingerprint
 
+T = TypeVar("T")
+Changes = list[dict[str, Any]]
+
 MAX_DEPTH = 5  # of the attributes and keys that are followed
+MAX_FIELDS = 100  # the entries of a larger dict are each compared whole, which is much faster
 
 
 class _DependencyCodec(ObjectCodec):
@@ -32,29 +41,56 @@ _codec = _DependencyCodec()
 
 
 class Seen(NamedTuple):
-    """An object at one moment: either its fields, or its value as JSON."""
+    """An object at one moment: either its fields, or its content."""
 
     object: Any
     fields: dict[str, "Seen"] | None = None
-    value: Any = None
+    content: bytes = b""
+
+    def has_content_of(self, other: "Seen") -> bool:
+        if self.fields is None and other.fields is None:
+            return self.content == other.content
+        return self.digest() == other.digest()
 
     def digest(self) -> str:
-        return fingerprint(self.value, {name: each.digest() for name, each in (self.fields or {}).items()})
+        return fingerprint(self.content, {name: each.digest() for name, each in (self.fields or {}).items()})
 
 
 class Dependencies:
     def __init__(self, root: Any) -> None:
         self._root = root
         self.at_start = self.snapshot()
+        self._running: dict[object, Changes] = {}  # what each call changed before it first had to wait
+
+    async def watch(self, call: Callable[[], Awaitable[T]]) -> tuple[T, Changes]:
+        """Returns the call's result and changes, without those known to be of a call that may run again.
+
+        A snapshot at every `await` would tell all calls' changes apart, but is too slow for a large object.
+        """
+        before, key, has_others = self.snapshot(), object(), bool(self._running)
+
+        @contextmanager
+        def noting_first_changes() -> Iterator[None]:
+            is_first = key not in self._running
+            own = self._running.setdefault(key, [])
+            yield
+            own += self.changes_since(before) if is_first and has_others else ()
+
+        try:
+            result = await between_awaits(call(), noting_first_changes)
+        finally:
+            self._running.pop(key, None)
+        others = [change for changes in self._running.values() for change in changes]
+        return result, [change for change in self.changes_since(before) if change not in others]
 
     def snapshot(self) -> Seen:
         return _look_at(self._root, ())
 
-    def changes_since(self, before: Seen) -> list[dict[str, Any]]:
+    def changes_since(self, before: Seen) -> Changes:
         changes = _changes(before, self.snapshot(), [])
         return [change | {"start": self._digest_at_start(change["path"])} for change in changes]
 
-    def apply(self, changes: list[dict[str, Any]]) -> None:
+    def apply(self, changes: Changes) -> None:
         for change in changes:
             # A value that starts otherwise has outlived the first run or was loaded anew, and so is newer.
             if change["start"] == self._digest_at_start(change["path"]):
@@ -88,8 +124,31 @@ def _look_at(value: Any, outer: tuple[int, ...]) -> Seen:
     if id(value) in outer:
         return Seen(value, {})
     if len(outer) >= MAX_DEPTH or (fields := _fields_of(value)) is None:
-        return Seen(value, None, _codec.encode(value, []))
+        return Seen(value, None, _content_of(value))
+    if len(fields) > MAX_FIELDS:
+        return Seen(value, {name: Seen(each, None, _content_of(each)) for name, each in fields.items()})
     return Seen(value, {name: _look_at(each, (*outer, id(value))) for name, each in fields.items()})
+
+
+def _describe(value: Any) -> Any:
+    for kind in (str, int, float):  # a subclass, which msgspec does not encode
+        if isinstance(value, kind):
+            return kind(value)
+    return vars(value) if isinstance(value, BaseModel) else type(value).__name__
+
+
+# Sorted where it can be, since another process lists a set's members in another order.
+_encoders = json.Encoder(enc_hook=_describe, order="deterministic"), json.Encoder(enc_hook=_describe)
+
+
+def _content_of(value: Any) -> bytes:
+    """Only for comparing. Every tool call needs it twice, so it has to be fast."""
+    for encoder in _encoders:
+        try:
+            return encoder.encode(value)
+        except (TypeError, ValueError, RecursionError):
+            continue
+    return json.encode(_codec.encode(value, []))
 
 
 def _changes(before: Seen | None, after: Seen | None, path: list[str]) -> Iterator[dict[str, Any]]:
@@ -98,7 +157,7 @@ def _changes(before: Seen | None, after: Seen | None, path: list[str]) -> Iterat
     elif before and before.object is after.object and before.fields is not None and after.fields is not None:
         for name in before.fields | after.fields:
             yield from _changes(before.fields.get(name), after.fields.get(name), [*path, name])
-    elif before is None or before.digest() != after.digest():
+    elif before is None or not before.has_content_of(after):
         value = _codec.encode(after.object, [])
         # An object that cannot be saved, inside another, is usually a connection that a client has opened.
         if not (len(path) > 1 and isinstance(value, dict) and value.get("$") == "unsaved"):

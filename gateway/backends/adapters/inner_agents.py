@@ -10,11 +10,14 @@ import msgspec
 
 from gateway.backends.adapters import spans
 from gateway.backends.adapters.dependencies import Dependencies
+from gateway.backends.adapters.parallel_calls import ParallelCalls
 from gateway.core.context import Context
 from gateway.core.events import Usage
 from gateway.runtime.durable.values import fingerprint
 
 T = TypeVar("T")
+
+_RESULT = "$result"
 
 enclosing_call: ContextVar["CallScope | None"] = ContextVar("enclosing_call", default=None)
 
@@ -22,10 +25,13 @@ enclosing_call: ContextVar["CallScope | None"] = ContextVar("enclosing_call", de
 class CallScope:
     """The calls inside one call of a tool. They are named by their content, since runs may be parallel."""
 
-    def __init__(self, ctx: Context, count_usage: Callable[[Usage], None], deps: Dependencies) -> None:
+    def __init__(
+        self, ctx: Context, count_usage: Callable[[Usage], None], deps: Dependencies, calls: ParallelCalls
+    ) -> None:
         self.ctx = ctx
         self.count_usage = count_usage
         self._deps = deps
+        self._calls = calls
         self._loop = asyncio.get_running_loop()
         self._is_open = True
         self._names: Counter[str] = Counter()
@@ -63,18 +69,36 @@ class CallScope:
         results: list[T] = []
 
         async def once() -> Any:
-            before = self._deps.snapshot()
-            token = enclosing_call.set(inner := CallScope(self.ctx, self.count_usage, self._deps))
+            token = enclosing_call.set(
+                inner := CallScope(self.ctx, self.count_usage, self._deps, self._calls)
+            )
+            self._calls.running.append(step)
             try:
-                results.append(await call())
+                result, changes = await self._deps.watch(call)
             finally:
+                self._calls.running.remove(step)
                 enclosing_call.reset(token)
                 inner._is_open = False  # a task that the tool has left behind is no part of the turn
-            return {"result": encode(results[0]), "deps": self._deps.changes_since(before)}
+            results.append(result)
+            return {_RESULT: encode(result), "deps": changes, "beside": list(self._calls.running)}
 
         spans.as_tool_call(once, tool, has_own_span)
-        recorded = await self.ctx.step(step, once)
-        if results:
-            return results[0]
-        self._deps.apply(recorded["deps"])
-        return decode(recorded["result"])
+        async with self._calls.in_order(step, self._calls_beside(step)):
+            recorded = _as_record(await self.ctx.step(step, once))
+            if results:
+                return results[0]
+            self._deps.apply(recorded["deps"])
+        return decode(recorded[_RESULT])
+
+    def _calls_beside(self, step: str) -> list[str] | None:
+        try:
+            saved = self.ctx.saved(step)
+        except Exception:  # the call has failed, and its step raises that again
+            return []
+        return None if saved is None else list(_as_record(saved)["beside"])
+
+
+def _as_record(saved: Any) -> dict[str, Any]:
+    """In a store of format 3, a call's step holds only its result."""
+    is_record = isinstance(saved, dict) and _RESULT in saved
+    return saved if is_record else {_RESULT: saved, "deps": [], "beside": []}

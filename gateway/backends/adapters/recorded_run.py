@@ -16,6 +16,7 @@ from msgspec.structs import astuple
 
 from gateway.backends.adapters.dependencies import Dependencies
 from gateway.backends.adapters.inner_agents import CallScope, enclosing_call
+from gateway.backends.adapters.parallel_calls import ParallelCalls
 from gateway.core.context import Context
 from gateway.core.events import Event, Events, Progress, Usage
 from gateway.core.held_runs import raise_pending_cancel
@@ -42,6 +43,7 @@ class RecordedRun:
         self.model_calls = 0  # that have been answered
         self.emitted: list[Event] = []
         self.has_own_spans = False  # the framework makes the spans of its tools
+        self._calls = ParallelCalls()
         self._total_usage = total_usage
         self._counted = Usage()
         self._waiting: deque[Event | asyncio.Future[None]] = deque()
@@ -169,7 +171,7 @@ class RecordedRun:
         step = self.step_name("tool", name, call_id)
         await self.flush()
         try:
-            return await CallScope(self.ctx, self._count, self.deps).call_once(
+            return await CallScope(self.ctx, self._count, self.deps, self._calls).call_once(
                 step, name, self.has_own_spans, announced, encode, decode
             )
         except asyncio.CancelledError:  # perhaps because a call beside it has failed

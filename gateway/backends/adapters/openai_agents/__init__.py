@@ -217,7 +217,7 @@ class AgentsTurn:
         """Do what replaying that run's calls would have done."""
         self.run.emit(*values.decode_events(msgspec.Raw(saved["events"])))
         self._output.shown_results = saved["shown_results"]
-        self.run.deps.apply(saved["deps"])
+        self.run.deps.apply(saved.get("deps", []))  # a store of format 3 has none
         if saved["state"] is not None:
             self._ctx.conversation.state = msgspec.json.decode(saved["state"])
 
