@@ -68,7 +68,7 @@ async def test_each_run_resumes_once_and_other_requests_stay_quick(postgres, spa
                     began = time.monotonic()
                     await create(server, model="echo")
                     waits.append(time.monotonic() - began)
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(0.01)
         took = time.monotonic() - killed_at
         await asyncio.sleep(min(LEASE, 1))
         crashes = await database.fetch("SELECT crashes, count(*) FROM gw_runs GROUP BY 1")
