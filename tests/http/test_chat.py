@@ -3,6 +3,7 @@ import random
 
 import openai
 import pytest
+from msgspec.structs import replace
 
 from gateway import (
     Citation,
@@ -227,6 +228,26 @@ def test_a_finished_tool_run_is_no_call(server):
     assert (choice["finish_reason"], choice["message"]["content"]) == ("stop", "Sorry.")
     assert "tool_calls" not in choice["message"]
     assert "rm({}) failed: denied" in choice["message"]["reasoning_content"]
+
+
+def test_tool_runs_come_back_with_the_history(server):
+    runs = [ToolRun("find", {"n": n}, output=f"é{n}", is_error=bool(n), server="notes") for n in range(2)]
+    [choice] = both_ways(server, [Reasoning("hm"), runs[0], "One.", runs[1], "Two."])["choices"]
+    again = server.post(PATH, model="say", messages=[*HI, choice["message"], *HI])
+    assert "x-gateway-ignored" not in again.headers
+    _, *carried, thought, said, _ = server.items
+    assert [replace(run, call_id="") for run in carried] == [
+        replace(run, id=None, call_id="") for run in runs
+    ]
+    assert len({run.call_id for run in carried}) == 2
+    assert (thought.text, said.text) == ("hm", "One.\n\nTwo.")
+
+
+@pytest.mark.parametrize("runs", ["no", [{"name": "find"}]])
+def test_tool_runs_that_a_client_has_damaged_are_refused(server, runs):
+    damaged = {"role": "assistant", "content": "a", "x_gateway_tool_runs": runs}
+    refusal = server.post(PATH, model="say", messages=[*HI, damaged, *HI])
+    assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "messages[1].x_gateway_tool_runs")
 
 
 def test_a_picture_is_markdown(server):

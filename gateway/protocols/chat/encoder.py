@@ -27,6 +27,7 @@ from gateway.core.signatures import tagged_signature
 from gateway.core.turn import Turn
 from gateway.core.vendor_fields import VendorFields
 from gateway.models import chat as wire
+from gateway.protocols.chat.carried_runs import fields_for_runs, run_line
 from gateway.protocols.chat.parts import logprobs_to_wire
 from gateway.protocols.chat.signatures import CAME_IN, DETAILS, add_signed, as_detail, signed_fields
 from gateway.protocols.chat.tools import call_to_wire
@@ -61,7 +62,7 @@ class ChatEncoder(ChoicesEncoder):
 
     def whole(self, answers: list[Answer]) -> Any:
         choices = [
-            with_choice_fields(self.choice(index, answer), {}, _signed_message(answer))
+            with_choice_fields(self.choice(index, answer), {}, _fields_to_send_back(answer))
             for index, answer in enumerate(answers)
         ]
         return wire.ChatCompletion(id=self.id, created=self.created, model=self.model, choices=choices)
@@ -174,8 +175,8 @@ class _ChatFrames(ChoiceListener):
         # Annotations come at once: OpenAI's stream helper cannot add to a list whose members lack an index.
         if whole.message.annotations or whole.message.content == "":
             self._send(wire.Delta(content="", annotations=whole.message.annotations))
-        if signed := _signed_message(answer):
-            self.vendor_fields(VendorFields(message=signed))
+        if fields := _fields_to_send_back(answer):
+            self.vendor_fields(VendorFields(message=fields))
             self._send(wire.Delta())
         last = wire.ChunkChoice(index=self._index, delta=wire.Delta(), finish_reason=whole.finish_reason)
         self._emit(self.last_frame(self._encoder.chunk([last]), answer, self._encoder.tells_usage))
@@ -209,8 +210,9 @@ def _signed_call(call: ToolCall, before: Item | None) -> ToolCall:
     return replace(call, native={PROTOCOL: call.native_to(PROTOCOL) | signed.fields})
 
 
-def _signed_message(answer: Answer) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
+def _fields_to_send_back(answer: Answer) -> dict[str, Any]:
+    """The message's tool runs and signatures."""
+    fields = fields_for_runs(answer.items)
     for item in answer.items:
         if type(item) is Reasoning and (signature := tagged_signature(item.signature)):
             if signature.protocol != PROTOCOL:
@@ -242,8 +244,7 @@ def _note(item: Item) -> str:
     """Work that is already done is told among the reasoning, where no client takes it for a call to run."""
     match item:
         case ToolRun():
-            outcome = "failed" if item.is_error else "returned"
-            return f"\n[{item.name}({item.arguments}) {outcome}: {item.output}]\n"
+            return run_line(item)
         case ToolResult():
             return f"\n[{item.call_id} {'failed' if item.is_error else 'returned'}: {item.text}]\n"
         case Opaque():

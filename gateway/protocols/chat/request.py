@@ -4,9 +4,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.items import CallKind, Item, Message, Native, Reasoning, Refusal, Role, ToolCall, ToolResult
+from gateway.core.items import (
+    CallKind,
+    Item,
+    Message,
+    Native,
+    Reasoning,
+    Refusal,
+    Role,
+    ToolCall,
+    ToolResult,
+    ToolRun,
+)
 from gateway.core.turn import Format, Turn
 from gateway.models import chat as wire
+from gateway.protocols.chat.carried_runs import run_line, take_runs
 from gateway.protocols.chat.parts import parts_from_wire
 from gateway.protocols.chat.signatures import came_in, take_signed
 from gateway.protocols.chat.tools import call_from_wire, choice_from_wire, tool_from_wire
@@ -97,13 +109,14 @@ def _items(messages: list[wire.Message], extra: dict[str, Any]) -> tuple[list[It
     items: list[Item] = []
     starts = []
     signed = take_signed(extra, messages) if extra else {}
+    runs = take_runs(extra, messages) if extra else {}
     with_own_fields = {path.rpartition(".")[0] for path in extra}
     kinds: dict[str, CallKind] = {}
     legacy_id = ""  # legacy calls have no id, and a result answers the last one
     for number, message in enumerate(messages):
         starts.append(len(items))
         if type(message) is wire.AssistantMessage:  # by type: a failed isinstance would cost most here
-            _add_thought(message, items, signed.get((number, None), ()))
+            _add_thought(message, items, signed.get((number, None), ()), runs.get(number, ()))
             _add_said(message, items, bool(extra) and f"messages[{number}]" in with_own_fields)
             for index, sent in enumerate(message.tool_calls or ()):
                 items += signed.get((number, index), ())
@@ -131,8 +144,14 @@ def _named(name: str | None) -> Native | None:
     return {PROTOCOL: {"name": name}} if name else None
 
 
-def _add_thought(message: wire.AssistantMessage, items: list[Item], signed: Sequence[Reasoning]) -> None:
+def _add_thought(
+    message: wire.AssistantMessage, items: list[Item], signed: Sequence[Reasoning], runs: Sequence[ToolRun]
+) -> None:
+    """Tool runs come first, and lose their lines in the reasoning, so that the model reads each once."""
     thought = message.reasoning_content or message.reasoning
+    for run in runs:
+        items.append(run)
+        thought = thought and thought.replace(run_line(run), "", 1)
     if thought and not any(each.text for each in signed):
         items.append(Reasoning(thought, native=came_in(message.reasoning_content, message.reasoning)))
     items += signed
