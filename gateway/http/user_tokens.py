@@ -1,6 +1,7 @@
 """An identity provider's tokens (JWTs), and the keys that sign them."""
 
 import asyncio
+import hashlib
 import logging
 import math
 from pathlib import Path
@@ -108,6 +109,8 @@ class TokenVerifier:
         self.keys = SigningKeys(source)
         self._issuer = issuer
         self._audience = audience
+        # Two providers may give one subject to different people.
+        self._tenant_suffix = "@" + hashlib.sha256(issuer.encode()).hexdigest()[:8]
 
     async def user_of(self, token: str) -> User:
         try:
@@ -124,7 +127,7 @@ class TokenVerifier:
         if not storable(subject := claims["sub"]):
             raise _invalid(f"its subject must have 1 to {MAX_ID_LENGTH} printable characters")
         # A slash would make it one of the users of a tenant, who share that tenant's limits.
-        tenant = TENANT_PREFIX + subject.replace("%", "%25").replace("/", "%2F")
+        tenant = TENANT_PREFIX + subject.replace("%", "%25").replace("/", "%2F") + self._tenant_suffix
         return User(tenant, claims=claims, expires_at=int(claims["exp"]) + LEEWAY_SECONDS, is_end_user=True)
 
     def _verified(self, token: str) -> dict[str, Any] | None:

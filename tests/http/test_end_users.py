@@ -47,10 +47,8 @@ def write_keys(path, *keys):
     return path
 
 
-def make_app(jwks, **settings):
-    app = Gateway(
-        store="memory", drain=0, jwt_jwks=jwks, jwt_issuer=ISSUER, jwt_audience=AUDIENCE, **settings
-    )
+def make_app(jwks, store="memory", issuer=ISSUER, **settings):
+    app = Gateway(store=store, drain=0, jwt_jwks=jwks, jwt_issuer=issuer, jwt_audience=AUDIENCE, **settings)
 
     @app.agent("who")
     async def who(ctx):
@@ -85,19 +83,27 @@ def provider(serve):
     return Provider
 
 
+def test_another_providers_user_with_the_same_subject_reads_nothing(serve, jwks, tmp_path):
+    store = f"sqlite:///{tmp_path}/gateway.db"
+    first, second = [serve(make_app(jwks, store, issuer)) for issuer in (ISSUER, "other")]
+    id = first.with_key(KEY.token()).openai.responses.create(model="who", input="x").id
+    assert first.with_key(KEY.token()).http.get(f"/responses/{id}").status_code == 200
+    assert second.with_key(KEY.token(iss="other")).http.get(f"/responses/{id}").status_code == 404
+
+
 def test_each_subject_is_a_tenant_apart_from_those_of_keys(serve, jwks):
     others = Key("r", "RS256"), Key("e", "EdDSA")
     server = serve(make_app(write_keys(jwks, KEY, *others), api_key="a.b.c", user_header="x-user"))
-    assert [who(server, key.token(plan="pro")) for key in (KEY, *others)] == ["user:alice pro"] * 3
-    assert who(server, KEY.token("default")) == "user:default None"
-    assert who(server, KEY.token("a/b")) == "user:a%2Fb None"
-    assert who(server, KEY.token("a%2Fb")) == "user:a%252Fb None"
+    assert [who(server, key.token(plan="pro")) for key in (KEY, *others)] == ["user:alice@14037755 pro"] * 3
+    assert who(server, KEY.token("default")) == "user:default@14037755 None"
+    assert who(server, KEY.token("a/b")) == "user:a%2Fb@14037755 None"
+    assert who(server, KEY.token("a%2Fb")) == "user:a%252Fb@14037755 None"
     assert who(server, "a.b.c", {"x-user": "bob"}) == "default/bob None"
-    assert who(server, KEY.token(), {"x-user": "bob", "x-api-key": "a.b.c"}) == "user:alice None"
+    assert who(server, KEY.token(), {"x-user": "bob", "x-api-key": "a.b.c"}) == "user:alice@14037755 None"
     message = server.with_key(KEY.token()).anthropic.messages.create(
         model="who", max_tokens=99, messages=[{"role": "user", "content": "x"}]
     )
-    assert message.content[0].text == "user:alice None"
+    assert message.content[0].text == "user:alice@14037755 None"
 
 
 def test_a_bad_token_is_refused_with_its_cause(serve, jwks):
@@ -174,14 +180,14 @@ def test_a_websocket_starts_nothing_once_its_token_has_expired(serve, jwks, monk
 def test_unknown_key_ids_share_one_fetch_and_a_new_key_is_found(serve, provider, monkeypatch):
     monkeypatch.setattr(user_tokens, "RETRY_SECONDS", 600)
     server = serve(make_app(provider.url))
-    assert who(server, KEY.token()) == "user:alice None"
+    assert who(server, KEY.token()) == "user:alice@14037755 None"
     assert {who(server, Key(str(number)).token()) for number in range(10)} == {401}
     assert provider.reads == 1
 
     provider.keys = (new := Key("second"),)
     monkeypatch.setattr(user_tokens, "RETRY_SECONDS", 0)
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(lambda _: who(server, new.token()), range(8))) == {"user:alice None"}
+        assert set(pool.map(lambda _: who(server, new.token()), range(8))) == {"user:alice@14037755 None"}
     assert provider.reads == 2
     assert who(server, KEY.token()) == 401
 
@@ -190,7 +196,7 @@ def test_a_key_that_is_taken_out_of_the_file_stops_working(serve, jwks, monkeypa
     monkeypatch.setattr(user_tokens, "RETRY_SECONDS", 0)
     monkeypatch.setattr(user_tokens, "REFRESH_SECONDS", 0.05)
     server = serve(make_app(jwks))
-    assert who(server, KEY.token()) == "user:alice None"
+    assert who(server, KEY.token()) == "user:alice@14037755 None"
     write_keys(jwks, Key("second"))
     eventually(lambda: who(server, KEY.token()) == 401)
 
@@ -201,9 +207,9 @@ def test_a_provider_that_is_away_gives_503_at_first_and_later_changes_nothing(se
     server = serve(make_app(provider.url, api_key="operator"))
     assert (who(server, KEY.token()), who(server, "operator")) == (503, "default None")
     provider.status = 200
-    assert who(server, KEY.token()) == "user:alice None"
+    assert who(server, KEY.token()) == "user:alice@14037755 None"
     provider.status = 500
-    assert (who(server, Key("other").token()), who(server, KEY.token())) == (401, "user:alice None")
+    assert (who(server, Key("other").token()), who(server, KEY.token())) == (401, "user:alice@14037755 None")
 
 
 @pytest.mark.parametrize(
