@@ -66,6 +66,7 @@ class StorageOptions(Struct, kw_only=True):
         Callable[[Any], Coroutine[Any, Any, Any]]
     ] = []  # store operations that commit with its row
     rewrites_history: bool = False  # those operations do
+    is_deleted_with_conversation: bool = False  # since its client knows only the conversation
 
     @property
     def has_history(self) -> bool:

@@ -65,6 +65,7 @@ async def start_turn(
         idempotency=idempotency,
         first_writes=list(first_writes),
         rewrites_history=rewrites_history,
+        is_deleted_with_conversation=True,
     )
     request = RunRequest(
         id=id,

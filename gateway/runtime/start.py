@@ -26,7 +26,7 @@ from gateway.runtime.work import plan_work, run_inline
 from gateway.store import idempotency
 from gateway.store.database import to_json
 from gateway.store.log_entries import LogEncoder
-from gateway.store.records import Record
+from gateway.store.records import Record, Result
 from gateway.store.runs import Resumable, id_taken
 
 
@@ -216,6 +216,7 @@ def _record(choices: Choices, storage: StorageOptions, replayable: bool) -> Reco
         expires_at=None if storage.store else storage.created_at,  # set anew when it ends
         previous_id=storage.previous_id,
         conversation_id=storage.conversation_id,
+        result=Result(is_deleted_with_conversation=storage.is_deleted_with_conversation),
         response_template=storage.response_template,
         input=request.turns[0].input,
     )

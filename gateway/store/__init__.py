@@ -10,7 +10,7 @@ from gateway.store.log import EventLog
 from gateway.store.orphans import Orphans
 from gateway.store.pauses import Pauses
 from gateway.store.references import References
-from gateway.store.responses import Responses
+from gateway.store.responses import Responses, erase_turns
 from gateway.store.runs import Runs
 from gateway.store.schema import seal_key
 from gateway.store.search.indexer import Indexer
@@ -24,7 +24,7 @@ class Store:
     def __init__(self, url: str, lease: float = 10, max_history_bytes: int = 2**62) -> None:
         self.database = _database(url, lease)
         self.responses = Responses(self.database)
-        self.conversations = Conversations(self.database)
+        self.conversations = Conversations(self.database, erase_turns)
         self.histories = Histories(self.database, max_history_bytes)
         self.references = References(self.database)
         self.runs = Runs(self.database, lease)

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -146,8 +146,11 @@ async def _place(tx: Transaction, tenant: str, id: str, item_id: str) -> tuple[i
 class Conversations:
     """Each method raises a 404 for a conversation or item that this tenant does not have."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(
+        self, database: Database, erase_turns: Callable[[Transaction, str, str], Awaitable[None]]
+    ) -> None:
         self._database = database
+        self._erase_turns = erase_turns
 
     async def create(self, tenant: str, metadata: dict[str, str], first: list[Item]) -> StoredConversation:
         conversation = StoredConversation(new_id("conv"), time.time(), metadata)
@@ -229,6 +232,7 @@ class Conversations:
                 raise missing(id)
             await erase(tx, tenant, id)
             await deletions.note(tx, tenant, id)
+            await self._erase_turns(tx, tenant, id)
             await shared_states.erase_if_tenant_is_empty(tx, tenant)
 
         await self._database.erase(write)

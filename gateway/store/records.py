@@ -55,6 +55,7 @@ class Result(Struct, omit_defaults=True):
     first_event_ms: float | None = None
     verdicts: dict[str, str] = {}
     has_acted: bool = False  # a step ran, which may have had a side effect
+    is_deleted_with_conversation: bool = False
 
 
 class Record(Struct, kw_only=True):

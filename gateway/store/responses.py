@@ -94,3 +94,11 @@ async def erase(tx: Transaction, tenant: str, ids: list[str]) -> list[str | None
         await search_index.erase(tx, tenant, [id for id, _ in rows])
         await chunks.release(tx, tenant, [id for id, _ in rows])
     return [parent for _, parent in rows]
+
+
+async def erase_turns(tx: Transaction, tenant: str, conversation_id: str) -> None:
+    """Those of a conversation's responses that are deleted with it."""
+    sql = "SELECT id FROM gw_responses WHERE tenant = $1 AND conversation_id = $2 AND result LIKE $3"
+    # The column is compact JSON, in which the quotes of any text are escaped.
+    if rows := await tx.rows(sql, tenant, conversation_id, '%"is_deleted_with_conversation":true%'):
+        await erase(tx, tenant, [id for (id,) in rows])

@@ -33,6 +33,8 @@ _INSERT_RUN = """
 _INSERT_RESUME_POINT = (
     "INSERT INTO gw_resume_points (tenant, response_id, checkpoint, request) VALUES ($1, $2, '{}', $3)"
 )
+# Not at once, since a client may still be reading its end.
+_EXPIRE_SOON = "UPDATE gw_responses SET expires_at = {now} + 60 WHERE tenant = $1 AND id = $2"
 _SET_RESULT = """
     UPDATE gw_responses SET status = $3, result = $4, output = $5, expires_at = $6
     WHERE tenant = $1 AND id = $2
@@ -217,12 +219,17 @@ class Runs:
                 await a2a_tasks.end_turn(tx, record, run.answered_journal)
             if conversation and length is None:  # it was deleted during the turn
                 await conversations.erase_turn_data(tx, lease.tenant, conversation)
+                if record.result.is_deleted_with_conversation:
+                    await tx.run(_EXPIRE_SOON, *key)
             elif conversation and length is not None and record.outcome.is_remembered:
                 [(sent,)] = await tx.rows(
                     "SELECT input FROM gw_responses WHERE tenant = $1 AND id = $2", *key
                 )
-                items = (await chunks.read_items(tx, lease.tenant, sent) or []) + lasting(record.output)
-                await conversations.append(tx, lease.tenant, conversation, length, items)
+                # The row has the input as it was sent. Only if that is damaged does the agent's copy serve.
+                input = await chunks.read_items(tx, lease.tenant, sent) or record.input
+                await conversations.append(
+                    tx, lease.tenant, conversation, length, input + lasting(record.output)
+                )
 
         priority = Priority.BACKGROUND if record.background else Priority.REQUEST
         kind = "finish in a conversation" if conversation else "finish"

@@ -10,6 +10,7 @@ import pytest
 
 from gateway import File, ToolCall, tool
 from gateway.core.observer import Observer
+from gateway.store import Store
 from tests.browser_agents import make_app
 from tests.support import ROOT, Server, eventually, iter_events
 from tests.vendor import SHARED
@@ -375,6 +376,28 @@ def test_an_open_tab_does_not_bring_a_deleted_chat_back(client, serve, store_url
     assert (chat.text, chat.ignored) == ("1: two", "messages.deleted")
     chat.ask(*sent, chat.message("u3", "three"), chat.message("u4", "four"))
     assert (chat.text, chat.ignored) == ("2: two * three four", None)
+
+
+def test_a_chats_turns_are_erased_with_it_unless_a_client_made_them_as_responses(client, serve, store_url):
+    chat = client(server := serve(make_app(store=store_url)), "echo")
+    chat.ask(chat.message("u1", "secret"))
+    own = server.post("/responses", model="echo", input="own", conversation="chat").json()["id"]
+    turns = [turn["id"] for turn in server.http.get("/ui/api/threads/chat").json()["turns"]]
+    server.http.delete("/conversations/chat")
+    assert len(turns) == 2
+    assert [id for id in turns if server.http.get(f"/responses/{id}").status_code != 404] == [own]
+
+
+async def test_a_turn_that_runs_while_its_chat_is_deleted_expires(serve, store_url):
+    chat = UseChat(server := serve(make_app(store=store_url, drain=0)), "slow")
+    with server.http.stream("POST", chat.url, json=chat.body([chat.message("u1", "secret")])):
+        [listed] = server.http.get("/conversations").json()["data"]
+        server.http.delete("/conversations/chat")
+        server.http.post(f"{chat.url}/chat/cancel")
+    store = Store(store_url)
+    record = await store.responses.get("default", listed["active_response_id"])
+    await store.database.close()
+    assert record.status == "cancelled" and record.expires_at
 
 
 def test_an_open_tab_does_not_bring_deleted_messages_back(client, serve, store_url):
