@@ -23,7 +23,7 @@ from gateway.store.log_entries import (
 )
 from gateway.store.records import Record
 
-HANDOVER_SECONDS = 2  # how long a draining replica waits for news of a run that is no longer its own
+HANDOVER_SECONDS = 2  # how long a draining replica waits for news of a run that no replica holds
 
 
 class _Page(NamedTuple):
@@ -149,9 +149,16 @@ class StoredResponse:
         drain = self._runtime.drain
         if drain.has_begun and not self._runtime.runs:
             silent_for = monotonic() - max(last_news, drain.began_at)
-            if silent_for > HANDOVER_SECONDS or not drain.seconds_left:
+            if not drain.seconds_left or (silent_for > HANDOVER_SECONDS and await self._has_no_replica()):
                 raise shutting_down()
         await watch.changed(at_most=0.2 if drain.has_begun else 1)
+
+    async def _has_no_replica(self) -> bool:
+        """Whether it is running, and no end is to be expected soon."""
+        return (
+            not await self._store.runs.is_held(self._tenant, self.id)
+            and (await self.find()).status in RUNNING
+        )
 
 
 class _ProgressWatch:

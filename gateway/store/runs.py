@@ -282,6 +282,11 @@ class Runs:
 
         return await self._database.write(write, Priority.LEASES)
 
+    async def is_held(self, tenant: str, id: str) -> bool:
+        """Whether a living replica is running it now."""
+        sql = f"SELECT 1 FROM gw_runs WHERE {RUN} AND owner NOT IN ('', $3) AND lease_until > {{now}}"
+        return bool(await self._database.rows(sql, tenant, id, WAITING))
+
     async def request_stop(self, tenant: str, id: str, why: StopRequest) -> None:
         await self._database.write(lambda tx: turn_queue.request_stop(tx, tenant, id, why))
 

@@ -9,7 +9,7 @@ import signal
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import httpx
 import pytest
@@ -176,6 +176,35 @@ def test_sigterm_fails_readiness_hands_over_and_drains(spawn, store_url, survivo
     assert texts(check_whole_stream(b, id, seen)[-1]["response"]) == STEPS
     assert a.process.wait(10) == 0
     assert b.http.get(f"/responses/{endless}").json()["status"] == "failed"
+
+
+QUIET_AGENT = """
+import asyncio
+from gateway import Gateway
+
+app = Gateway()
+
+@app.agent("quiet", resumable=True)
+async def quiet(ctx):
+    yield "Thinking. "
+    await asyncio.sleep(3 if ctx.resumed else 3600)
+    yield "Done."
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_survivor", [True, False])
+def test_stream_of_a_silent_run_outlasts_its_handover_if_a_replica_takes_it(spawn, tmp_path, has_survivor):
+    (tmp_path / "quiet.py").write_text(QUIET_AGENT)
+    stopping, *_ = [spawn("quiet.py", "--drain", "100") for _ in range(1 + has_survivor)]
+    body, types = {"model": "quiet", "input": "x", "background": True, "stream": True}, []
+    with suppress(httpx.TransportError), stopping.http.stream("POST", "/responses", json=body) as response:
+        for event in iter_events(response):
+            if event["type"] == "response.output_text.delta" and event["type"] not in types:
+                stopping.process.terminate()
+            types.append(event["type"])
+    assert (types[-1] == "response.completed") == has_survivor
+    assert stopping.process.wait(20) == 0
 
 
 @pytest.mark.slow
