@@ -14,7 +14,7 @@ from gateway.core.items import Item
 from gateway.core.outcome import Answer, Outcome, Status
 from gateway.core.run_request import User
 from gateway.core.turn import Turn
-from gateway.store import chunks
+from gateway.store import chunks, templates
 from gateway.store.checkpoints import OUTPUT
 from gateway.store.chunking import (
     Chunk,
@@ -70,7 +70,7 @@ class Record(Struct, kw_only=True):
     conversation_id: str | None = None
     conversation_position: int | None = None  # how much of the conversation came before it
     result: Result = field(default_factory=Result)
-    response_template: dict[str, Any]  # the wire object without its outcome. The store does not look inside
+    response_template: dict[str, Any]  # the wire object without its outcome
     output: list[Item] = []
     input: list[Item] = []  # its own only. Not loaded unless asked for
 
@@ -145,7 +145,7 @@ class EncodedRequest(Struct):
 
     @classmethod
     def of(cls, record: Record) -> "EncodedRequest":
-        template, template_chunks = split_template(record.response_template)
+        template, template_chunks = split_template(templates.shortened(record.response_template))
         input, input_chunks, rest = split_input(record.id, record.input)
         return cls(template, input, [item.id for item in rest], template_chunks + input_chunks)
 
@@ -190,7 +190,7 @@ async def _load_one(database: Database, row: Row) -> Record | None:
             if not await database.rows(EXISTS, record.tenant, record.id):
                 return None
             raise ValueError("a chunk of its request is missing")
-        record.response_template = join_template(template, data)
+        record.response_template = templates.restored(join_template(template, data))
         record.result = decode_result(result)
         record.output, record.input = decode_items(output), join_input(input, data)
         record.outcome  # noqa: B018  (it checks the error's status)
