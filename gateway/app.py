@@ -69,6 +69,7 @@ class Gateway:
         self._routes: list[Endpoint] = []
         self._api: Api | None = None
         self._starting: asyncio.Task[None] | None = None
+        self.recover_after: asyncio.Event | None = None  # for a server that starts it before its outer app
         self._signal_handlers = ExitStack()
 
     def agent(
@@ -241,6 +242,11 @@ class Gateway:
         """The keys, limits and usage in the store of a gateway that has started."""
         return Accounts(self.runtime.store.database)
 
+    @property
+    def resources(self) -> Any:
+        """What the lifespan of a gateway that has started yielded. Its agents have it as `ctx.resources`."""
+        return self.runtime.resources
+
     async def start(self) -> None:
         """Open the store and begin recovery, unless that has been done."""
         # Again on each new loop: a test client may use one for each request.
@@ -314,13 +320,18 @@ class Gateway:
             runtime.tasks.start_service(tokens.keys.refresh_forever())
         for url in runtime.webhooks.urls:
             runtime.tasks.start_service(runtime.webhooks.deliver_forever(runtime.store, url))
-        runtime.tasks.start_service(Recovery(runtime).sweep_forever())
+        runtime.tasks.start_service(self._recover_forever(runtime))
         runtime.tasks.start_service(runtime.store.janitor.sweep_forever(days * 86400 if days else None))
         runtime.tasks.start_service(runtime.store.timelines.write_forever())
         if not self.settings.no_inspector:
             runtime.tasks.start_service(runtime.store.indexer.index_forever(self.settings.max_run_seconds))
         runtime.tasks.start_service(api.drop_stalled_readers())
         self.loop = asyncio.get_running_loop()
+
+    async def _recover_forever(self, runtime: Runtime) -> None:
+        if self.recover_after:
+            await self.recover_after.wait()
+        await Recovery(runtime).sweep_forever()
 
     async def _start_embedded(self) -> None:
         """Another's server waits for its connections before it ends the lifespan, which is too late."""

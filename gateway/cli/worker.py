@@ -73,11 +73,17 @@ def exit_despite_threads(status: int) -> None:
 
 
 async def _serve(target: LoadedTarget, listener: socket.socket, until: Callable[[], Awaitable[None]]) -> None:
-    certificate = Certificate(target.settings)
+    certificate, is_serving = Certificate(target.settings), asyncio.Event()
+
+    async def until_told() -> None:
+        is_serving.set()
+        await until()
+
     async with contextlib.AsyncExitStack() as lifespans:
         try:
             telemetry.set_global_provider(foundry.service_name())
             for gateway in target.gateways:
+                gateway.recover_after = is_serving  # a resumed agent may need what the app's lifespan opens
                 await gateway.start()
                 await lifespans.enter_async_context(gateway.lifespan())
         except (ValueError, OSError) as error:
@@ -90,11 +96,13 @@ async def _serve(target: LoadedTarget, listener: socket.socket, until: Callable[
         runtime.tasks.start_service(pace_collections(runtime.runs))
         runtime.tasks.start_service(Reloader(target, certificate).reload_on_hangups())
         if target.app in target.gateways:
-            await serve(target.app, target.settings, listener, until, target.gateways, certificate.context)
+            await serve(
+                target.app, target.settings, listener, until_told, target.gateways, certificate.context
+            )
         else:
             outer = OuterApp(target.app, target.settings.drain)
             await serve(
-                outer, target.settings, listener, until, [outer, *target.gateways], certificate.context
+                outer, target.settings, listener, until_told, [outer, *target.gateways], certificate.context
             )
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.agents import texts
+from tests.background import ended
 from tests.marks import slow
 from tests.support import iter_events
 
@@ -81,3 +83,41 @@ def test_the_apps_own_requests_get_the_drain_too(spawn, tmp_path):
         assert next(text := response.iter_text()) == "one "
         assert server.terminate() == 0
         assert list(text) == ["two"]
+
+
+SLOW_START = """
+import asyncio, contextlib
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from gateway import Gateway
+
+@contextlib.asynccontextmanager
+async def open_stock(app):
+    yield "tea"
+
+gateway, opened = Gateway(lifespan=open_stock), []
+
+@gateway.agent("stock", resumable=True)
+async def stock(ctx):
+    if not ctx.resumed:
+        await asyncio.sleep(3600)
+    return opened[0]
+
+@contextlib.asynccontextmanager
+async def lifespan(app):
+    await asyncio.sleep(0.5)
+    async with gateway.lifespan():
+        opened.append(gateway.resources)
+        yield
+
+app = Starlette(routes=[Mount("/", gateway)], lifespan=lifespan)
+"""
+
+
+@pytest.mark.slow
+def test_no_run_is_resumed_before_the_apps_lifespan_has_started(spawn, tmp_path):
+    (tmp_path / "wrap.py").write_text(SLOW_START)
+    first = spawn("wrap.py")
+    id = first.post("/responses", model="stock", input="x", background=True).json()["id"]
+    assert first.terminate() == 0
+    assert texts(ended(spawn("wrap.py"), id)) == ["tea"]
