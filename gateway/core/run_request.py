@@ -24,6 +24,7 @@ class User(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     key_models: Sequence[str] | None = None  # its key's `models`, which `tenant_of` cannot widen
     expires_at: float | None = None  # of its token
     is_end_user: bool = False  # a token, `tenant_of` or the user header has named it
+    is_operator: bool = False  # `tenant_of` lets it see in the inspector what an `api_key` sees
 
     def __post_init__(self) -> None:
         if self.models is not None:

@@ -126,7 +126,9 @@ class Access:
         self._buckets[key] = (tokens - 1, now)
 
     def role_of(self, user: User) -> Literal["operator", "tenant", "end_user"]:
-        """The operator has an `api_key`, or is on the machine of a server that has no keys."""
+        """The operator has an `api_key`, is on the machine of a server that has no keys, or is named so."""
+        if user.is_operator:
+            return "operator"
         if user.is_end_user:
             return "end_user"
         is_operator = user.key_id in self._operator_ids if user.key_id else not self._no_auth
@@ -201,6 +203,7 @@ async def _as_named_by(tenant_of: TenantOf, scope: Scope, caller: User) -> User:
         models=user.models,
         key_models=caller.models,
         is_end_user=True,
+        is_operator=user.is_operator,
     )
 
 

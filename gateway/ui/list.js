@@ -82,7 +82,7 @@ async function readBelow(from, signal) {
     [from, found] = [to, found + page.data.length];
   }
   const isFiltered = Object.values(query).some(Boolean);
-  const empty = isFiltered ? "No stored response matches. A search looks for whole words, or for an id." : "Nothing is stored yet. Each call to the Responses API shows up here.";
+  const empty = isFiltered ? "No stored response matches. A search looks for whole words, or for an id. Chat and Messages calls are not stored." : "Nothing is stored yet. Each call to the Responses API shows up here.";
   tell(note, isIndexed ? !rows().length && empty : "The search index is still being made, so some responses may be missing.");
   return from;
 }

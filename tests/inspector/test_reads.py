@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from gateway import ToolCall
+from gateway import ToolCall, User
 from gateway.core.timeline import MAX_EXCEPTIONS, MAX_SPANS
 from gateway.http.inspector.threads import PAGE_TURNS
 from tests.inspector.agents import make_app, say
@@ -75,6 +75,7 @@ def test_the_operator_sees_steps_and_the_traceback_until_the_response_is_deleted
         ({"no_auth": True}, None, {}, "tenant"),
         ({"api_key": "k", "user_header": "x-user"}, "k", {"x-user": "ann"}, "end user"),
         ({"tenant_of": lambda connection: "default"}, None, {}, "end user"),
+        ({"tenant_of": lambda connection: User("staff", is_operator=True)}, None, {}, "operator"),
     ],
 )
 def test_only_the_operator_sees_exceptions_private_names_and_upstreams(serve, settings, key, headers, role):
