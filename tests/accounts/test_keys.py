@@ -195,3 +195,15 @@ def test_the_store_can_come_from_the_servers_file(store, tmp_path, capsys):
     secret, note = capsys.readouterr()
     assert secret.startswith("gw-") and len(secret.split()) == 1
     assert command(store, "keys", "list")[0]["id"] in note
+
+
+def test_a_key_does_not_go_to_the_default_store_beside_a_file_that_names_another(
+    capsys, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "gateway.toml").write_text('store = "sqlite:///front.db"')
+    assert main(["keys", "create", "--tenant", "acme"]) == 2
+    assert "pass --store gateway.toml" in capsys.readouterr().err
+    assert main(["keys", "create", "--tenant", "acme", "--store", "gateway.toml"]) == 0
+    assert "making the new store front.db" in capsys.readouterr().err
+    assert not (tmp_path / "gateway.db").exists()

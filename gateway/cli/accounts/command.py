@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from gateway.core.errors import GatewayError
 from gateway.observe.logs import escape_controls
 
 MISTAKE, STORE_AWAY = 2, 1
+CONFIG_FILE = "gateway.toml"
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -82,18 +84,32 @@ def run(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 
 
 def _store(given: str | None, creates: bool) -> str:
-    sources = Sources(flags={"store": given} if given else {})
     if given and given.lower().endswith(".toml"):
-        with within(given):
-            document = read_toml(Path(given))
-        sources = Sources(file={name: value for name, value in document.items() if name == "store"})
-    store = sources.resolve().store
+        store = _store_in(given)
+    else:
+        store = Sources(flags={"store": given} if given else {}).resolve().store
+    # A key in the wrong store protects nothing, and nothing else would show that.
+    is_default = not (given or os.environ.get("GATEWAY_STORE"))
+    if is_default and Path(CONFIG_FILE).exists() and _store_in(CONFIG_FILE) != store:
+        raise SettingsError(
+            f"{CONFIG_FILE} names another store: pass --store {CONFIG_FILE}, or --store {store}"
+        )
     if store == "memory":
         raise SettingsError("only its own server can reach the memory store: use SQLite or PostgreSQL")
     path = store.removeprefix("sqlite:///")
-    if path != store and not (creates or Path(path).exists()):
-        raise SettingsError(f"there is no store {path}: name the server's with --store")
+    if path != store and not Path(path).exists():
+        if not creates:
+            raise SettingsError(f"there is no store {path}: name the server's with --store")
+        print(
+            f"gateway: making the new store {path}. If your server has another, use --store.", file=sys.stderr
+        )
     return store
+
+
+def _store_in(file: str) -> str:
+    with within(file):
+        document = read_toml(Path(file))
+    return Sources(file={name: value for name, value in document.items() if name == "store"}).resolve().store
 
 
 def _or_none(kind: Callable[[str], float]) -> Callable[[str], float | None]:
