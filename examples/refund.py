@@ -18,3 +18,5 @@ async def refund(ctx: Context) -> Events:
     if await ctx.ask("confirm", f"Refund {order}?", schema=bool):  # it can wait for days, through restarts
         await ctx.step("pay", pay, order)  # once this has finished, it never runs again
         yield "Refunded."
+    else:
+        yield "Cancelled."

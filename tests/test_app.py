@@ -81,6 +81,22 @@ def test_a_test_replaces_a_model_for_a_block(app, serve):
     assert text_of(server.post("/responses", model="m", input="hi").json()) == "Real."
 
 
+def test_a_simulator_that_replaces_an_agent_takes_no_functions_either(app, serve, caplog):
+    def book() -> None: ...
+
+    @app.agent("inner")
+    async def inner(ctx):
+        return "Real."
+
+    @app.agent("outer")
+    async def outer(ctx):
+        return [part async for part in ctx.generate("inner", tools=[book])]
+
+    with app.replace_model("inner", ["Replaced."]):
+        assert serve(app).post("/responses", model="outer", input="hi").json()["status"] == "failed"
+    assert "'inner' is an agent" in caplog.text
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_type_checker_catches_a_wrong_keyword(tmp_path):

@@ -28,10 +28,14 @@ class ModelEntry(Struct):
     fallback_names: tuple[str, ...] = ()  # of the other models that it falls back on
     addresses: frozenset[str] = frozenset()  # of its servers
     open_addresses: frozenset[str] = frozenset()  # of those that are sent any name that a client asks for
+    replaces_agent: bool = False  # in a test, which must not pass where the agent would be refused
 
     def with_tools(self, tools: Any, max_calls: int | None, for_one_call: bool = False) -> "ModelEntry":
-        if self.backend.reads_history:
-            raise TypeError(f"'{self.name}' is an agent: give the tools to its model, in ctx.generate()")
+        if self.backend.reads_history or self.replaces_agent:
+            raise TypeError(
+                f"'{self.name}' is an agent, and only an upstream or a simulator takes functions and"
+                " MCP servers. Give them to the model that this agent asks"
+            )
         return replace(self, toolbox=Toolbox(tools, max_calls, self.toolbox, for_one_call))
 
 
@@ -80,12 +84,12 @@ class ModelRegistry:
         original = self.entries[name].backend
         entries = [entry for entry in self.entries.values() if entry.backend is original]
         for entry in entries:
-            entry.backend = backend
+            entry.backend, entry.replaces_agent = backend, original.reads_history
         try:
             yield
         finally:
             for entry in entries:
-                entry.backend = original
+                entry.backend, entry.replaces_agent = original, False
 
     def find(self, name: str, user: User | None = None, param: str = "model") -> ModelEntry:
         """With `user`, it finds only what that client may ask for. Without, it also finds private models."""

@@ -79,6 +79,6 @@ def _started(app: Any, settings: Settings) -> AbstractAsyncContextManager[Protoc
         try:
             from gateway.server.uvicorn import started
         except ModuleNotFoundError:
-            message = "--server uvicorn needs the 'uvicorn' extra: install uvicorn, httptools and websockets"
+            message = "--server uvicorn needs the 'uvicorn' extra: pip install uvicorn httptools websockets"
             raise SettingsError(message) from None
     return started(app, settings)

@@ -50,6 +50,6 @@ def _database(url: str, lease: float) -> Database:
         try:
             from gateway.store.postgres.driver import Postgres
         except ModuleNotFoundError:
-            raise ValueError("a PostgreSQL store needs the 'postgres' extra: install asyncpg") from None
+            raise ValueError("a PostgreSQL store needs the 'postgres' extra: pip install asyncpg") from None
         return Postgres(url, lease)
     raise ValueError("store must be sqlite:///FILE, postgresql://… or memory")

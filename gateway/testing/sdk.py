@@ -49,7 +49,7 @@ class Clients:
         try:
             sdk = import_module(vendor.lower())
         except ModuleNotFoundError as error:
-            error.add_note("The test clients need the 'testing' extra: install openai and anthropic")
+            error.add_note("The test clients need the 'testing' extra: pip install openai anthropic")
             raise
         # Plain HTTP needs no certificates, which are slow to load. An async client cannot be closed from
         # here, so none keeps a connection open.

@@ -57,7 +57,9 @@ def load_tokenizer(name: str, revision: str = "main") -> Tokenizer:
     try:
         import tokenizers
     except ImportError:
-        raise ValueError(f"The tokenizer '{name}' needs the 'tokenizers' extra: install tokenizers") from None
+        raise ValueError(
+            f"The tokenizer '{name}' needs the 'tokenizers' extra: pip install tokenizers"
+        ) from None
     path = Path(name).expanduser()
     try:
         if path.exists() or path.suffix == ".json":

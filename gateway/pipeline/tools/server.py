@@ -48,7 +48,7 @@ class MCPServer:
             require_approval = require_approval == "always"
         rule = "takes `require_approval` as True, False or a list of names"
         check(isinstance(require_approval, (bool, list, tuple, set, frozenset)), rule)
-        check(find_spec("mcp"), "needs the 'mcp' extra: install mcp")
+        check(find_spec("mcp"), "needs the 'mcp' extra: pip install mcp")
 
         self.name = name
         self.command = tuple(os.fspath(word) for word in command or ())
