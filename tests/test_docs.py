@@ -17,6 +17,8 @@ from tests.manual import DEFAULT_URL, blocks
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Their code runs in the environment that has these modules.
+CAPPED_PAGES = {"google-adk.md": "google.adk", "agent-framework.md": "agent_framework"}
 
 
 def test_readmes_first_screen(spawn, capsys):
@@ -31,7 +33,9 @@ def test_readmes_first_screen(spawn, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") and p.name != "tutorial.md"], ids=lambda page: page.name
+    "page",
+    [p for p in PAGES if blocks(p, "python") and p.name not in ("tutorial.md", *CAPPED_PAGES)],
+    ids=lambda page: page.name,
 )
 def test_python_blocks(page, request, gateway_clients, tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples/notes_server.py", tmp_path)
