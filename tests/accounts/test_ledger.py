@@ -62,14 +62,16 @@ def test_every_protocol_is_counted_as_its_client_was_told(store_url, serve):
     assert server.post("/messages/count_tokens", model="m", messages=HI).status_code == 200
     assert chat(server, n=0).status_code == 400
     output = sum(each.get("output_tokens") or each.get("completion_tokens", 0) for each in told)
-    invocations, model = usage(store_url, 7, "tenant,key,model,upstream,day")
+    invocations, model = usage(store_url, 7, "tenant,key,model,upstream")
+    now = datetime.now(UTC)
+    days = {f"{at:%Y-%m-%d}" for at in (now, now - timedelta(minutes=5))}  # it may have passed midnight
+    assert {row["day"] for row in usage(store_url, 7, "day")} <= days
     assert (invocations["model"], invocations["requests"]) == ("invocations", 1)
     assert model == {
         "tenant": "acme",
         "key": made["id"],
         "model": "m",
         "upstream": None,
-        "day": f"{datetime.now(UTC):%Y-%m-%d}",
         "requests": 6,
         "input_tokens": sum(each.get("input_tokens") or each["prompt_tokens"] for each in told),
         "cached_tokens": 0,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gateway import Gateway, ToolCall, ToolRun, relay, tool
 from gateway.core.held_runs import STOPPED
 from gateway.runtime.journal import Journal
+from gateway.store.lease import LeaseLost
 from tests.backends.adapters.langgraph_support import ask, prompt, runs, served, sim  # noqa: F401
 from tests.backends.adapters.test_spans import agent_of
 from tests.durable.support import Replicas
@@ -92,19 +93,23 @@ def test_an_agent_whose_lease_is_lost_hears_of_no_run_that_is_not_stored(
 ):
     called, heard, add_step = [], [], Journal.add_step
 
-    async def lose_lease():
-        [run] = app.runtime.runs
-        run.stop("lost")
-        await asyncio.sleep(600)
+    def lose_lease():
+        for run in app.runtime.runs:
+            run.stop("lost")
 
     async def refused_commit(*args):
-        await (lose_lease() if called else add_step(*args))
+        if not called:
+            return await add_step(*args)
+        lose_lease()
+        await asyncio.sleep(0.1)
+        raise LeaseLost
 
     async def pay() -> str:
         """Pay."""
         called.append(True)
         if not has_returned:
-            await lose_lease()
+            lose_lease()
+            await asyncio.sleep(600)
         return "Paid."
 
     monkeypatch.setattr(Journal, "add_step", refused_commit)
