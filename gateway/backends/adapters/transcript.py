@@ -1,7 +1,7 @@
 """A framework's own record of its earlier answers, put back into the conversation that it is given.
 
 The conversation decides what was said. But its items lack some of what a framework would remember: signed
-reasoning, why a tool failed, and, from a Chat client, every tool run. So the conversation's state keeps the
+reasoning, why a tool failed, and the tool runs that a client drops. So the conversation's state keeps the
 framework's messages for each such answer. They stand in for that answer while it is still there, unchanged.
 """
 

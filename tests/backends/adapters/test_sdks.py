@@ -222,8 +222,10 @@ def test_other_models_turns_and_changed_answers_arrive_as_the_client_has_them(fr
     chat(server, messages, NAMED)
     messages[1]["content"] = "Edited."
     chat(server, [*messages, user("Four.")], NAMED)
-    expected = ["One.", "Edited.", "Two.", "Another model.", "Three.", "pay", "Paid 2.", "Paid.", "Four."]
-    assert seen(sim.asked[-1]) == expected
+    assert seen(sim.asked[-1]) == [
+        *("One.", "pay", "Paid 1.", "Edited.", "Two.", "Another model."),
+        *("Three.", "pay", "Paid 2.", "Paid.", "Four."),
+    ]
 
 
 @pytest.mark.slow

@@ -250,7 +250,8 @@ class TestConversation:
             *("Adding.", "add()", "Added.", "jam")
         ]
         chat(chain, [user("tea"), reply, user("ham")], header)
-        assert transcript(sim.asked[4]) == ["tea", reply["content"], "ham"]
+        asked, call, result, *rest = transcript(sim.asked[4])
+        assert ([asked, call, *rest], "tea" in result) == (["tea", "add()", reply["content"], "ham"], True)
         assert "tea,jam,ham" in transcript(sim.asked[5])[-1]
 
     def test_a_chat_client_that_names_its_conversation_may_send_only_what_is_new(self, kit, sim, served):
