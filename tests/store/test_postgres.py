@@ -148,3 +148,14 @@ def test_service_returns_after_a_switchover(postgres, serve, request):
         assert said(next_turn().json())[0][0] == "1"
         assert ended(server, running)["status"] == "completed"
         check_service(server)
+
+
+async def test_what_has_expired_can_be_found_by_an_index(url):
+    async def plan(tx):
+        await tx.run("SET LOCAL enable_seqscan = off")
+        return await tx.rows("EXPLAIN SELECT owner FROM gw_runs WHERE lease_until <= {now}")
+
+    store = Store(url)
+    lines = await store.database.write(plan)
+    await store.database.close()
+    assert any("Index Cond" in line for (line,) in lines)
