@@ -35,6 +35,7 @@ class StepRecord(Struct, omit_defaults=True):
     # In the conversation's state: the owner of a part, a key in it, and its new value.
     changed: list[tuple[str, str, Any]] = []
     removed: list[tuple[str, str]] = []
+    beside: list[str] = []  # the unfinished steps whose changes are in those values too
 
 
 StepRow = tuple[str, str, int, str]

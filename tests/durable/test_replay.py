@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from contextlib import suppress
 
 import pytest
@@ -311,3 +312,32 @@ def test_a_question_can_be_answered_after_its_turns_file_is_deleted(app, serve):
     paused = server.post("/responses", model="reader", input=sent).json()
     server.openai.files.delete(file.id)
     assert text_of(answer(server, paused, go="yes").json()) == GONE
+
+
+@pytest.mark.parametrize(
+    "names", [("quick", "asks"), ("asks", "quick"), ("thread", "asks"), ("asks", "thread")]
+)
+@pytest.mark.parametrize("waits_first", [False, True])
+def test_parallel_steps_that_add_to_one_list_each_do_so_once(start, names, waits_first):
+    async def agent(ctx):
+        cart, is_waiting = ctx.conversation.state.setdefault("cart", []), threading.Event()
+
+        async def quick():
+            cart.append("quick")
+
+        def thread():
+            is_waiting.wait()
+            cart.append("thread")
+
+        async def asks():
+            asyncio.get_running_loop().call_soon(is_waiting.set)
+            if waits_first and not ctx.resumed:
+                await asyncio.sleep(0.05)
+            cart.append("asks")
+            await ctx.ask("go", "Go on?")
+
+        functions = {"quick": quick, "asks": asks, "thread": thread}
+        await asyncio.gather(*(ctx.step(name, functions[name]) for name in names))
+        return " ".join(sorted(cart))
+
+    assert text_of(answer(*start(agent), go="yes").json()).split() == sorted(names)

@@ -14,7 +14,8 @@ from gateway.store.steps import StepRecord
 
 T = TypeVar("T")
 
-Snapshot = dict[tuple[str, str], bytes]  # by the owner of a part of the state, and a key in it
+Place = tuple[str, str]  # the owner of a part of the state, and a key in it
+Snapshot = dict[Place, bytes]
 
 
 def snapshot(conversation: Conversation, with_adapters: bool = False) -> Snapshot:
@@ -26,6 +27,10 @@ def snapshot(conversation: Conversation, with_adapters: bool = False) -> Snapsho
         if with_adapters or owner == "state"
         for key, value in part.items()
     }
+
+
+def changed_places(before: Snapshot, after: Snapshot) -> set[Place]:
+    return {place for place in before.keys() | after.keys() if before.get(place) != after.get(place)}
 
 
 def note_changes(record: StepRecord, before: Snapshot, after: Snapshot) -> None:
@@ -45,8 +50,8 @@ def apply_changes(record: StepRecord, conversation: Conversation) -> None:
 
 def discount_changes(start: Snapshot, before: Snapshot, after: Snapshot) -> None:
     """Another step has made `after` of `before`. The step that began at `start` is not to record that."""
-    for place in before.keys() | after.keys():
-        if before.get(place) == start.get(place) != after.get(place):
+    for place in changed_places(before, after):
+        if before.get(place) == start.get(place):
             if place in after:
                 start[place] = after[place]
             else:

@@ -21,9 +21,10 @@ from gateway.core.events import Checkpoint, Event, Events, Usage
 from gateway.core.items import Item, ToolCall
 from gateway.core.json_values import check_json
 from gateway.runtime.durable import state_changes, values
+from gateway.runtime.durable.replay_order import ReplayOrder
 from gateway.runtime.durable.replayed_output import ReplayedOutput
 from gateway.runtime.durable.saved_errors import decode_error, encode_error
-from gateway.runtime.durable.state_changes import Snapshot
+from gateway.runtime.durable.state_changes import Place, Snapshot
 from gateway.store.records import ReplayPoint
 from gateway.store.steps import StepRecord
 
@@ -52,6 +53,7 @@ class ActiveStep:
         self.task = asyncio.current_task()
         self.waits = 0
         self.state_before: Snapshot | None = None
+        self.changed: set[Place] = set()  # by its own code, as far as another step has had to know
         self.idle_since: float | None = None  # for a stream, while its reader has not asked for more
 
     def is_within(self, other: "ActiveStep") -> bool:
@@ -105,6 +107,8 @@ class Steps:
         self._loop: asyncio.AbstractEventLoop | None = None  # set by the first step that can change the state
         self._before_agents_change: Snapshot | None = None
         self._replaying: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._replays_changes = any(record.changed or record.removed for record in records)
+        self._order = ReplayOrder()
 
     def close(self) -> None:
         """The run has ended. A step or a wait in a task that the agent left behind ends with it."""
@@ -160,9 +164,15 @@ class Steps:
             return self.result_of(record, kind)
         await self._await_cancellation(name)
         with self.work(name) as work:
+            if self._replays_changes:
+                await self._order.before_running(name)
             self._loop, self._conversation.on_use = asyncio.get_running_loop(), self._note_use_of_state
             self._discount_agents_change()
-            before = work.state_before = self._snapshot()
+            before = self._snapshot()
+            for other in self.under_way:
+                if other.state_before is not None and not work.is_within(other):
+                    other.changed |= state_changes.changed_places(other.state_before, before)
+            work.state_before = before
             token = _enclosing.set(work)
             try:
                 result = await attempt(partial(self._call_once, name, partial(function, *args, **kwargs)))
@@ -245,10 +255,10 @@ class Steps:
         if record.fingerprint != fingerprint:
             message = f"The step '{name[:256]}' was replayed with other arguments than it ran with."
             raise GatewayError(message, status=500, code="step_mismatch")
-        with self.work():
+        with self.work(), self._order.replaying(record.beside):
             await self._await_turn(record.number)
+            state_changes.apply_changes(record, self._conversation)
         self.replays += 1
-        state_changes.apply_changes(record, self._conversation)
         return record
 
     def result_of(self, record: StepRecord, kind: Any) -> Any:
@@ -278,6 +288,12 @@ class Steps:
         )
         if state:
             state_changes.note_changes(record, *state)
+            places = [(owner, key) for owner, key, _ in record.changed]
+            record.beside = [
+                step.name
+                for step in self.under_way
+                if step.name != name and step.changed.intersection(places)
+            ]
         if error:
             self.errors[record.number] = error
         self.records[name], self.next_number = record, self.next_number + 1
@@ -403,6 +419,7 @@ class Steps:
             yield
         finally:
             if running and before is not None and (after := self._snapshot()) != before:
+                running.changed |= state_changes.changed_places(before, after)
                 _discount([step for step in self.under_way if not running.is_within(step)], before, after)
 
     def _note_use_of_state(self) -> None:
