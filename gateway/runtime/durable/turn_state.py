@@ -150,7 +150,8 @@ class TurnState:
 
     def detach(self) -> None:
         """Let go of the run, so that no cycle keeps its request in memory."""
-        self.waits.suspend = self.failure = None
+        self.failure = None
+        self.waits.detach()
         self.steps.close()
 
     def start_epoch(self, state: dict[str, Any]) -> None:

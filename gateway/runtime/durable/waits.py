@@ -94,6 +94,10 @@ class Waits:
         finally:
             del self._questions[question.step]
 
+    def detach(self) -> None:
+        """The watcher's task has the agent's context variables, which lead back here."""
+        self.suspend = self._watcher = None
+
     async def sleep(self, step: str, seconds: float) -> None:
         await self._steps.begin(step)
         deadline = await self._deadline(step, seconds)

@@ -1,0 +1,24 @@
+import gc
+import weakref
+
+import pytest
+
+from tests.support import eventually
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_run_that_waits_is_freed_without_the_cycle_collector(app, serve, asks):
+    held = []
+
+    @app.agent("waiting", resumable=True)
+    async def waiting(ctx):
+        held.append(weakref.ref(ctx.conversation))
+        await (ctx.ask("go", "Go on?") if asks else ctx.sleep("day", 86400))
+
+    server = serve(app)
+    gc.disable()
+    try:
+        assert server.post("/responses", model="waiting", input="x", background=True).is_success
+        eventually(lambda: held and not app.runtime.runs and held[0]() is None)
+    finally:
+        gc.enable()
