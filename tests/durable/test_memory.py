@@ -18,7 +18,9 @@ def test_a_run_that_waits_is_freed_without_the_cycle_collector(app, serve, asks)
     server = serve(app)
     gc.disable()
     try:
-        assert server.post("/responses", model="waiting", input="x", background=True).is_success
-        eventually(lambda: held and not app.runtime.runs and held[0]() is None)
+        for _ in range(3):  # the store's idle thread may hold its last job, and with that the last run
+            assert server.post("/responses", model="waiting", input="x", background=True).is_success
+            eventually(lambda: not app.runtime.runs)
+        eventually(lambda: held[0]() is None, 5)
     finally:
         gc.enable()
