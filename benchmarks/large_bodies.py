@@ -17,6 +17,7 @@ from starlette.responses import JSONResponse
 from websockets.sync.client import connect
 
 from gateway import Gateway
+from gateway.fields.unknown import MAX_UNKNOWN_FIELDS
 from gateway.http.body_limits import NUMBERS_PER_VALUE
 from tests.support import Process
 
@@ -66,7 +67,7 @@ def cases():
     yield "tools", "/responses", {"input": "x", "tools": tools}
     yield "arrays in a schema", "/responses", with_schema({"x": [[]] * values})
     yield "numbers in a schema", "/responses", with_schema({"x": [1.5] * values * NUMBERS_PER_VALUE})
-    yield "unknown fields", "/responses", {"input": "x", **{f"k{n}": 1 for n in range(values)}}
+    yield "unknown fields", "/responses", {"input": "x", **{f"k{n}": 1 for n in range(MAX_UNKNOWN_FIELDS)}}
     yield "30 MB of text", "/responses", {"input": "word " * 6_000_000}
     yield "items", "socket", {"input": items}
     yield "items", "/chat/completions", {"messages": items}
