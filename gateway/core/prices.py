@@ -17,6 +17,7 @@ class Units(Struct, frozen=True):
     audio_seconds: float = 0  # that were transcribed or translated
     characters: int = 0  # that were spoken
     searches: float = 0  # of a reranker
+    images: int = 0  # that were drawn or edited
 
 
 NO_UNITS = Units()
@@ -32,6 +33,7 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     characters: Dollars = 0  # for a million
     audio_minute: Dollars = 0
     search: Dollars = 0
+    image: Dollars = 0
 
     def of(self, usage: Usage, units: Units = NO_UNITS) -> float:
         cost = usage.input_tokens * self.input + usage.output_tokens * self.output
@@ -40,9 +42,8 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
         if self.cache_write is not None:
             cost += usage.cache_write_tokens * (self.cache_write - self.input)
         cost += units.characters * self.characters
-        return (
-            max(0.0, cost / 1e6) + units.audio_seconds / 60 * self.audio_minute + units.searches * self.search
-        )
+        by_unit = units.audio_seconds / 60 * self.audio_minute + units.searches * self.search
+        return max(0.0, cost / 1e6) + by_unit + units.images * self.image
 
 
 class ListPrice(Struct, frozen=True):

@@ -278,6 +278,13 @@ async def test_audio_has_its_list_price(model, units):
     assert await list_cost(ListPrice("https://api.openai.com/v1"), model, Usage(), units) > 0
 
 
+@pytest.mark.slow
+async def test_an_images_tokens_have_their_own_list_price():
+    price, usage = ListPrice("https://api.openai.com/v1"), Usage(10, 4000)
+    as_text = await list_cost(price, "gpt-image-1.5", usage)
+    assert await list_cost(price, "gpt-image-1.5", usage, Units(images=1)) > 2 * as_text
+
+
 def test_what_a_hook_answers_or_a_pause_replays_costs_nothing(store, serve, fronting):
     upstream = BillingServer()
     app = fronting(upstream)

@@ -296,6 +296,8 @@ def test_audio_characters_and_searches_are_charged_as_reported_or_else_estimated
         "speech": ("/audio/speech", SPEECH, {}, 2),
         "searches": ("/v2/rerank", RERANK, {"meta": {"billed_units": {"search_units": 3}}}, 3),
         "search": ("/rerank", RERANK, {}, 1),
+        "images": ("/images/generations", {"prompt": "a", "n": 2}, {"data": [{"b64_json": "YQ=="}] * 2}, 10),
+        "edits": ("/images/edits", {"prompt": "a", "url": "data:image/png;base64,YQ==", "n": 3}, {}, 15),
     }
     cases = transcriptions | others
 
@@ -305,7 +307,7 @@ def test_audio_characters_and_searches_are_charged_as_reported_or_else_estimated
 
     url = serve(Starlette(routes=[Route("/{name}/{path:path}", answer, methods=["POST"])])).url
     app = Gateway(store=(store := f"sqlite:///{tmp_path}/store.db"), drain=0)
-    price = {"input": 0, "output": 0, "audio_minute": 60, "characters": 1e6, "search": 1}
+    price = {"input": 0, "output": 0, "audio_minute": 60, "characters": 1e6, "search": 1, "image": 5}
     for name in cases:
         app.upstream(name, f"{url}/{name}/v1", price=price)
     server = serve(app)

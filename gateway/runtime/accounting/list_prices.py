@@ -30,6 +30,7 @@ def _cost(price: ListPrice, model: str, usage: Usage, units: Units) -> float | N
     counts = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
+        output_image_tokens=usage.output_tokens if units.images else 0,  # which cost more than text
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
         audio_seconds=units.audio_seconds,

@@ -15,7 +15,7 @@ from gateway.core.backend import Payload, Plan, Planner, Wrapper
 from gateway.core.context import Context
 from gateway.core.events import Usage
 from gateway.core.prices import NO_UNITS, REPORTED_UNITS
-from gateway.core.turn import RouteTask, Turn, Work
+from gateway.core.turn import ImageTask, RouteTask, Turn, Work
 from gateway.fields.estimates import estimated, output_text
 from gateway.runtime.accounting.ledger import Ledger, Source
 from gateway.runtime.accounting.limiter import Limiter
@@ -47,7 +47,7 @@ class ModelMeter(Meter):
         if self._limiter.has_limits:  # so that a budget also stops an agent or a tool loop that is running
             await self._limiter.check_budgets(ctx.user)
         # Beforehand, so that a client that leaves before the answer's end is charged too.
-        units = await estimate_units(work) if isinstance(work, RouteTask) else NO_UNITS
+        units = await estimate_units(work) if isinstance(work, (RouteTask, ImageTask)) else NO_UNITS
         source: Source | None = None
         usage: Usage | None = None
         uncounted: list[Any] = []  # the output since the last count of it
