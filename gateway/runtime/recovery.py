@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -25,7 +26,7 @@ from gateway.runtime.leases import RENEWALS_PER_LEASE
 from gateway.runtime.run import Run
 from gateway.runtime.runtime import Runtime
 from gateway.store import pauses, states
-from gateway.store.database import Operation, StoreUnavailable, Transaction
+from gateway.store.database import Operation, Row, StoreUnavailable, Transaction
 from gateway.store.lease import LeaseLost
 from gateway.store.log_entries import LogEncoder
 from gateway.store.orphans import Claim, Orphan
@@ -134,7 +135,7 @@ class Recovery:
         outcome = _outcome(claim, assembler.answer, cause)
         writes: list[Operation[None]] = [partial(_end_journal, claim=claim, outcome=outcome)]
         if uncommitted.state_row:
-            writes.append(partial(states.put, row=uncommitted.state_row))
+            writes.append(partial(_put_state, row=uncommitted.state_row))
         await journal.finish(outcome, frames, writes)
         return False
 
@@ -165,6 +166,12 @@ class Recovery:
             choices.history.position = record.conversation_position
         await choices.plan()
         return choices
+
+
+async def _put_state(tx: Transaction, row: Row) -> None:
+    """A named conversation has no lock. If another turn has changed its state meanwhile, that one's stays."""
+    with suppress(states.StateConflict):
+        await states.put(tx, row)
 
 
 async def _end_journal(tx: Transaction, claim: Claim, outcome: Outcome) -> None:

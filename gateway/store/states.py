@@ -61,6 +61,15 @@ class StoredState(NamedTuple):
 NO_STATE = StoredState()
 
 
+class StateConflict(GatewayError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Another turn changed this conversation's state meanwhile, so this one's change was not kept.",
+            code=CONVERSATION_LOCKED,
+            param=CONVERSATION_HEADER,
+        )
+
+
 class States:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -100,10 +109,7 @@ async def put(tx: Transaction, row: Row) -> None:
         " WHERE gw_states.response_id = $3 OR gw_states.change = coalesce($8, gw_states.change) RETURNING 1",
         *row,
     ):
-        message = (
-            "Another turn changed this conversation's state meanwhile, so this one's change was not kept."
-        )
-        raise GatewayError(message, code=CONVERSATION_LOCKED, param=CONVERSATION_HEADER)
+        raise StateConflict
 
 
 def _whole(state: bytes) -> str:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from starlette.responses import JSONResponse
 
+from gateway import ToolRun
 from tests.background import ended, follow, start_stream
 from tests.durable.support import Replicas, rows, text_of
 from tests.support import eventually
@@ -97,3 +98,29 @@ def test_a_foreground_turn_waits_in_its_request(replicas):
             lambda: replicas.ids and b.post(f"/approve/{replicas.ids[0]}", value=False).status_code == 200
         )
         assert asking.result().json()["choices"][0]["message"]["content"] == "Waiting. Got False."
+
+
+@pytest.mark.parametrize(("meanwhile", "kept"), [("read", "paid"), ("changed", "changed")])
+def test_a_cancelled_wait_keeps_the_state_of_a_named_conversation(store_url, monkeypatch, meanwhile, kept):
+    monkeypatch.setattr("gateway.runtime.durable.waits.PARK_SECONDS", 0.05)
+
+    def declare(app):
+        @app.agent("shop", resumable=True)
+        async def shop(ctx):
+            if (text := await ctx.input_text()) != "read":
+                ctx.conversation.state["last"] = text
+            if text == "paid":
+                yield ToolRun("pay", "{}", output="Paid.")
+                await ctx.receive("supervisor")
+            yield str(ctx.conversation.state.get("last"))
+
+    def ask(input, **fields):
+        body = {"model": "shop", "input": input, **fields}
+        return server.http.post("/responses", json=body, headers={"x-gateway-conversation": "c"}).json()
+
+    with Replicas(store_url, declare).one() as server:
+        id = ask("paid", background=True)["id"]
+        eventually(lambda: is_parked(server))
+        ask(meanwhile)
+        assert server.post(f"/responses/{id}/cancel").json()["status"] == "cancelled"
+        assert text_of(ask("read")) == kept

@@ -177,8 +177,7 @@ class TurnState:
         runs = [item for item in output[self._committed_items :] if type(item) is ToolRun] + held
         with suppress(GatewayError):  # the turn's end says why it cannot be stored
             self.check_state()
-        # A named conversation has no lock, so another turn may have changed it by the time this one ends.
-        row = None if self._name else self._state_row(position)
+        row = self._state_row(position)
         if not (runs or row):
             return None
         return Uncommitted(self._committed_items, runs, row).as_step(self._request.id, self.steps.next_number)
