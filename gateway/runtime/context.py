@@ -196,7 +196,9 @@ class RunContext(Context):
                         observing.enter_context(
                             observer.step(self._choice.id, self.conversation.id, name, tool)
                         )
-                return await with_retries(call, retries, timeout)
+                return await (
+                    with_retries(call, retries, timeout) if retries or timeout is not None else call()
+                )
 
         return await self._steps.call(full_name, function, args, kwargs, attempt)
 

@@ -72,7 +72,7 @@ class Journal:
         self._logger: asyncio.Task[None] | None = None
         self._live: LiveLog | None = None
         self._broken: Exception | None = None
-        self._step_writes: set[asyncio.Task[None]] = set()
+        self._step_writes: set[asyncio.Future[None]] = set()
 
     @property
     def has_row(self) -> bool:
@@ -140,13 +140,22 @@ class Journal:
         self._check_log()
 
     async def add_step(self, journal_id: str, step: StepRecord) -> None:
-        """Shielded, since a step that has finished must be recorded even if its agent is cancelled now."""
+        """A step that has finished is recorded even if its agent is cancelled now."""
         write = partial(
             self._runtime.store.journals.add, self._lease, to_step_row(self.record.tenant, journal_id, step)
         )
-        self._step_writes.add(task := self._runtime.tasks.start(self._persistently(write)))
-        task.add_done_callback(self._forget_step_write)
-        await asyncio.shield(task)
+        # Nearly every first try succeeds, and a task for each would be a fifth of a step's cost.
+        self._step_writes.add(first_try := write())
+        try:
+            return await first_try
+        except asyncio.CancelledError:
+            self._write_step_in_task(write)
+            raise
+        except Exception:
+            further_tries = self._write_step_in_task(write)
+        finally:
+            self._step_writes.discard(first_try)
+        await asyncio.shield(further_tries)
 
     async def finish(self, outcome: Outcome, frames: FrameBuffer, also: list[Operation[Any]]) -> None:
         """Raises CommitUnknown if it could not learn whether the result is stored."""
@@ -218,13 +227,18 @@ class Journal:
         assert self._held
         return self._held.lease
 
+    def _write_step_in_task(self, write: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        self._step_writes.add(task := self._runtime.tasks.start(self._persistently(write)))
+        task.add_done_callback(self._forget_step_write)
+        return task
+
     def _forget_step_write(self, task: asyncio.Task[None]) -> None:
         self._step_writes.discard(task)
         if not task.cancelled() and task.exception() and self._held:
             self._held.tell("lost")
 
     async def _await_step_writes(self) -> None:
-        if self._step_writes:
+        while self._step_writes:  # a first try may be followed by more
             await asyncio.wait(self._step_writes)
 
     async def _admit_again(self, write: Callable[[], Awaitable[Admission]], lease: Lease) -> Admission:
