@@ -209,8 +209,10 @@ class Journal:
                 await self._runs.hand_over(self._lease)
 
     def close(self) -> None:
-        if self._logger:
-            self._logger.cancel()
+        # A cancelled task keeps its frames, and through them this journal and the whole request.
+        logger, self._logger = self._logger, None
+        if logger:
+            logger.cancel()
         if self._live:
             self._live.close()
             if self._runtime.store.log.live.get(self._key) is self._live:  # else it was resumed here already

@@ -6,8 +6,9 @@ import pytest
 from tests.support import eventually
 
 
+@pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("asks", [False, True])
-def test_a_run_that_waits_is_freed_without_the_cycle_collector(app, serve, asks):
+def test_a_run_that_waits_is_freed_without_the_cycle_collector(app, serve, asks, stream):
     held = []
 
     @app.agent("waiting", resumable=True)
@@ -19,7 +20,9 @@ def test_a_run_that_waits_is_freed_without_the_cycle_collector(app, serve, asks)
     gc.disable()
     try:
         for _ in range(3):  # the store's idle thread may hold its last job, and with that the last run
-            assert server.post("/responses", model="waiting", input="x", background=True).is_success
+            body = {"model": "waiting", "input": "x", "background": True, "stream": stream}
+            with server.http.stream("POST", "/responses", json=body) as answer:
+                assert answer.is_success
             eventually(lambda: not app.runtime.runs)
         eventually(lambda: held[0]() is None, 5)
     finally:
