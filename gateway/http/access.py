@@ -88,8 +88,11 @@ class Access:
         if self.tokens and token:
             caller = await self.tokens.user_of(token)
         else:
-            known = self._holder_of(offered) if offered else self._without_key(scope, headers, mounted)
-            caller = known or await self._with_unknown_key(offered, scope, headers, mounted)
+            caller = (
+                self._holder_of(offered)
+                or await self._holder_of_new_key(offered)
+                or self._without_key(scope, headers, mounted)
+            )
         if self._tenant_of:
             caller = await _as_named_by(self._tenant_of, scope, caller)
         if self._user_header and not token:  # a token names its user itself
@@ -158,19 +161,19 @@ class Access:
         return next((each for each in offered if each.count(".") == 2 and not self._holder_of([each])), None)
 
     def _holder_of(self, offered: list[str]) -> User | None:
-        for digest in map(digest_of, offered):
+        for digest in map(digest_of, offered if self._has_keys else ()):
             if user := self._configured.get(digest):
                 return user
             if key := self._stored.by_digest.get(digest):
                 return User(key.tenant, key.id, key.models)
         return None
 
-    async def _with_unknown_key(
-        self, offered: list[str], scope: Scope, headers: Mapping[str, str], mounted: bool
-    ) -> User:
-        if any(secret.startswith(SECRET_PREFIX) for secret in offered):
-            await self._stored.refresh_for_unknown_key()
-        return self._holder_of(offered) or self._without_key(scope, headers, mounted)
+    async def _holder_of_new_key(self, offered: list[str]) -> User | None:
+        """The key may have been stored since this process last read the keys."""
+        if not any(secret.startswith(SECRET_PREFIX) for secret in offered):
+            return None
+        await self._stored.refresh_for_unknown_key()
+        return self._holder_of(offered)
 
     def _without_key(self, scope: Scope, headers: Mapping[str, str], mounted: bool) -> User:
         if not self._stored.was_read:
