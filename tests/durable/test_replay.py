@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import replace
 
-from gateway import GatewayError, ToolCall
+from gateway import GatewayError, ToolCall, ToolRun
 from gateway.runtime.input_files import GONE
 from tests.durable.support import answer, questions, text_of
 from tests.support import eventually
@@ -341,3 +341,20 @@ def test_parallel_steps_that_add_to_one_list_each_do_so_once(start, names, waits
         return " ".join(sorted(cart))
 
     assert text_of(answer(*start(agent), go="yes").json()).split() == sorted(names)
+
+
+def test_a_new_run_that_overtakes_a_replayed_one_of_the_same_call_is_the_one_that_goes_out(start):
+    async def roll(ctx, name, result):
+        if name == "second":
+            await ctx.ask("again", "Once more?")
+        return ToolRun("roll", output=await ctx.step(name, str, result))
+
+    async def agent(ctx):
+        first = asyncio.create_task(roll(ctx, "first", 1))
+        second = asyncio.create_task(roll(ctx, "second", 6))
+        for task in (second, first) if ctx.resumed else (first, second):
+            yield await task
+
+    server, asked = start(agent)
+    outputs = [asked["output"], answer(server, asked, again="yes").json()["output"]]
+    assert [[item["output"] for item in items if "output" in item] for items in outputs] == [["1"], ["6"]]

@@ -16,7 +16,19 @@ from msgspec.structs import replace
 
 from gateway.core.events import Arguments, Checkpoint, Event, Events, Progress
 from gateway.core.files import safe_name
-from gateway.core.items import BaseItem, Citation, File, Invocation, Item, Message, Reasoning, Refusal, Text
+from gateway.core.items import (
+    BaseItem,
+    Citation,
+    File,
+    Invocation,
+    Item,
+    Message,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolRun,
+)
+from gateway.core.questions import APPROVALS_PROTOCOL
 
 
 class ReplayedOutput:
@@ -24,10 +36,10 @@ class ReplayedOutput:
         self.marker = marker  # None once the replay has passed it
         self._unmatched: list[Event] = []
         self._agent_task: asyncio.Task[Any] | None = None
-        self._items = Counter(_identity(item) for item in sent if not isinstance(item, (Message, Reasoning)))
+        items = [item for item in sent if not isinstance(item, (Message, Reasoning))]
         parts = [part for item in sent if isinstance(item, Message) for part in item.content]
         cited = [each for part in parts if isinstance(part, Text) for each in part.citations or ()]
-        self._items.update(_identity(citation) for citation in cited if citation.file_id)
+        self._items = _SentItems([*items, *(citation for citation in cited if citation.file_id)])
         self._text = _SentText("".join([part.text for part in parts if isinstance(part, (Text, Refusal))]))
         self._reasoning = _SentText("".join([item.text for item in sent if isinstance(item, Reasoning)]))
 
@@ -42,7 +54,7 @@ class ReplayedOutput:
     def end(self) -> None:
         """Nothing that follows can be a repeat, if the marker has been passed."""
         if self.marker is None:
-            self._items.clear()
+            self._items = _SentItems([])
             self._text = self._reasoning = _SentText("")
 
     def take_unmatched(self) -> list[Event]:
@@ -56,7 +68,7 @@ class ReplayedOutput:
                 if type(event) is Checkpoint:
                     yield event
                     continue
-                new = self._unsent(event) if self._has_remainder() else event
+                new = self._unsent(event) if self._has_remainder() or self._items.in_doubt else event
                 if new is None:
                     continue
                 if self.marker is None:
@@ -70,7 +82,7 @@ class ReplayedOutput:
             yield event
 
     def _has_remainder(self) -> bool:
-        return bool(self._text.left or self._reasoning.left or self._items)
+        return bool(self._text.left or self._reasoning.left or self._items.left)
 
     def _unmatched_content(self) -> bool:
         return any(map(_is_content, self._unmatched))
@@ -84,12 +96,37 @@ class ReplayedOutput:
         if isinstance(event, Message):
             texts = [part.text for part in event.content if isinstance(part, (Text, Refusal))]
             return event if self._text.unsent("".join(texts)) else None
-        if (isinstance(event, BaseItem) or _is_file(event)) and (identity := _identity(event)) in self._items:
-            self._items[identity] -= 1
-            if not self._items[identity]:
-                del self._items[identity]
-            return None
-        return event
+        return self._items.unsent(event) if isinstance(event, BaseItem) or _is_file(event) else event
+
+
+class _SentItems:
+    """A tool run counts as sent even if its result differs, since that may have the time in it.
+
+    It can also be a new run of the same call that has overtaken the replayed one. So it is kept, and takes
+    that one's place if that one comes after all.
+    """
+
+    def __init__(self, items: Sequence[Event]) -> None:
+        self.left: dict[bytes, Counter[str]] = {}  # the results, by identity
+        self.in_doubt: dict[tuple[bytes, str], list[Event]] = {}  # by the sent item that each was taken for
+        for item in items:
+            self.left.setdefault(_identity(item), Counter())[_result(item)] += 1
+
+    def unsent(self, item: Event) -> Event | None:
+        identity = _identity(item)
+        if overtakers := self.in_doubt.get((identity, _result(item))):
+            item = overtakers.pop()
+        if (results := self.left.get(identity)) is None:
+            return item
+        if (result := _result(item)) not in results:
+            result = next(reversed(results))
+            self.in_doubt.setdefault((identity, result), []).append(item)
+        results[result] -= 1
+        if not results[result]:
+            del results[result]
+        if not results:
+            del self.left[identity]
+        return None
 
 
 class _SentText:
@@ -118,6 +155,13 @@ def _identity(item: Any) -> bytes:
     if isinstance(item, Invocation):
         return json.encode([type(item).__name__, item.name, item.arguments])
     return json.encode(replace(item, id=None, status="completed"))
+
+
+def _result(item: Event) -> str:
+    """What tells two runs of the same call apart."""
+    if type(item) is not ToolRun:
+        return ""
+    return str(item.native_to(APPROVALS_PROTOCOL).get("approval_request_id") or item.output)
 
 
 def _is_content(event: Event) -> bool:
