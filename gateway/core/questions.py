@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
@@ -133,6 +134,19 @@ def split_replies(items: list[Item]) -> tuple[list[SentAnswer], bool, set[str]]:
         asked.add(pause)
         end -= 1
     return answers[::-1], has_other_input, asked
+
+
+def last_replied_ids(items: list[Item]) -> list[str]:
+    """What the tool results and approvals since the assistant last spoke reply to."""
+    replies = takewhile(lambda item: not _ends_an_answer(item), reversed(items))
+    return [id for item in replies if (id := replied_id(item)) is not None]
+
+
+def replied_id(item: Item) -> str | None:
+    if type(item) is ToolResult:
+        return item.call_id
+    approval = approval_in(item)
+    return approval.request_id if approval is not None else None
 
 
 class RepeatedQuestions:

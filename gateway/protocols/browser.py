@@ -16,7 +16,7 @@ from gateway.core.items import (
     ToolRun,
 )
 from gateway.core.paths import without_indexes
-from gateway.core.questions import APPROVALS_PROTOCOL, Approval, approval_in, question_in
+from gateway.core.questions import APPROVALS_PROTOCOL, Approval, approval_in, question_in, replied_id
 from gateway.core.turn import Turn
 from gateway.protocols.media import media_of
 
@@ -60,13 +60,6 @@ def open_calls(items: list[Item]) -> list[Item]:
     while start and (type(items[start - 1]) is ToolCall or question_in(items[start - 1])):
         start -= 1
     return items[start:]
-
-
-def replied_id(item: Item) -> str | None:
-    if type(item) is ToolResult:
-        return item.call_id
-    approval = approval_in(item)
-    return approval.request_id if approval is not None else None
 
 
 def denial_in(item: Item) -> Approval | None:

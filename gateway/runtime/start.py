@@ -9,7 +9,7 @@ from gateway.core.backend import TokenCount
 from gateway.core.encoder import Encoder
 from gateway.core.errors import GatewayError
 from gateway.core.observer import AnswerInfo
-from gateway.core.questions import split_replies
+from gateway.core.questions import last_replied_ids, question_id_of, split_replies
 from gateway.core.run_request import RunRequest, StorageOptions, User
 from gateway.core.turn import Turn, Work
 from gateway.fields import judge
@@ -26,6 +26,7 @@ from gateway.runtime.work import plan_work, run_inline
 from gateway.store import idempotency
 from gateway.store.database import to_json
 from gateway.store.log_entries import LogEncoder
+from gateway.store.pauses import refused_answer
 from gateway.store.records import Record, Result
 from gateway.store.runs import Resumable, id_taken
 
@@ -123,7 +124,21 @@ async def _plan(runtime: Runtime, request: RunRequest, reservation: Reservation)
     if storage and history and history.unfinished and not (runtime.settings.steering and storage.store):
         message = f"The previous response '{storage.previous_id}' is still running. Wait for it to end."
         raise GatewayError(message, code="previous_response_in_progress", param="previous_response_id")
+    if choices.abandoned_pauses:
+        await _refuse_unknown_replies(choices)
     return choices
+
+
+async def _refuse_unknown_replies(choices: Choices) -> None:
+    """An answer with a wrong id would start a new turn, and so abandon the question that it was meant for."""
+    items = choices.request.turns[0].input
+    if not (replied := last_replied_ids(items)):
+        return
+    earlier = await choices.history.items() if choices.history else []
+    asked = set(map(question_id_of, earlier + items))
+    for id in replied:
+        if id not in asked:
+            raise refused_answer(id[:256], "nothing in this conversation was asked under that id")
 
 
 async def _read_replies(runtime: Runtime, request: RunRequest) -> tuple[AnsweredPause | None, set[str]]:

@@ -247,3 +247,27 @@ def test_an_expired_question_is_refused_and_its_steps_are_deleted(store_url):
         )
         assert rows(server, "SELECT 1 FROM gw_steps UNION ALL SELECT 1 FROM gw_pauses") == []
     assert shop.done == ["load A1"]
+
+
+@pytest.mark.parametrize("link", ["previous_response_id", "conversation", "resent"])
+@pytest.mark.parametrize("model", ["refund", "support"])
+def test_an_answer_with_a_wrong_id_leaves_its_question_open(shop, model, link):
+    for simulator in shop.models[0::2]:
+        simulator.say(ToolCall("pay_out", {"order": "o1", "amount": 80}), "Done.")
+    body = {"conversation": shop.a.post("/conversations").json()["id"]} if link == "conversation" else {}
+    first = shop.a.post("/responses", model=model, input="o1", **body).json()
+    body |= {link: first["id"]} if link == "previous_response_id" else {}
+    asked, earlier = first["output"][-1], first["output"] if link == "resent" else []
+
+    def send(id):
+        if model == "refund":
+            item = {"type": "function_call_output", "call_id": id, "output": "false"}
+        else:
+            item = {"type": "mcp_approval_response", "approval_request_id": id, "approve": False}
+        return shop.a.post("/responses", model=model, input=[*earlier, item], **body)
+
+    right = asked.get("call_id", asked["id"])
+    for wrong in (right + "x", "call_123"):
+        assert (refused := send(wrong)).status_code == 400
+        assert wrong in refused.json()["error"]["message"]
+    assert send(right).json()["status"] == "completed"

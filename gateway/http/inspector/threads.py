@@ -15,13 +15,13 @@ from gateway.core.outcome import RUNNING
 from gateway.core.questions import (
     pause_of,
     question_id_of,
+    replied_id,
 )
 from gateway.http.exchange import Exchange
 from gateway.http.inspector.responses import shown, wire_items
 from gateway.http.inspector.viewer import is_end_user, is_operator
 from gateway.http.paging import query_of
 from gateway.models import responses as wire
-from gateway.protocols.browser import replied_id
 from gateway.protocols.responses.request import response_template
 from gateway.runtime.stored import StoredResponse
 from gateway.store.conversations import END

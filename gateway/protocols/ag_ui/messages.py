@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from gateway.core.history import is_user_message
 from gateway.core.items import Audio, File, Image, Item, Message, Part, Refusal, Text, ToolResult
-from gateway.core.questions import pause_of
+from gateway.core.questions import pause_of, replied_id
 from gateway.models import ag_ui as wire
 from gateway.protocols.ag_ui.events import EventWriter, Retraction
-from gateway.protocols.browser import replied_id
 from gateway.protocols.media import media_of
 
 

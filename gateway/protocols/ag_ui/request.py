@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from gateway.core.errors import GatewayError
 from gateway.core.files import UNKNOWN_TYPE
 from gateway.core.items import File, Image, Item, Message, Part, Text, Tool, ToolResult
-from gateway.core.questions import Question, answer_item, approval_item, question_in
+from gateway.core.questions import Question, answer_item, approval_item, question_in, replied_id
 from gateway.core.turn import Turn
 from gateway.models import ag_ui as wire
 from gateway.protocols.ag_ui.events import RESULT_SUFFIX, ApprovalPayload
-from gateway.protocols.browser import BrowserRequest, SentMessage, names_of, open_calls, replied_id
+from gateway.protocols.browser import BrowserRequest, SentMessage, names_of, open_calls
 from gateway.protocols.media import media_part
 from gateway.protocols.wire import encode
 

@@ -25,10 +25,11 @@ from gateway.core.questions import (
     approval_in,
     pause_of,
     question_in,
+    replied_id,
     without_repeated_questions,
 )
 from gateway.models import ai_sdk as wire
-from gateway.protocols.browser import RunIds, denial_in, replied_id
+from gateway.protocols.browser import RunIds, denial_in
 from gateway.protocols.media import media_of
 from gateway.protocols.wire import json_or_text
 
