@@ -23,7 +23,7 @@ def test_a_schema_change_is_stale_until_regenerated_and_touches_nothing_else(tmp
     (tmp_path / "schemas/node_modules").symlink_to(ROOT / "schemas/node_modules")
     shutil.copytree(ROOT / MODELS, tmp_path / MODELS)
     source = tmp_path / "schemas/embeddings.tsp"
-    source.write_text(source.read_text().replace("user?: string;", "user?: string; mood?: string;"))
+    source.write_text(source.read_text().replace("user?: string;", "user?: string; tempo?: string;"))
     shutil.copy(tmp_path / MODELS / "images.py", tmp_path / MODELS / "gone.py")
     module = tmp_path / MODELS / "embeddings.py"
 
@@ -34,8 +34,8 @@ def test_a_schema_change_is_stale_until_regenerated_and_touches_nothing_else(tmp
         *(MODELS / name for name in ("embeddings.py", "openapi.json", "gone.py")),
     ]
     assert stale == list(map(str, expected))
-    assert "mood" not in module.read_text()
+    assert "tempo" not in module.read_text()
 
     assert main([], tmp_path) == 0
-    assert "mood: str | None = None" in module.read_text()
+    assert "tempo: str | None = None" in module.read_text()
     assert not (tmp_path / MODELS / "gone.py").exists()

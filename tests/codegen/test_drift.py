@@ -29,24 +29,24 @@ def test_our_own_document_has_no_gaps(capsys):
 def test_each_kind_of_gap_is_named(tmp_path, capsys):
     newer = ours()
     schemas = newer["components"]["schemas"]
-    schemas["chat.CreateChatCompletion"]["properties"]["mood"] = {"type": "string"}
+    schemas["chat.CreateChatCompletion"]["properties"]["tempo"] = {"type": "string"}
     schemas["chat.Usage"]["properties"]["cost"] = {"type": "number"}
     schemas["chat.ImageUrl"]["properties"]["detail"]["enum"].append("ultra")
     schemas["messages.Tool"]["properties"]["colour"] = {"type": "string"}
-    schemas["responses.Item"]["anyOf"].append({"properties": {"type": {"const": "dance"}}})
+    schemas["responses.Item"]["anyOf"].append({"properties": {"type": {"const": "song"}}})
     schemas["responses.StreamEvent"]["anyOf"].append({"properties": {"type": {"const": "response.hum"}}})
-    newer["paths"]["/v1/dances"] = {"post": {}}
+    newer["paths"]["/v1/songs"] = {"post": {}}
     newer["paths"]["/models"]["get"]["parameters"].append({"in": "query", "name": "owner"})
     (tmp_path / "newer.json").write_text(json.dumps(newer))
     status, gaps = drift(capsys, tmp_path / "newer.json")
     assert status == 1
     assert set(gaps) >= {
-        "request field POST /chat/completions mood",
+        "request field POST /chat/completions tempo",
         "request value POST /chat/completions messages[]<user>.content[]<image_url>.image_url.detail = ultra",
         "request field POST /messages tools[].colour",
-        "request type POST /conversations items[]<dance>",
+        "request type POST /conversations items[]<song>",
         "request parameter GET /models owner",
-        "request route POST /dances",
+        "request route POST /songs",
         "answer field POST /chat/completions <chat.completion>.usage.cost",
         "event type POST /responses <response.hum>",
     }
