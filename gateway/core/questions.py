@@ -49,6 +49,11 @@ class Approval(Struct, omit_defaults=True):
         return run
 
 
+def approval_id_of(run: ToolRun) -> str | None:
+    """The id of the approval request that allowed it."""
+    return run.native_to(APPROVALS_PROTOCOL).get("approval_request_id")
+
+
 class _Asked(Struct):
     name: str
     question: str

@@ -16,7 +16,7 @@ from gateway.core.items import (
     ToolRun,
 )
 from gateway.core.paths import without_indexes
-from gateway.core.questions import APPROVALS_PROTOCOL, Approval, approval_in, question_in, replied_id
+from gateway.core.questions import Approval, approval_id_of, approval_in, question_in, replied_id
 from gateway.core.turn import Turn
 from gateway.protocols.media import media_of
 
@@ -82,7 +82,7 @@ class RunIds:
 
     def of(self, run: ToolRun) -> tuple[str, bool]:
         """With whether its call is shown already, as a request for approval."""
-        approval_id = run.native_to(APPROVALS_PROTOCOL).get("approval_request_id")
+        approval_id = approval_id_of(run)
         if approval_id in self._shown:
             return approval_id, True
         # Some model servers give every call the same id.

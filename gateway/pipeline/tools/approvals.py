@@ -8,7 +8,7 @@ from msgspec import json
 
 from gateway.core.errors import GatewayError
 from gateway.core.items import Item, Message, Opaque, Reasoning, ToolCall, ToolRun
-from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, declined, pause_of
+from gateway.core.questions import APPROVAL_REQUEST, APPROVAL_RESPONSE, approval_id_of, declined, pause_of
 from gateway.core.seal import PREFIX, Sealer
 from gateway.pipeline.tools.offer import PROTOCOL, mcp_fields
 from gateway.pipeline.tools.runnable import Runnable
@@ -52,7 +52,7 @@ class Approvals:
         self.carried_out: set[str] = set()
         for item in items:
             if isinstance(item, ToolRun):
-                self.carried_out.add(item.native_to(PROTOCOL).get("approval_request_id", ""))
+                self.carried_out.add(approval_id_of(item) or "")
             elif answer := mcp_fields(item, APPROVAL_RESPONSE):
                 id = answer["approval_request_id"]
                 if self.answers.setdefault(id, answer) is answer:

@@ -28,7 +28,7 @@ from gateway.core.items import (
     Text,
     ToolRun,
 )
-from gateway.core.questions import APPROVALS_PROTOCOL
+from gateway.core.questions import approval_id_of
 
 
 class ReplayedOutput:
@@ -159,9 +159,7 @@ def _identity(item: Any) -> bytes:
 
 def _result(item: Event) -> str:
     """What tells two runs of the same call apart."""
-    if type(item) is not ToolRun:
-        return ""
-    return str(item.native_to(APPROVALS_PROTOCOL).get("approval_request_id") or item.output)
+    return str(approval_id_of(item) or item.output) if type(item) is ToolRun else ""
 
 
 def _is_content(event: Event) -> bool:

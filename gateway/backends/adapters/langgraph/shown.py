@@ -12,7 +12,7 @@ from gateway.backends.adapters.langgraph.messages import digest
 from gateway.core.context import Context
 from gateway.core.events import BREAK, Event, Events
 from gateway.core.items import Reasoning, Refusal, Text, ToolRun
-from gateway.core.questions import APPROVALS_PROTOCOL, Approval, ToolUse
+from gateway.core.questions import Approval, ToolUse, approval_id_of
 
 _Part = Text | Reasoning | Refusal | ToolRun
 
@@ -92,7 +92,7 @@ class Shown:
         self._keys[entry.key] += 1
         for part in entry.parts:
             if isinstance(part, ToolRun):
-                self._approved.pop(part.native_to(APPROVALS_PROTOCOL).get("approval_request_id", ""), None)
+                self._approved.pop(approval_id_of(part) or "", None)
         return entry
 
 
